@@ -1,0 +1,16 @@
+"""Errors that end a script with one message and no traceback.
+
+`models/` and `datasets/` declare their own: any exception with an `exit_status` is treated this way.
+"""
+
+
+class UserError(ValueError):
+    """The user's input is at fault. The message names the file or key, the cause and the remedy."""
+
+    exit_status = 2
+
+
+class RunError(RuntimeError):
+    """The run cannot go on for a known reason, such as a full disk or a diverged loss."""
+
+    exit_status = 1

@@ -1,0 +1,1 @@
+"""File readers, built-in data, benchmark layouts, augmentation and rendering."""
