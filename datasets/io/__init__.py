@@ -1,0 +1,24 @@
+"""Readers and writers for meshes and clouds, shared by all three tasks."""
+
+from .axes import turn_up
+from .files import find_files, is_junk, read_class_names
+from .geometry import Geometry, ReadOptions
+from .las import write_las
+from .read import CLOUD_SUFFIXES, MESH_SUFFIXES, describe, read_geometry
+from .write import write_cloud, write_mesh
+
+__all__ = [
+    "CLOUD_SUFFIXES",
+    "MESH_SUFFIXES",
+    "Geometry",
+    "ReadOptions",
+    "describe",
+    "find_files",
+    "is_junk",
+    "read_class_names",
+    "read_geometry",
+    "turn_up",
+    "write_cloud",
+    "write_las",
+    "write_mesh",
+]

@@ -1,0 +1,103 @@
+"""Finding a user's files among the litter, and reading lists of class names."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterable
+from pathlib import Path
+
+from ..errors import DataError
+from .text import clean_text, decode
+
+_JUNK_FOLDERS = {"__macosx", "__pycache__", "$recycle.bin", "system volume information", "@eadir"}
+_NOTES = re.compile(r"(classes|readme|licen[cs]e|copying|notes?|credits|predictions)([-_. ].*)?", re.I)
+_NUMBER = re.compile(rb"\d+(?:[.,]\d+)?(?:e[-+]?\d+)?", re.I)
+MAX_CLASS_FILE_BYTES = 16 << 20
+
+
+def is_junk(name: str) -> bool:
+    """Hidden files, editors' lock files and what operating systems leave in folders."""
+    return name.startswith((".", "~$")) or name.lower() in _JUNK_FOLDERS
+
+
+def find_files(root: str | Path, suffixes: Iterable[str]) -> list[Path]:
+    """Every file under `root` with one of the suffixes, in any case, sorted. Links are followed, but not in circles."""
+    root, wanted, found = Path(root), tuple(suffixes), []
+    if root.is_file():
+        return [root] if root.name.lower().endswith(wanted) else []
+
+    def visit(folder: str, parents: frozenset[str]) -> None:
+        real = os.path.realpath(folder)
+        if real in parents:
+            return
+        try:
+            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+        except OSError as error:
+            raise DataError(f"{folder}: cannot be listed ({error.strerror}); check the path and its rights") from None
+        for entry in entries:
+            if is_junk(entry.name):
+                continue
+            if entry.is_dir():
+                visit(entry.path, parents | {real})
+            elif entry.name.lower().endswith(wanted) and not _is_stray_text(entry):
+                found.append(Path(entry.path))
+
+    visit(str(root), frozenset())
+    return found
+
+
+def _is_stray_text(entry: os.DirEntry) -> bool:
+    """TXT and CSV also hold notes, licences and indexes. A cloud has lines that are mostly numbers."""
+    name = entry.name.lower()
+    if not name.endswith((".txt", ".csv")):
+        return False
+    try:
+        with open(entry.path, "rb") as file:
+            lines = [line for line in file.read(16384).replace(b"\0", b"").splitlines() if line.strip()]
+    except OSError:
+        return False  # the reader will name it
+    rows = 0
+    for line in lines[-20:]:
+        cells = re.split(rb"[\s,;|\"]+", line.strip())
+        rows += sum(bool(_NUMBER.fullmatch(cell.lstrip(b"+-"))) or cell.lower() == b"nan" for cell in cells) >= 3
+    if _NOTES.fullmatch(name[:-4]) and (name.startswith("predictions") or rows < len(lines[-20:]) or not lines):
+        return True
+    return bool(lines) and 4 * rows < len(lines[-20:])
+
+
+def read_class_names(path: str | Path) -> tuple[list[str], list[bool]]:
+    """One name a line, whose position is its id. Returns the names, and whether each is marked ` stuff`.
+
+    Names stay text (`no`, `1`, `=A1`). Lines that start with `# ` are comments.
+    """
+    path = Path(path)
+    try:
+        if path.stat().st_size > MAX_CLASS_FILE_BYTES:
+            raise DataError(f"is larger than {MAX_CLASS_FILE_BYTES >> 20} MiB; it should hold one class name a line")
+        text = decode(clean_text(path.read_bytes()))
+    except OSError as error:
+        raise DataError(f"{path}: cannot be read ({error.strerror}); check the path and its rights") from None
+    except DataError as error:
+        raise DataError(f"{path}: {error}") from None
+    text = unicodedata.normalize("NFC", text).replace("\ufeff", "").replace("\u200b", "")
+    lines = [(number, " ".join(line.split())) for number, line in enumerate(text.split("\n"), 1)]
+    lines = [(number, line) for number, line in lines if not line.startswith("# ")]
+    filled = [i for i, (_, line) in enumerate(lines) if line]
+    if not filled:
+        raise DataError(f"{path}: names no class; write one name a line")
+    first_seen: dict[str, int] = {}
+    stuff = []
+    for number, line in lines[filled[0] : filled[-1] + 1]:
+        if not line:
+            raise DataError(
+                f"{path}: line {number} is blank, so the ids of the classes below it are unclear; "
+                "remove it, or put a name there"
+            )
+        stuff.append(line.lower().endswith(" stuff"))
+        name = line[: -len(" stuff")] if stuff[-1] else line
+        if name in first_seen:
+            raise DataError(
+                f"{path}: {name!r} is on lines {first_seen[name]} and {number}; give each class its own name"
+            )
+        first_seen[name] = number
+    return list(first_seen), stuff
