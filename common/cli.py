@@ -1,0 +1,96 @@
+"""The command line of all three scripts. Nothing heavy is imported here, so `--help` answers at once."""
+
+import argparse
+import os
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeVar, get_origin, get_type_hints
+
+from .config import apply_overrides, config_names, describe_keys, find_config, from_dict, merge, read_config
+from .errors import UserError
+
+STAGES = """stages:
+  train     the default; an --out that holds a run resumes it, --weights warm-starts a new one
+  eval      score --weights on data.split of --data, and write <out>/eval.json
+  predict   run --weights on the --input files or folders
+  inspect   describe the --input files, or the data set in --data, as JSON
+"""
+
+T = TypeVar("T")
+
+
+def parse_args(task: str, description: str | None, argv: Sequence[str] | None = None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog=f"train_{task}.py",
+        usage="%(prog)s [train|eval|predict|inspect] [options] [key.sub=value ...]",
+        description=description,
+        epilog=f"{STAGES}\nconfigs:\n  " + "\n  ".join(config_names(task)),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    many: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+    stages = ["train", "eval", "predict", "inspect"]
+    parser.add_argument("stage", nargs="?", default="train", choices=stages, metavar="stage", help="see below")
+    parser.add_argument("--config", metavar="NAME_OR_FILE", help="one of the configs below, or a YAML file")
+    parser.add_argument("--data", metavar="PATH", help="a folder of your files (default: built-in data)", **many)
+    parser.add_argument("--out", metavar="DIR", type=Path, help=f"where results go (default: runs/{task})")
+    parser.add_argument("--weights", metavar="RUN_OR_FILE", type=Path, help="a run folder or a weights file")
+    parser.add_argument("--input", metavar="PATH", type=Path, help="files or folders to work on", **many)
+    parser.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda"], help="default: auto")
+    parser.add_argument("--keys", action="store_true", help="print every key with its value and meaning")
+
+    words = list(sys.argv[1:] if argv is None else argv)
+    overrides = [
+        word
+        for before, word in zip(["", *words], words, strict=False)
+        if re.match(r"[A-Za-z_][\w.]*=", word)
+        and before not in ("--config", "--data", "--out", "--weights", "--input")
+        and not os.path.exists(word)
+    ]
+    args = parser.parse_args([word for word in words if word not in overrides])
+    args.task, args.overrides = task, overrides
+    return args
+
+
+def resolve_config(kind: type[T], args: argparse.Namespace, stored: dict[str, Any] | None = None) -> T:
+    """The settings of this command.
+
+    They start from `--config`; without it from `stored` (the settings in a weights file), from the run
+    being resumed, or from the task's default. `--data` and then `key=value` arguments are laid on top.
+    """
+    out = out_folder(args)
+    if args.config:
+        path = find_config(args.config, args.task)
+    elif args.stage == "train" and (out / "run.json").exists() and (out / "config.yaml").exists():
+        path = out / "config.yaml"
+    else:
+        path = find_config(f"{args.task}/default", args.task)
+    values = stored if stored is not None and not args.config else merge(stored or {}, read_config(path, args.task))
+    if args.data:
+        takes_many = get_origin(get_type_hints(get_type_hints(kind)["data"])["path"]) is list
+        if len(args.data) > 1 and not takes_many:
+            raise UserError(f"--data takes one folder in train_{args.task}.py, not {len(args.data)}")
+        folders = [str(Path(folder).expanduser().resolve()) for folder in args.data]
+        values = merge(values, {"data": {"path": folders if takes_many else folders[0]}})
+    try:
+        config = from_dict(kind, apply_overrides(values, args.overrides))
+    except UserError as error:
+        typed_here = any(override.partition("=")[0] in str(error) for override in args.overrides)
+        raise UserError(str(error) if typed_here or not args.config else f"{path}: {error}") from None
+    if getattr(config, "seed", 0) < 0:
+        raise UserError("seed must be 0 or more")
+    if args.keys:
+        for key, value, meaning in describe_keys(config):
+            print(f"{key:<30} {value:<18} {meaning}")
+        sys.exit(0)
+    return config
+
+
+def out_folder(args: argparse.Namespace) -> Path:
+    if args.out:
+        return args.out
+    if args.stage == "eval" and args.weights and args.weights.is_dir():
+        return args.weights
+    return Path("out") if args.stage == "predict" else Path("runs") / args.task

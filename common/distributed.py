@@ -1,0 +1,131 @@
+"""The process group, set up by hand from torchrun's or SLURM's variables."""
+
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from .errors import UserError
+
+TIMEOUT = timedelta(minutes=60)  # long enough for one rank to index a large data set
+
+T = TypeVar("T")
+
+
+@dataclass
+class World:
+    """This process among the others. With one process, every method works without a group."""
+
+    rank: int = 0
+    size: int = 1
+    local_size: int = 1
+    device: torch.device = torch.device("cpu")
+    host_group: Any = None  # gloo: small messages never wait for a GPU, and notice a dead peer at once
+
+    @property
+    def is_main(self) -> bool:
+        return self.rank == 0
+
+    def sum(self, values: Sequence[float]) -> list[float]:
+        return self.sum_tensor(torch.tensor(values, dtype=torch.float64)).tolist() if self.size > 1 else list(values)
+
+    def sum_tensor(self, tensor: torch.Tensor) -> torch.Tensor:
+        total = tensor.detach().to("cpu", copy=True)
+        if self.size > 1:
+            dist.all_reduce(total, group=self.host_group)
+        return total
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's `value`, on every rank."""
+        values = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value, group=self.host_group)
+        return values
+
+    def together(self, work: Callable[[], T]) -> list[T]:
+        """Run `work` on every rank and gather the results. If it fails on one, it fails on all."""
+        try:
+            result, failure = work(), None
+        except Exception as error:
+            if self.size == 1 or not (hasattr(error, "exit_status") or isinstance(error, OSError)):
+                raise
+            result, failure = None, error
+        outcomes = self.gather((result, failure))
+        for _, failure in outcomes:
+            if failure is not None:
+                raise failure
+        return [result for result, _ in outcomes]  # type: ignore[misc]
+
+    def on_main(self, work: Callable[[], T]) -> T:
+        """Run `work` on rank 0 while the others wait. All get its result, or its error."""
+        return self.together(lambda: work() if self.is_main else None)[0]  # type: ignore[return-value]
+
+
+def launch_variables(environment: Mapping[str, str]) -> dict[str, str]:
+    """torchrun's variables, as given or as derived from those of `srun`; empty for a lone process."""
+    if "RANK" in environment and "WORLD_SIZE" in environment:
+        defaults = {"LOCAL_RANK": "0", "LOCAL_WORLD_SIZE": "1", "RANK": "", "WORLD_SIZE": ""}
+        return {key: environment.get(key, default) for key, default in defaults.items()}
+    # The step's own count: a batch script that calls python directly has SLURM_NTASKS too, but is alone.
+    tasks = environment.get("SLURM_STEP_NUM_TASKS", "1")
+    if "SLURM_PROCID" not in environment or int(tasks) < 2:
+        return {}
+    nodes = environment.get("SLURM_STEP_NODELIST") or environment["SLURM_JOB_NODELIST"]
+    first_node = re.sub(r"\[(\d+)[^\]]*\]", r"\1", nodes).split(",")[0]  # gpu[03-05,07],big1 -> gpu03
+    port = 20000 + int(environment.get("SLURM_JOB_ID", "0")) % 10000
+    return {
+        "RANK": environment["SLURM_PROCID"],
+        "WORLD_SIZE": tasks,
+        "LOCAL_RANK": environment.get("SLURM_LOCALID", "0"),
+        "LOCAL_WORLD_SIZE": re.split(r"\D", environment.get("SLURM_STEP_TASKS_PER_NODE", "1"))[0],
+        "MASTER_ADDR": environment.get("MASTER_ADDR", first_node),
+        "MASTER_PORT": environment.get("MASTER_PORT", str(port)),
+    }
+
+
+def init_distributed(device_name: str = "auto", threads: int = 0) -> World:
+    """Choose the device and, under a launcher, join the group: NCCL on CUDA, gloo on CPU."""
+    variables = launch_variables(os.environ)
+    os.environ.update(variables)
+    rank, size = int(variables.get("RANK", 0)), int(variables.get("WORLD_SIZE", 1))
+    local_rank, local_size = int(variables.get("LOCAL_RANK", 0)), int(variables.get("LOCAL_WORLD_SIZE", 1))
+    world = World(rank, size, local_size, _choose_device(device_name, local_rank))
+    _share_cores(threads, local_size)
+    if size > 1:
+        if not dist.is_initialized():
+            store, _, _ = next(dist.rendezvous("env://", rank, size, timeout=TIMEOUT))
+            # torchrun's store outlives a restart: without a fresh prefix, ranks would dial the dead ones.
+            store = dist.PrefixStore(f"attempt-{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
+            backend = "nccl" if world.device.type == "cuda" else "gloo"
+            dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=TIMEOUT)
+        world.host_group = dist.new_group(backend="gloo", timeout=TIMEOUT)
+    return world
+
+
+def _choose_device(name: str, local_rank: int) -> torch.device:
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    count = torch.cuda.device_count()
+    if count == 0:
+        raise UserError("--device cuda: this torch sees no GPU; use --device cpu or install a CUDA build")
+    if count == 1 and "SLURM_LOCALID" in os.environ and "TORCHELASTIC_RUN_ID" not in os.environ:
+        local_rank = 0  # srun gave each task its own GPU
+    if local_rank >= count:
+        raise UserError(f"more processes on this node than its {count} GPUs; lower --nproc_per_node")
+    torch.cuda.set_device(local_rank)
+    return torch.device("cuda", local_rank)
+
+
+def _share_cores(threads: int, local_size: int) -> None:
+    chosen = os.environ.get("OMP_NUM_THREADS")
+    torchrun_default = chosen == "1" and local_size > 1 and "TORCHELASTIC_RUN_ID" in os.environ
+    if not threads and local_size > 1 and (chosen is None or torchrun_default):
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        threads = max(1, cores // local_size)
+    if threads:
+        torch.set_num_threads(threads)

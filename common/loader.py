@@ -1,0 +1,212 @@
+"""Samplers and loaders.
+
+A data set is indexed by `(epoch, index)` and draws a sample's randomness from that key, so a step
+sees the same samples whatever the number of ranks and workers, and after any resume.
+"""
+
+import dataclasses
+import math
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset, DistributedSampler
+
+from .distributed import World
+from .errors import UserError
+from .schedules import Clock, update_step
+
+Key = tuple[int, int]
+REPEAT_STRIDE = 1_000_003  # added to the epoch of a sample's second draw within one epoch, for fresh randomness
+
+
+class ResumableSampler(DistributedSampler):
+    """A DistributedSampler that deals out whole optimiser steps and can start in the middle of an epoch.
+
+    Step k takes the k-th run of `samples_per_step` from one shuffled order, so 2 ranks of 4 see what 1 rank
+    of 8 sees. The last step is filled from the start of the order. `weights` sets how often each sample is
+    drawn; `costs` lets the ranks share a step's work evenly.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        world: World,
+        batch_size: int,
+        accumulate: int = 1,
+        seed: int = 0,
+        weights: np.ndarray | None = None,
+        costs: np.ndarray | None = None,
+    ) -> None:
+        if len(dataset) == 0:
+            raise UserError("the training split holds no sample")
+        super().__init__(dataset, num_replicas=world.size, rank=world.rank, seed=seed)
+        self.batch_size, self.weights, self.costs = batch_size, weights, costs
+        self.epoch_size = len(dataset)
+        self.samples_per_step = batch_size * accumulate * world.size
+        self.steps_per_epoch = math.ceil(self.epoch_size / self.samples_per_step)
+
+    def order(self) -> np.ndarray:
+        rng = np.random.default_rng([self.seed, self.epoch])
+        order = rng.permutation(self.epoch_size)
+        if self.weights is None:
+            return order
+        # Systematic sampling: each sample is drawn its expected number of times, rounded up or down.
+        edges = np.cumsum(self.weights[order])
+        marks = (np.arange(self.epoch_size) + rng.random()) * edges[-1] / self.epoch_size
+        return rng.permutation(order[np.searchsorted(edges, marks, side="right").clip(max=self.epoch_size - 1)])
+
+    def steps(self, position: int = 0) -> Iterator[list[list[Key]]]:
+        """This rank's batches, step by step, after the epoch's first `position` samples."""
+        order = np.resize(self.order(), self.epoch_size + self.samples_per_step)
+        repeats = _earlier_occurrences(order)
+        for start in range(position, self.epoch_size, self.samples_per_step):
+            slots = np.arange(start, start + self.samples_per_step)
+            if self.costs is not None:
+                slots = slots[np.argsort(-self.costs[order[slots]], kind="stable")]
+            hands = slots.reshape(-1, self.num_replicas)
+            hands[1::2] = hands[1::2, ::-1].copy()  # deal back and forth
+            keys = [(self.epoch + REPEAT_STRIDE * int(repeats[slot]), int(order[slot])) for slot in hands[:, self.rank]]
+            yield [keys[first : first + self.batch_size] for first in range(0, len(keys), self.batch_size)]
+
+    def __iter__(self) -> Iterator[Key]:
+        return (key for step in self.steps() for batch in step for key in batch)
+
+    def __len__(self) -> int:
+        return self.steps_per_epoch * self.samples_per_step // self.num_replicas
+
+
+def _earlier_occurrences(values: np.ndarray) -> np.ndarray:
+    order = np.argsort(values, kind="stable")
+    counts = np.empty_like(values)
+    counts[order] = np.arange(len(values)) - np.searchsorted(values[order], values[order])
+    return counts
+
+
+@dataclass
+class Part:
+    """One forward pass of a step."""
+
+    batch: Any
+    names: list[str]
+    weight: float = 1.0  # 0 for a stand-in, which only keeps this rank in step when none of its samples could be read
+    last: bool = True
+
+
+@dataclass
+class Step:
+    parts: list[Part] = field(default_factory=list)
+    unreadable: dict[str, str] = field(default_factory=dict)  # name -> cause
+
+
+class _Steps(Dataset):
+    """Reads and collates a whole step, in a worker if there are any."""
+
+    def __init__(self, dataset: Any, collate: Callable[[list[Any]], Any], training: bool) -> None:
+        self.dataset, self.collate, self.training = dataset, collate, training
+
+    def __getitem__(self, request: tuple[Clock | None, list[list[Key]]]) -> Step:
+        clock, batches = request
+        if clock is not None:  # a worker runs ahead on its own copy, so it is told the time of the step it prepares
+            update_step(clock, self.dataset)
+        step = Step()
+        for keys in batches:
+            samples = [(key, self._read(key, step.unreadable)) for key in keys]
+            good = [(self.dataset.name(key[1]), sample) for key, sample in samples if sample is not None]
+            if good:
+                part = Part(self.collate([sample for _, sample in good]), [name for name, _ in good])
+            elif self.training:
+                part = Part(self.collate([self._stand_in(step.unreadable)] * len(keys)), [], weight=0.0)
+            else:
+                continue
+            part.last = keys is batches[-1]
+            step.parts.append(part)
+        return step
+
+    def _read(self, key: Key, unreadable: dict[str, str]) -> Any:
+        try:
+            return self.dataset[key]
+        except ValueError as error:
+            if not hasattr(error, "exit_status"):
+                raise
+            unreadable[self.dataset.name(key[1])] = str(error)
+            return None
+
+    def _stand_in(self, unreadable: dict[str, str]) -> Any:
+        for index in range(len(self.dataset)):
+            if (sample := self._read((0, index), {})) is not None:
+                return sample
+        raise UserError(f"no training sample can be read; the first: {next(iter(unreadable.values()))}")
+
+
+def load_steps(
+    dataset: Any,
+    collate: Callable[[list[Any]], Any],
+    requests: Sequence[tuple[Clock | None, list[list[Key]]]],
+    device: torch.device,
+    workers: int,
+    training: bool,
+) -> Iterator[Step]:
+    """The requested steps in order, with their batches on `device`."""
+    if workers < 0:
+        raise UserError(f"data.workers is {workers}, but must be 0 or more")
+    loader = DataLoader(
+        _Steps(dataset, collate, training),
+        batch_size=None,
+        sampler=requests,
+        num_workers=workers if requests else 0,
+        collate_fn=_unchanged,
+        worker_init_fn=_leave_signals_to_parent,
+        generator=torch.Generator(),  # or each new loader would draw from the training's random stream
+    )
+    for step in loader:
+        for part in step.parts:
+            part.batch = to_device(part.batch, device)
+        yield step
+
+
+def evaluation_requests(count: int, batch_size: int, world: World) -> list[tuple[None, list[list[Key]]]]:
+    """Each sample exactly once, in the same batches at any number of ranks. Late rounds may be empty."""
+    batches = [[(0, i) for i in range(first, min(first + batch_size, count))] for first in range(0, count, batch_size)]
+    return [(None, batches[first + world.rank :][:1]) for first in range(0, len(batches), world.size)]
+
+
+def to_device(value: Any, device: torch.device) -> Any:
+    """Move the tensors inside dicts, lists, tuples and dataclasses."""
+    if device.type == "cpu":
+        return value
+    if isinstance(value, torch.Tensor):
+        pin = device.type == "cuda" and value.device.type == "cpu"
+        return (value.pin_memory() if pin else value).to(device, non_blocking=True)
+    if isinstance(value, dict):
+        return {key: to_device(item, device) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = [to_device(item, device) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        names = [entry.name for entry in dataclasses.fields(value) if entry.init]
+        return dataclasses.replace(value, **{name: to_device(getattr(value, name), device) for name in names})
+    return value
+
+
+def _unchanged(step: Any) -> Any:
+    return step
+
+
+def _leave_signals_to_parent(_: int) -> None:
+    """Ctrl-C and SLURM signal every process. A worker must live on until its parent has saved."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if hasattr(signal, "sigwaitinfo"):
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+
+        def obey_parent() -> None:
+            while signal.sigwaitinfo([signal.SIGTERM]).si_pid != os.getppid():
+                pass
+            os._exit(0)
+
+        threading.Thread(target=obey_parent, daemon=True).start()

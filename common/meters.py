@@ -1,0 +1,91 @@
+"""Running averages, and the progress line."""
+
+import sys
+import time
+from typing import Any
+
+import torch
+from tqdm import tqdm
+
+from .distributed import World
+from .logs import FILE_ONLY, log
+
+
+class AverageMeter:
+    """A weighted mean. Tensors are added where they live, so an update never waits for a GPU."""
+
+    def __init__(self, total: float = 0.0, count: float = 0.0) -> None:
+        self.total: Any = total
+        self.count: Any = count
+
+    def update(self, value: float | torch.Tensor, count: float | torch.Tensor = 1) -> None:
+        self.total = self.total + (value.detach().float() if isinstance(value, torch.Tensor) else value) * count
+        self.count = self.count + count
+
+    @property
+    def average(self) -> float:
+        return float(self.total) / float(self.count) if self.count else float("nan")
+
+
+class ProgressMeter:
+    """Named AverageMeters, summed over ranks and shown as a bar on a terminal or as lines in a file."""
+
+    def __init__(self, world: World) -> None:
+        self.world = world
+        self.meters: dict[str, AverageMeter] = {}
+        self._bar: tqdm | None = None
+        self._first: tuple[int, float] | None = None
+
+    def update(self, values: dict[str, Any], count: float | torch.Tensor = 1) -> None:
+        for name, value in values.items():
+            self.meters.setdefault(name, AverageMeter()).update(value, count)
+
+    def totals(self) -> dict[str, list[float]]:
+        """name -> [total, count] over all ranks, which need not know the same names."""
+        local = {name: (float(meter.total), float(meter.count)) for name, meter in self.meters.items()}
+        totals: dict[str, list[float]] = {}
+        for sums in self.world.gather(local):
+            for name, (total, count) in sums.items():
+                before = totals.get(name, [0.0, 0.0])
+                totals[name] = [before[0] + total, before[1] + count]
+        return totals
+
+    def averages(self) -> dict[str, float]:
+        """The means over all ranks since the last call."""
+        averages = {name: total / count for name, (total, count) in self.totals().items() if count}
+        self.meters.clear()
+        return averages
+
+    def begin(self, step: int, total: int) -> None:
+        self._first = (step, time.monotonic())
+        if self.world.is_main and sys.stdout.isatty():
+            self._bar = tqdm(total=total, initial=step, file=sys.stdout, dynamic_ncols=True, leave=False)
+
+    def display(self, step: int, total: int, epoch: int, values: dict[str, float]) -> None:
+        text = format_values(values)
+        if self._first is not None and step > self._first[0]:
+            seconds = (time.monotonic() - self._first[1]) / (step - self._first[0]) * (total - step)
+            text += f"  eta {tqdm.format_interval(seconds)}"
+        log.info(f"epoch {epoch}  step {step}/{total}  {text}", extra=FILE_ONLY if self._bar else None)
+        if self._bar:
+            self._bar.set_postfix_str(text, refresh=False)
+            self._bar.update(step - self._bar.n)
+
+    def close(self) -> None:
+        if self._bar:
+            self._bar.close()
+
+
+def format_values(values: dict[str, Any]) -> str:
+    numbers = {name: value for name, value in values.items() if isinstance(value, int | float)}
+    return "  ".join(f"{name} {value if isinstance(value, int) else f'{value:.4g}'}" for name, value in numbers.items())
+
+
+def peak_memory_gb(device: torch.device) -> float:
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device) / 1e9
+    if sys.platform == "win32":
+        return float("nan")
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024)

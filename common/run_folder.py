@@ -1,0 +1,126 @@
+"""Claiming a run folder: one run at a time, and none of a user's files overwritten."""
+
+import json
+import os
+import sys
+import time
+import uuid
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from .config import FORMAT_VERSION
+from .distributed import World
+from .errors import UserError
+from .files import PARTIAL, replacing, write_json, write_text
+from .logs import ROOT
+
+OWN_NAMES = ["config.yaml", "log.txt", "metrics.jsonl", "model.safetensors", "best.safetensors", "checkpoints", "samples", "eval.json", "report.html", "source.zip", "run.json"]
+LOCK_PATIENCE = 3.0  # seconds for the processes of a killed run to disappear
+
+
+class FolderLock:
+    """Each rank locks one byte of `<out>/.lock`. The system drops a lock with its process, so none goes stale."""
+
+    held: "list[FolderLock]" = []
+
+    def __init__(self, out: Path, world: World) -> None:
+        self.out, self.world = out, world
+        self.descriptor = os.open(out / ".lock", os.O_RDWR | os.O_CREAT, 0o666)
+        deadline = time.monotonic() + LOCK_PATIENCE
+        while not self._try(world.rank):
+            if time.monotonic() > deadline:
+                os.close(self.descriptor)
+                raise UserError(f"{out} is in use by another run; wait for it, or choose another --out")
+            time.sleep(0.1)
+        FolderLock.held.append(self)
+
+    def dead_ranks(self) -> list[int]:
+        return [rank for rank in range(self.world.size) if rank != self.world.rank and self._try(rank, keep=False)]
+
+    def release(self) -> None:
+        FolderLock.held.remove(self)
+        os.close(self.descriptor)
+
+    def _try(self, byte: int, keep: bool = True) -> bool:
+        try:
+            if sys.platform == "win32":
+                import msvcrt
+
+                os.lseek(self.descriptor, byte, os.SEEK_SET)
+                msvcrt.locking(self.descriptor, msvcrt.LK_NBLCK, 1)
+            else:
+                import fcntl
+
+                fcntl.lockf(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, byte)
+                if not keep:
+                    fcntl.lockf(self.descriptor, fcntl.LOCK_UN, 1, byte)
+        except (BlockingIOError, PermissionError):
+            return False
+        except OSError:  # some cluster file systems have no locks; that must not stop a run
+            return keep
+        return True
+
+
+def claim_folder(out: Path, task: str, world: World) -> FolderLock:
+    locks = []
+
+    def claim() -> str:
+        if out.exists() and not out.is_dir():
+            raise UserError(f"--out {out} is a file; give a folder")
+        marker = _read_marker(out)
+        if marker is None and (taken := [name for name in OWN_NAMES if (out / name).exists()]):
+            raise UserError(f"{out} holds {', '.join(taken)}, which a new run would overwrite; choose another --out")
+        if marker is not None and marker["task"] != task:
+            raise UserError(f"{out} holds a run of train_{marker['task']}.py; choose another --out")
+        out.mkdir(parents=True, exist_ok=True)
+        locks.append(FolderLock(out, world))
+        for leftover in out.glob(f".*{PARTIAL}"):
+            leftover.unlink()
+        if marker is None:
+            marker = {"format_version": FORMAT_VERSION, "task": task, "id": uuid.uuid4().hex}
+            write_json(out / "run.json", marker)
+        return marker["id"]
+
+    def join() -> None:
+        if not world.is_main:
+            deadline = time.monotonic() + 20  # a network file system shows new files late
+            while (_read_marker(out) or {}).get("id") != run_id:
+                if time.monotonic() > deadline:
+                    raise UserError(f"rank {world.rank} does not see {out}; put --out on storage that all nodes share")
+                time.sleep(0.5)
+            locks.append(FolderLock(out, world))
+
+    run_id = world.on_main(claim)
+    world.together(join)
+    return locks[0]
+
+
+def write_config(out: Path, settings: dict[str, Any]) -> None:
+    class Quoting(yaml.SafeDumper):
+        """Quotes the one spelling of null that YAML does not know and our reader does."""
+
+    def text(dumper: yaml.SafeDumper, value: str) -> yaml.Node:
+        return dumper.represent_scalar("tag:yaml.org,2002:str", value, "'" if value.lower() == "none" else None)
+
+    Quoting.add_representer(str, text)
+    values = {"format_version": FORMAT_VERSION, **settings}
+    write_text(out / "config.yaml", yaml.dump(values, Dumper=Quoting, sort_keys=False, allow_unicode=True))
+
+
+def copy_source(out: Path) -> None:
+    packages = [path for name in ("common", "models", "datasets", "configs") for path in (ROOT / name).rglob("*.*")]
+    with replacing(out / "source.zip") as temporary, zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED) as archive:
+        for path in sorted([*ROOT.glob("*.py"), ROOT / "VERSION", *packages]):
+            if "__pycache__" not in path.parts:
+                archive.writestr(path.relative_to(ROOT).as_posix(), path.read_bytes())
+
+
+def _read_marker(out: Path) -> dict[str, Any] | None:
+    try:
+        marker = json.loads((out / "run.json").read_text())
+    except (OSError, ValueError):
+        return None
+    return marker if isinstance(marker, dict) and {"task", "id"} <= marker.keys() else None

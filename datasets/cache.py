@@ -1,0 +1,80 @@
+"""A disk cache of arrays, keyed by content and settings, and safe for many processes at once."""
+
+import hashlib
+import json
+import logging
+import os
+import uuid
+import zipfile
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+Arrays = dict[str, np.ndarray]
+
+
+def cache_root() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tercet"
+    return Path(os.environ.get("TERCET_CACHE") or default)
+
+
+def digest(*parts: Any) -> str:
+    """A hash of bytes, arrays and JSON values."""
+    state = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            part = f"{part.dtype}{part.shape}".encode() + part.tobytes()
+        raw = part if isinstance(part, bytes) else json.dumps(part, sort_keys=True).encode()
+        state.update(len(raw).to_bytes(8, "little") + raw)
+    return state.hexdigest()[:32]
+
+
+def file_digest(path: Path) -> str:
+    state = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 22):
+            state.update(block)
+    return state.hexdigest()[:32]
+
+
+def cached(kind: str, key: str, compute: Callable[[], Arrays]) -> Arrays:
+    """The entry `key` (a `digest` of everything it depends on), computed if it is absent or damaged."""
+    arrays = read_entry(kind, key)
+    if arrays is None:
+        arrays = compute()
+        write_entry(kind, key, arrays)
+    return arrays
+
+
+def read_entry(kind: str, key: str) -> Arrays | None:
+    try:
+        with _entry_path(kind, key).open("rb") as file, np.load(file, allow_pickle=False) as archive:
+            return dict(archive)
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile):
+        return None
+
+
+def write_entry(kind: str, key: str, arrays: Arrays) -> None:
+    path = _entry_path(kind, key)
+    temporary = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with temporary.open("wb") as file:
+            np.savez(file, **arrays)  # type: ignore[arg-type]
+        os.replace(temporary, path)
+    except OSError as error:
+        _warn_once(f"cannot write the cache in {cache_root()} ({error.strerror}); set TERCET_CACHE to another folder")
+        if os.path.exists(temporary):
+            temporary.unlink()
+
+
+def _entry_path(kind: str, key: str) -> Path:
+    return cache_root() / kind / key[:2] / f"{key}.npz"
+
+
+@cache
+def _warn_once(message: str) -> None:
+    logging.getLogger("tercet").warning(message)
