@@ -1,0 +1,57 @@
+"""Timing two pieces of work side by side."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import torch
+
+
+@dataclass
+class Row:
+    work: str
+    ratio: float  # higher is better
+    target: float | None = None  # None for a figure that is only reported
+    spread: tuple[float, float] | None = None  # lowest and highest ratio over the rounds
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+def seconds(work: Callable[[], Any], device: torch.device) -> float:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+    start = time.perf_counter()
+    work()
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+    return time.perf_counter() - start
+
+
+def compare(
+    work: str,
+    target: float | None,
+    ours: Callable[[], Any],
+    peer: Callable[[], Any],
+    device: torch.device,
+    rounds: int = 5,
+    scale: float = 1.0,
+) -> Row:
+    """The peer's time over ours, interleaved. `scale` is how many times more of the work one call of ours does.
+
+    The caller has already run both once, to check that they agree; that is also the warm-up.
+    """
+    pairs = [(seconds(ours, device), seconds(peer, device)) for _ in range(rounds)]
+    ratios = [scale * theirs / mine for mine, theirs in pairs]
+    mine, theirs = (statistics.median(times) for times in zip(*pairs, strict=True))
+    details = {"seconds": mine, "peer_seconds": theirs}
+    return Row(work, statistics.median(ratios), target, (min(ratios), max(ratios)), details)
+
+
+@cache
+def matmul_rate(device: torch.device, dtype: torch.dtype = torch.float32) -> float:
+    """Floating-point operations a second of a large matrix product."""
+    size = 8192 if device.type == "cuda" else 1024
+    matrix = torch.randn(size, size, device=device, dtype=dtype)
+    return 2 * size**3 / min(seconds(lambda: matrix @ matrix, device) for _ in range(6))
