@@ -1,0 +1,24 @@
+"""Point encoders in plain torch."""
+
+from ...errors import ModelError
+from ..config import EncoderConfig
+from .base import Encoder
+from .pointbert import PointBERT
+from .pointmlp import PointMLP
+from .pointnet2 import PointNet2
+from .pointnext import PointNeXt
+
+
+def build_encoder(config: EncoderConfig) -> Encoder:
+    for key in ("width", "groups", "neighbours", "radius", "stages", "stride", "patch_width"):
+        if not getattr(config, key) > 0:
+            raise ModelError(f"model.encoder.{key} is {getattr(config, key)}; it must be positive")
+    if config.depth < (config.name in ("pointbert", "pointmlp")) or not 0 <= config.dropout < 1:
+        raise ModelError(f"{config.name} needs a larger model.encoder.depth, or a model.encoder.dropout in 0..1")
+    if config.name == "pointbert":
+        return PointBERT(config)
+    if config.name == "pointmlp":
+        return PointMLP(config)
+    if config.name == "pointnext":
+        return PointNeXt(config)
+    return PointNet2(config)

@@ -1,0 +1,141 @@
+"""What the encoders have in common. Channels are last throughout, so every shared MLP is one matmul."""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from ...sampling import ball_neighbours, farthest_points, gather, neighbour_max
+from ..config import EncoderConfig
+
+Level = tuple[Tensor, Tensor]  # positions [B, M, 3] and their features [B, M, C]
+
+
+class Encoder(nn.Module):
+    """Clouds [B, N, 3] in the unit ball (or [B, N, 6], with normals) to features [B, width].
+
+    The pass is cut in front of the last block. All of `trunk` is frozen in prompt tuning, even with an adapter,
+    so its output can be cached.
+    """
+
+    width: int
+    level_widths: list[int]
+    checkpointing = False  # recompute each block's activations in the backward pass
+
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.up = 1
+        self.channels = 3 + 6 * config.normals + config.height
+
+    def forward(self, clouds: Tensor) -> Tensor:
+        return self.tail(self.trunk(clouds))
+
+    def trunk(self, clouds: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def tail(self, tokens: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def levels(self, clouds: Tensor) -> list[Level]:
+        """Features at several depths, for part segmentation."""
+        raise NotImplementedError
+
+    def adapter(self, whole_block: bool) -> list[nn.Module]:
+        """The modules of `tail` that an adapter tunes."""
+        raise NotImplementedError
+
+    def point_features(self, clouds: Tensor) -> Tensor:
+        features = [clouds[..., :3]]
+        if self.config.normals:
+            # Products of components are the same for n and -n: scans and double-sided meshes have no reliable sign.
+            normals = clouds[..., 3:6]
+            features += [normals * normals, 2 * normals * normals.roll(1, -1)]
+        if self.config.height:
+            height = clouds[..., self.up, None]
+            features.append(height - height.amin(1, keepdim=True))
+        return torch.cat(features, -1)
+
+    def run(self, block: nn.Module, *inputs: Tensor) -> Tensor:
+        if self.checkpointing and self.training:
+            return checkpoint(block, *inputs, use_reentrant=False)
+        return block(*inputs)
+
+
+class Pyramid(Encoder):
+    """Stages on ever fewer centres. The last block is an MLP on each remaining centre, a max, and a dense head."""
+
+    stem: nn.Module
+    stages: nn.ModuleList  # each maps (positions, features, its centres' indices) to the centres' features
+    centres: list[int]
+    pool: nn.Module
+    head: nn.Module
+
+    def levels(self, clouds: Tensor) -> list[Level]:
+        positions, features = clouds[..., :3], self.stem(self.point_features(clouds))
+        # Any prefix of a farthest-point order is such an order itself, so only the first stage samples.
+        index = farthest_points(positions, min(self.centres[0], positions.shape[1]))
+        levels = []
+        for stage, count in zip(self.stages, self.centres, strict=True):
+            index = index[:, :count]
+            features = self.run(stage, positions, features, index)
+            positions = gather(positions, index)
+            index = torch.arange(index.shape[1], device=index.device).expand_as(index)
+            levels.append((positions, features))
+        return levels
+
+    def trunk(self, clouds: Tensor) -> Tensor:
+        return torch.cat(self.levels(clouds)[-1], -1)
+
+    def tail(self, tokens: Tensor) -> Tensor:
+        return self.head(self.pool(tokens).max(1).values)
+
+    def adapter(self, whole_block: bool) -> list[nn.Module]:
+        return [self.pool, self.head] if whole_block else [self.head]
+
+
+class BatchNorm(nn.BatchNorm1d):
+    """Over every axis but the last."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.reshape(-1, x.shape[-1])).view(x.shape)
+
+
+def mlp(*widths: int, last_relu: bool = True) -> nn.Sequential:
+    layers: list[nn.Module] = []
+    for before, after in pairwise(widths):
+        layers += [nn.Linear(before, after, bias=False), BatchNorm(after), nn.ReLU()]
+    return nn.Sequential(*(layers if last_relu else layers[:-1]))
+
+
+def dense_head(*widths: int, dropout: float) -> nn.Sequential:
+    """LayerNorm where the papers have BatchNorm: here a batch of one object would have no variance."""
+    layers: list[nn.Module] = []
+    for before, after in pairwise(widths):
+        layers += [nn.Dropout(dropout), nn.Linear(before, after), nn.LayerNorm(after), nn.ReLU()]
+    return nn.Sequential(*layers)
+
+
+class BallPool(nn.Module):
+    """An MLP on each neighbour's features and offset from its centre, then the max over the ball.
+
+    The first layer is linear, so it runs once a point and not once a neighbour: W [f_j, p_j - p_i] = u_j - v_i.
+    If it is the only layer, the max commutes with subtracting v_i, and no tensor of neighbours is made at all.
+    """
+
+    def __init__(self, channels: int, widths: list[int], radius: float, neighbours: int) -> None:
+        super().__init__()
+        self.radius, self.neighbours = radius, neighbours
+        self.feature, self.offset = nn.Linear(channels, widths[0], bias=False), nn.Linear(3, widths[0], bias=False)
+        self.norm = BatchNorm(widths[0])
+        self.rest = mlp(*widths, last_relu=False)
+
+    def forward(self, positions: Tensor, features: Tensor, centres: Tensor) -> Tensor:
+        index = ball_neighbours(positions, centres, self.radius, self.neighbours)
+        with torch.autocast(positions.device.type, enabled=False):  # u and v nearly cancel
+            of_points, v = self.offset(positions.float() / self.radius), self.offset(centres.float() / self.radius)
+        u = self.feature(features) + of_points
+        if not len(self.rest):
+            return self.norm(neighbour_max(u, index) - v).relu()
+        return self.rest(self.norm(gather(u, index) - v[:, :, None]).relu()).max(2).values.relu()

@@ -1,0 +1,102 @@
+"""Frozen towers from Hugging Face, by name or folder. Only safetensors are read, and no remote code is run."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..errors import ModelError
+from .config import TextConfig
+from .text import TextTower, insert_context, pad
+
+
+@functools.lru_cache(maxsize=2)
+def _load(name: str, part: str) -> tuple[Any, Any]:
+    """The text or vision model and, for text, its tokenizer."""
+    try:
+        import transformers
+    except ImportError:
+        raise ModelError(f"{name} needs transformers: pip install transformers sentencepiece protobuf") from None
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        with torch.random.fork_rng(devices=[]):  # loading must not move the run's random state
+            kind = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False).model_type
+            if part == "vision" and not kind.startswith("siglip"):
+                raise ValueError(f"it is a {kind} model, and rendered views need SigLIP")
+            loader = getattr(transformers, f"Siglip{part.title()}Model" if kind.startswith("siglip") else "AutoModel")
+            model = loader.from_pretrained(name, use_safetensors=True, trust_remote_code=False)
+            tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False) if part == "text" else None
+    except Exception as error:  # the hub's clients raise many kinds
+        reason = " ".join(str(error).split())[:200]
+        raise ModelError(f"{name}: cannot be loaded ({reason}); check the name and the network, or name a folder") from None
+    if hasattr(model, "text_model") and hasattr(model, "vision_model") or model.config.is_encoder_decoder:
+        raise ModelError(f"{name}: a {kind} model is not supported as a text tower; use SigLIP or a BERT-like encoder")
+    return model.float().eval().requires_grad_(False), tokenizer
+
+
+class HubTower(TextTower):
+    """SigLIP's text model, or a BERT-like sentence encoder with mean pooling.
+
+    The model is kept out of the module tree: it is never trained, sharded or saved, only named.
+    """
+
+    def __init__(self, config: TextConfig) -> None:
+        super().__init__()
+        self.loaded = model, tokenizer = _load(config.name, "text")
+        self.is_siglip = model.config.model_type.startswith("siglip")
+        self.length = min(config.positions, model.config.max_position_embeddings)
+        self.width = model.config.projection_size if self.is_siglip else model.config.hidden_size
+        marked, bare = tokenizer("a")["input_ids"], self.tokenize("a")
+        at = marked.index(bare[0])
+        self.start, self.end = marked[:at], marked[at + len(bare) :]
+        self.room = self.length - len(self.start) - len(self.end)
+        self.register_buffer("anchor", torch.empty(0), persistent=False)  # follows .to(device)
+
+    @property
+    def model(self) -> Any:
+        model, device = self.loaded[0], self.get_buffer("anchor").device
+        return model if model.device == device else model.to(device)
+
+    def tokenize(self, text: str) -> list[int]:
+        return self.loaded[1](text, add_special_tokens=False)["input_ids"]
+
+    def vocabulary(self) -> tuple[list[str], Tensor]:
+        table = self.model.get_input_embeddings().weight[: len(self.loaded[1])]
+        tokens = self.loaded[1].convert_ids_to_tokens(list(range(len(table))))
+        return [token.lstrip("\u2581") for token in tokens], table
+
+    def vectors(self, ids: list[int]) -> Tensor:
+        return self.model.get_input_embeddings().weight[ids]
+
+    def forward(self, rows: list[list[int]], context: Tensor | None = None) -> Tensor:
+        model, rows = self.model, [self.start + row + self.end for row in rows]
+        length = self.length if self.is_siglip else max(map(len, rows))  # SigLIP attends to its padding
+        ids, lengths = pad(rows, length, self.loaded[1].pad_token_id or 0, model.device)
+        # Not every model takes `inputs_embeds`, but each has one table whose output can be replaced.
+        table = model.get_input_embeddings()
+        with table.register_forward_hook(lambda _, __, vectors: insert_context(vectors, ids, context)):
+            if self.is_siglip:
+                return model(input_ids=ids.clamp(min=0)).pooler_output
+            mask = torch.arange(length, device=ids.device) < lengths[:, None]
+            states = model(input_ids=ids.clamp(min=0), attention_mask=mask.long()).last_hidden_state
+        return (states * mask[..., None]).sum(1) / lengths[:, None]
+
+
+class ImageTower:
+    """SigLIP's embeddings of rendered views."""
+
+    def __init__(self, name: str, device: torch.device) -> None:
+        self.model = _load(name, "vision")[0].to(device)
+        self.width = self.model.config.hidden_size
+
+    @torch.no_grad()
+    def __call__(self, images: np.ndarray) -> np.ndarray:
+        """RGBA uint8 [B, S, S, 4], laid on white, to unit vectors [B, width]."""
+        rgba = torch.from_numpy(images).to(self.model.device).permute(0, 3, 1, 2) / 255
+        pixels = 2 * (rgba[:, :3] * rgba[:, 3:] + 1 - rgba[:, 3:]) - 1
+        pooled = self.model(pixel_values=pixels, interpolate_pos_encoding=True).pooler_output
+        return F.normalize(pooled.float(), dim=-1).cpu().numpy()
