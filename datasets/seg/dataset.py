@@ -1,0 +1,140 @@
+"""From `data.path` to data sets that are indexed by (epoch, index)."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..cache import cached, digest
+from ..errors import DataError
+from .augment import STRENGTHS, AugmentConfig, crop, paste, transform
+from .folder import open_folder
+from .rooms import open_rooms
+from .s3dis import open_s3dis
+from .scannet import open_scannet
+from .scene import ClassList, DataConfig, Entry, Scene, Source
+from .survey import count_voxels
+
+CACHE_VERSION = 1
+POINTS_IN_MEMORY = 8_000_000  # of prepared scenes, in each process: about 500 MB
+DONORS = 4  # scenes that one sample's pasted objects come from
+
+
+def open_source(config: DataConfig, trained: ClassList | None = None) -> Source:
+    """Detect the layout. With `trained`, labels index that model's classes."""
+    if config.path is None:
+        source = open_rooms(config)
+    else:
+        root = Path(config.path)
+        source = open_scannet(root) or open_s3dis(root, config.test_area) or open_folder(root, config, trained)
+    if trained is not None and trained.names != source.classes.names:
+        what = config.path or "the built-in data"
+        raise DataError(f"{what} has other classes than the model's {trained.names}; give its kind of data with --data")
+    return source
+
+
+class WholeScenes:
+    """Scenes as they are, for evaluation: (index, scene)."""
+
+    def __init__(self, entries: list[Entry]) -> None:
+        self.entries = entries
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def __getitem__(self, key: tuple[int, int]) -> Any:
+        return key[1], self.entries[key[1]].read()
+
+    def name(self, index: int) -> str:
+        return self.entries[index].name
+
+    def fingerprint(self) -> dict[str, Any]:
+        files = [(e.name, [path.stat().st_size for path in e.files if path.exists()]) for e in self.entries]
+        return {"scenes": len(self), "names_and_sizes": digest(files)}
+
+
+class TrainingScenes(WholeScenes):
+    """Thinned scenes with cached superpoints, augmented and then encoded for the model.
+
+    `prepare(points, colors, faces, ids)` returns the rows to keep and their superpoints; `prepare_key` holds its
+    settings. `encode(points, colors, superpoints, labels, instances)` makes the sample.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        data: DataConfig,
+        augment: AugmentConfig,
+        lengths: tuple[float, float],
+        seed: int,
+        prepare: Callable[..., tuple[np.ndarray, np.ndarray]],
+        prepare_key: Any,
+        encode: Callable[..., Any],
+    ) -> None:
+        super().__init__(source.splits["train"])
+        self.schedules = self.augment = augment
+        (self.voxel_size, self.object_size), self.seed, self.prepare, self.encode = lengths, seed, prepare, encode
+        reading = {name: getattr(data, name) for name in ("up", "scale", "ignore_labels", "room_points")}
+        self.settings = digest(CACHE_VERSION, reading, asdict(data.read), source.classes, self.voxel_size, prepare_key)
+        self.memory: OrderedDict[int, tuple[Scene, float]] = OrderedDict()
+        self.contents: dict[int, str] = {}
+
+    def update_step(self, clock: Any) -> None:
+        self.augment = replace(
+            self.schedules, **{name: clock.value(getattr(self.schedules, name)) for name in STRENGTHS}
+        )
+
+    def __getitem__(self, key: tuple[int, int]) -> Any:
+        scene = self.augmented(key)
+        return self.encode(scene.points, scene.colors, scene.superpoints, scene.labels, scene.instances)
+
+    def augmented(self, key: tuple[int, int]) -> Scene:
+        rng, augment = np.random.default_rng([self.seed, *key]), self.augment
+        scene, density = self.prepared(key[1])
+        scene = crop(scene, int(min(augment.crop_points, density * (augment.crop_voxels or np.inf))), rng)
+        if count := int(rng.random() * (2 * np.float64(augment.paste) + 1)) if augment.paste else 0:
+            scene = paste(scene, self.draw_objects(count, rng), augment, self.voxel_size, rng)
+        return transform(scene, augment, self.object_size, rng)
+
+    def draw_objects(self, count: int, rng: np.random.Generator) -> list[Scene]:
+        objects = []
+        for index in np.resize(rng.integers(len(self), size=DONORS), count):
+            try:
+                donor, _ = self.prepared(int(index))
+            except DataError:  # it is named and counted when its own turn comes
+                continue
+            rows = np.flatnonzero(donor.instances == rng.integers(max(donor.instances.max() + 1, 1)))
+            if 10 <= len(rows) <= self.augment.crop_points // 4:
+                objects.append(donor.take(rows))
+        return objects
+
+    def prepared(self, index: int) -> tuple[Scene, float]:
+        """The scene about its own centre, and its points a voxel."""
+        if index not in self.memory:
+            if index not in self.contents:
+                self.contents[index] = self.entries[index].content()
+            arrays = cached("superpoints", digest(self.contents[index], self.settings), lambda: self._prepare(index))
+            density = float(arrays.pop("density"))
+            arrays = {name: values.astype(np.int64) if values.ndim == 1 else values for name, values in arrays.items()}
+            self.memory[index] = Scene(**arrays | {"points": arrays["points"].astype(np.float64)}), density
+            held = sum(len(scene.points) for scene, _ in self.memory.values())
+            while held > POINTS_IN_MEMORY and len(self.memory) > DONORS + 1:
+                held -= len(self.memory.popitem(last=False)[1][0].points)
+        self.memory.move_to_end(index)
+        return self.memory[index]
+
+    def _prepare(self, index: int) -> dict[str, np.ndarray]:
+        scene = self.entries[index].read()
+        rows, superpoints = self.prepare(scene.points, scene.colors, scene.faces, scene.superpoints)
+        scene = scene.take(rows)
+        return {
+            "points": (scene.points - np.median(scene.points, axis=0)).astype(np.float32),
+            "colors": np.full((len(rows), 3), 0.5, np.float32) if scene.colors is None else scene.colors,
+            "labels": scene.labels.astype(np.int32),
+            "instances": scene.instances.astype(np.int32),
+            "superpoints": superpoints.astype(np.int32),
+            "density": np.array(len(rows) / count_voxels(scene.points, self.voxel_size)),
+        }

@@ -1,0 +1,114 @@
+"""A user's folder of clouds or meshes with per-point `label` and `instance`."""
+
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from ..cache import cached, digest, file_digest
+from ..errors import DataError
+from ..folders import split_files
+from ..io import CLOUD_SUFFIXES, MESH_SUFFIXES, read_class_names, read_geometry, turn_up
+from .scene import ClassList, DataConfig, Entry, Scene, Source, index_labels, make_scene
+
+SUFFIXES = tuple(dict.fromkeys(CLOUD_SUFFIXES + MESH_SUFFIXES))
+MAX_CLASSES = 2000
+
+
+def open_folder(root: Path, config: DataConfig, trained: ClassList | None) -> Source:
+    """`trained` are a model's classes. The folder's are matched to them by name or, with no classes.txt, by id."""
+    splits = {
+        split: [path for path in paths if not {"unlabelled", "unlabeled"} & set(path.relative_to(root).parts)]
+        for split, paths in split_files(root, SUFFIXES).items()
+    }
+    listing = next((path for path in sorted(root.iterdir()) if path.name.lower() == "classes.txt"), None)
+    notes: list[str] = []
+    if trained is not None and listing is None:
+        classes = trained
+    else:
+        classes = _find_classes([path for paths in splits.values() for path in paths], listing, config, notes, trained)
+    in_files = dict(zip(classes.names, classes.ids, strict=True))
+    if trained is not None:
+        if unknown := [name for name in classes.names if name not in trained.names]:
+            raise DataError(f"{listing}: the model knows {trained.names}, but not {unknown}; use the names it knows")
+        classes = trained
+    ids = [in_files.get(name) for name in classes.names]
+    entries = {
+        split: [
+            Entry(path.relative_to(root).as_posix(), path.stem, [path], partial(_read, path, config, classes, ids))
+            for path in paths
+        ]
+        for split, paths in splits.items()
+    }
+    return Source("folder", classes, entries, notes)
+
+
+def _read(path: Path, config: DataConfig, classes: ClassList, ids: list) -> Scene:
+    geometry = read_geometry(path, config.read)
+    raw = geometry.require("label", path)
+    labels = index_labels(raw, ids)
+    if strays := sorted(set(np.unique(raw[labels < 0]).tolist()) - set(config.ignore_labels)):
+        raise DataError(f"{path}: has labels {strays[:10]} that belong to no class; add them to data.ignore_labels")
+    labels[np.isin(raw, config.ignore_labels)] = -1
+    instances = None if all(classes.stuff) else geometry.fields.get("instance")
+    points = turn_up(geometry.points, config.up, "z") * config.scale
+    superpoints = geometry.fields.get("superpoint")
+    return make_scene(path, classes, points, geometry.colors, labels, instances, geometry.faces, superpoints)
+
+
+def _find_classes(
+    files: list[Path], listing: Path | None, config: DataConfig, notes: list[str], trained: ClassList | None
+) -> ClassList:
+    seen: set[int] = set()
+    on_objects: set[int] = set()
+    errors = []
+    for path in files:
+        try:
+            key = digest(1, file_digest(path), asdict(config.read))
+            found = cached("scene-labels", key, partial(_list_labels, path, config))
+        except (DataError, OSError) as error:  # it is named when its turn comes
+            errors.append(error)
+            continue
+        seen.update(found["labels"].tolist())
+        on_objects.update(found["on_objects"].tolist())
+    ids = sorted(seen - set(config.ignore_labels))
+    if not ids:
+        raise DataError(str(errors[0]) if errors else f"{config.path}: no point has a label outside data.ignore_labels")
+    if listing is None:
+        if len(ids) > MAX_CLASSES:
+            raise DataError(f"{config.path}: has {len(ids):,} different labels; is data.read.label_field the class?")
+        notes.append(f"no classes.txt: the classes are the labels {ids}, and those without instances are stuff")
+        names, stuff = [str(label) for label in ids], [label not in on_objects for label in ids]
+    else:
+        names, stuff = read_class_names(listing)
+        same_as_trained = trained is not None and trained.names == names and set(ids) <= set(trained.ids)
+        ids = trained.ids if trained and same_as_trained else _match_lines(listing, names, ids, config, notes)
+    if not on_objects and trained is None:
+        notes.append("no point has an instance, so only classes are learned (see data.read.instance_field)")
+        stuff = [True] * len(names)
+    return ClassList(names, stuff, ids)
+
+
+def _list_labels(path: Path, config: DataConfig) -> dict[str, np.ndarray]:
+    geometry = read_geometry(path, config.read)
+    labels = geometry.require("label", path)
+    on_objects = labels[geometry.fields["instance"] >= 0] if "instance" in geometry.fields else labels[:0]
+    return {"labels": np.unique(labels), "on_objects": np.unique(on_objects)}
+
+
+def _match_lines(listing: Path, names: list[str], seen: list[int], config: DataConfig, notes: list[str]) -> list[int]:
+    if config.label_ids is not None:
+        if not len(config.label_ids) == len(set(config.label_ids)) == len(names):
+            raise DataError(f"data.label_ids must give a different id for each of the {len(names)} lines of {listing}")
+        return config.label_ids
+    if seen[0] >= 0 and seen[-1] < len(names):
+        return list(range(len(names)))
+    if len(seen) == len(names):
+        pairs = ", ".join(f"{label} = {name}" for label, name in zip(seen, names, strict=True))
+        notes.append(f"labels are matched to classes.txt in ascending order ({pairs}); data.label_ids changes that")
+        return seen
+    raise DataError(
+        f"{listing}: names {len(names)} classes, but the files have the labels {seen[:30]}; give each line's label "
+        "with data.label_ids=[...], and those that mean nothing with data.ignore_labels=[...]"
+    )

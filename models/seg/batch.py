@@ -1,0 +1,155 @@
+"""The network's input and output. Scenes are encoded in the loader's workers."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..jit import jit
+from .config import ModelConfig
+from .geometry import bounds, cell_keys, group_means, normal_products
+from .sparse.kernels import find_neighbours
+
+
+@dataclass
+class Batch:
+    """Scenes laid end to end: N points, V voxels, S superpoints. Positions are centred, and in object sizes."""
+
+    coords: Tensor  # [V, 4] scene, x, y, z
+    neighbours: Tensor  # [V, 27] the finest level's rulebook
+    features: Tensor  # [V, input_width]
+    positions: Tensor  # [N, 3]
+    colors: Tensor  # [N, 3] in -1..1; 0 without colour
+    voxels: Tensor  # [N]
+    superpoints: Tensor  # [N]
+    scenes: Tensor  # [S] the scene of each superpoint
+    contacts: Tensor  # [K, 3] a voxel, its superpoint, and another superpoint that touches it
+    labels: Tensor  # [N] -1 where unknown
+    instances: Tensor  # [N] from 0 in each scene; -1 for none
+    offsets: Tensor  # [N, 3] from each point to its object's centre
+
+
+@dataclass
+class Output:
+    """T of the S superpoints seem to be on objects, and are the tree's leaves. Later stages fill more fields."""
+
+    logits: Tensor  # [V, classes]
+    offsets: Tensor  # [V, 3] to the object's centre
+    votes: Tensor  # [S, 3 + embedding]
+    probabilities: Tensor  # [S, classes]
+    leaves: Any = None  # [T] their superpoint ids
+    tree: Any = None
+    split_logits: Any = None  # [M, 2]
+    candidates: Any = None  # [2, J] (proposal, superpoint) before pruning
+    refine_logits: Any = None  # [J]
+    members: Any = None  # [2, J'] after pruning, by ascending proposal
+    proposal_probabilities: Any = None  # [P, classes]
+    score_logits: Any = None  # [P]
+
+
+def input_width(config: ModelConfig) -> int:
+    width = 3 * config.colors + {"none": 0, "height": 1, "xyz": 3}[config.coordinates] + 9 * config.normals
+    return width + (config.coordinates != "xyz")  # a constant, for occupancy
+
+
+def encode_scene(
+    config: ModelConfig,
+    points: np.ndarray,
+    colors: np.ndarray | None,
+    superpoints: np.ndarray,
+    labels: np.ndarray | None = None,
+    instances: np.ndarray | None = None,
+) -> dict[str, np.ndarray]:
+    """The fields of a `Batch` for one scene, whose `points` may lie anywhere."""
+    voxel_size, object_size = config.lengths
+    cell = voxel_size / object_size
+    positions = (points - group_means(points, np.zeros(len(points), np.int64), 1)) / object_size
+    colors = np.zeros((len(points), 3), np.float32) if colors is None else colors.astype(np.float32) * 2 - 1
+    keys, (x_stride, y_stride, _) = cell_keys(positions, cell)
+    keys, voxels = np.unique(keys, return_inverse=True)
+    coords = np.stack([np.zeros_like(keys), keys // x_stride, keys % x_stride // y_stride, keys % y_stride], 1)
+    neighbours = find_neighbours(keys, x_stride, y_stride)
+    centres = group_means(positions, voxels, len(keys))
+
+    features = [group_means(colors, voxels, len(keys))] if config.colors else []
+    if config.coordinates == "height":
+        features.append(local_height(centres)[:, None])
+    features.append(centres if config.coordinates == "xyz" else np.ones((len(keys), 1)))
+    if config.normals:
+        inside = (centres - bounds(positions)[0]) / cell - coords[:, 1:] - 0.5
+        features += [2 * normal_products(centres, neighbours), 2 * inside]
+
+    superpoints = renumber(superpoints)
+    voxel_superpoints = np.empty(len(keys), np.int64)
+    voxel_superpoints[voxels] = superpoints
+    nothing = np.full(len(points), -1)
+    instances = nothing if instances is None else renumber(instances)
+    object_centres = group_means(positions, instances + 1, instances.max() + 2)
+    return {
+        "coords": coords,
+        "neighbours": neighbours,
+        "features": np.concatenate(features, 1, dtype=np.float32),
+        "positions": positions.astype(np.float32),
+        "colors": colors,
+        "voxels": voxels,
+        "superpoints": superpoints,
+        "scenes": np.zeros(superpoints.max() + 1, np.int64),
+        "contacts": _find_contacts(neighbours, voxel_superpoints),
+        "labels": nothing if labels is None else labels.astype(np.int64),
+        "instances": instances,
+        "offsets": (object_centres.take(instances + 1, 0) - positions).astype(np.float32),
+    }
+
+
+def collate(scenes: list[dict[str, Any]]) -> Batch:
+    shifted, voxels, superpoints = [], 0, 0
+    for number, scene in enumerate(scenes):
+        shifts = {
+            "coords": (number, 0, 0, 0),
+            "neighbours": (scene["neighbours"] >= 0) * np.int32(voxels),
+            "voxels": voxels,
+            "superpoints": superpoints,
+            "scenes": number,
+            "contacts": (voxels, superpoints, superpoints),
+        }
+        shifted.append(scene | {name: scene[name] + shift for name, shift in shifts.items()})
+        voxels, superpoints = voxels + len(scene["coords"]), superpoints + len(scene["scenes"])
+    return Batch(**{name: torch.from_numpy(np.concatenate([scene[name] for scene in shifted])) for name in scenes[0]})
+
+
+def renumber(ids: np.ndarray) -> np.ndarray:
+    """Close the gaps between small ids, keeping their order and -1."""
+    used = np.bincount(ids + 1) > 0
+    used[0] = True
+    return (used.cumsum() - 2)[ids + 1]
+
+
+def local_height(positions: np.ndarray) -> np.ndarray:
+    """Height over the lowest point within an object size or two: the same in a crop, a tile, or up a slope.
+
+    It is compressed, to be finest near the ground.
+    """
+    keys, (x_stride, y_stride, _) = cell_keys(positions * (1, 1, 0), 1.0)
+    keys, columns = np.unique(keys, return_inverse=True)
+    lowest = np.full(len(keys) + 1, np.inf)  # the last entry answers for absent neighbours
+    np.minimum.at(lowest, columns, positions[:, 2])
+    ground = lowest[find_neighbours(keys, x_stride, y_stride)].min(1)
+    return np.log1p(8 * (positions[:, 2] - ground[columns]))
+
+
+@jit
+def _find_contacts(neighbours: np.ndarray, superpoints: np.ndarray) -> np.ndarray:
+    """At most two foreign superpoints for each voxel."""
+    contacts, count = np.empty((2 * len(neighbours), 3), np.int64), 0
+    for voxel in range(len(neighbours)):
+        own = seen = superpoints[voxel]
+        for other in neighbours[voxel]:
+            if other >= 0 and superpoints[other] != own and superpoints[other] != seen:
+                contacts[count, 0], contacts[count, 1], contacts[count, 2] = voxel, own, superpoints[other]
+                count += 1
+                if seen != own:
+                    break
+                seen = superpoints[other]
+    return contacts[:count]

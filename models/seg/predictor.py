@@ -1,0 +1,228 @@
+"""From a cloud of any size to a class for every point and a list of objects."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.spatial import cKDTree
+
+from ..errors import ModelError
+from .batch import Batch, collate, encode_scene
+from .config import Classes, GroupingConfig, ModelConfig, SuperpointConfig, TileConfig
+from .network import SSTNet
+from .sparse.probe import choose_backend
+from .sparse.unet import use_backend
+from .superpoints import find_superpoints, thin_scene
+from .tiles import join_objects, split_into_tiles
+
+log = logging.getLogger("tercet")
+
+
+@dataclass
+class Segmentation:
+    """Objects do not overlap, and are numbered by falling score."""
+
+    labels: np.ndarray  # [N] index into the class names
+    instances: np.ndarray  # [N] -1 outside any object
+    classes: np.ndarray  # [P]
+    scores: np.ndarray  # [P] in 0..1
+
+    @property
+    def point_scores(self) -> np.ndarray:
+        return np.append(self.scores, np.float32(0))[self.instances]
+
+    @property
+    def masks(self) -> tuple[np.ndarray, ...]:
+        """Labels, then (object, point) pairs, classes and scores: what `metrics.judge` takes."""
+        points = np.flatnonzero(self.instances >= 0)
+        return self.labels, self.instances[points], points, self.classes, self.scores
+
+    def objects(self, points: np.ndarray, classes: Classes) -> list[dict[str, Any]]:
+        """Each object's class, score, size and box, in the coordinates of `points`."""
+        order = np.argsort(self.instances, kind="stable")
+        edges = np.searchsorted(self.instances[order], np.arange(len(self.scores) + 1))
+        found = []
+        for number, (label, score) in enumerate(zip(self.classes, self.scores.tolist(), strict=True)):
+            own = points[order[edges[number] : edges[number + 1]]]
+            names = {"instance": number, "class": classes.names[label], "label": classes.ids[label]}
+            box = {"min": own.min(0).tolist(), "max": own.max(0).tolist()}
+            found.append({**names, "score": score, "points": len(own), "box": box})
+        return found
+
+
+class Segmenter:
+    """Runs a network on whole scenes, z-up and in the unit that it was trained in."""
+
+    def __init__(self, model: SSTNet, superpoints: SuperpointConfig, tile: TileConfig) -> None:
+        self.model, self.superpoints, self.tile = model, superpoints, tile
+
+    def segment(
+        self,
+        points: np.ndarray,
+        colors: np.ndarray | None = None,
+        faces: np.ndarray | None = None,
+        superpoints: np.ndarray | None = None,
+    ) -> Segmentation:
+        voxel_size, object_size = self.model.config.lengths
+        kept, inverse, faces, ids = thin_scene(points, faces, superpoints, voxel_size, self.superpoints)
+        if ids is None and faces is not None:  # a mesh is not cut into tiles, so its superpoints come first
+            ids = find_superpoints(points[kept], _rows(colors, kept), faces, None, self.superpoints)
+        points = points[kept]
+        labels, instances, tile_of = (np.empty(len(points), np.int64) for _ in range(3))
+        rims, classes, scores, objects = [], [], [], 0
+        for number, (core, rim) in enumerate(
+            split_into_tiles(points, self.tile.points, self.tile.margin * object_size)
+        ):
+            rows = np.concatenate([core, rim])
+            part = self._segment_tile(points[rows], _rows(colors, kept[rows]), _rows(ids, rows))
+            found = np.where(part.instances < 0, -1, part.instances + objects)
+            labels[core], instances[core], tile_of[core] = part.labels[: len(core)], found[: len(core)], number
+            rims.append((rim, found[len(core) :]))
+            classes.append(part.classes)
+            scores.append(part.scores)
+            objects += len(part.scores)
+        groups = join_objects(instances, tile_of, rims, objects)
+        pieces = Segmentation(labels[inverse], instances[inverse], np.concatenate(classes), np.concatenate(scores))
+        return finish(pieces, groups, self.model.grouping)
+
+    @torch.no_grad()
+    def _segment_tile(self, points: np.ndarray, colors: np.ndarray | None, ids: np.ndarray | None) -> Segmentation:
+        superpoints = find_superpoints(points, colors, None, ids, self.superpoints)
+        batch = collate([encode_scene(self.model.config, points, colors, superpoints)])
+        batch = Batch(**{name: value.to(self.model.stage.device) for name, value in vars(batch).items()})
+        out = self.model.eval().infer(batch)
+        if out.members is None:
+            labels = out.logits.argmax(1)[batch.voxels].cpu().numpy()
+            return Segmentation(labels, np.full(len(points), -1), np.empty(0, np.int64), np.empty(0, np.float32))
+        confidence, classes = out.proposal_probabilities.masked_fill(self.model.is_stuff, -1).max(1)
+        scores = (confidence if out.score_logits is None else out.score_logits.sigmoid()).cpu().numpy()
+        owner = suppress(*out.members.cpu().numpy(), np.bincount(superpoints), scores, self.model.grouping.nms_iou)
+        labels = out.probabilities.argmax(1).cpu().numpy()
+        return Segmentation(labels[superpoints], owner[superpoints], classes.cpu().numpy(), scores)
+
+
+class Predictor(Segmenter):
+    """A trained run, from the contents of its weights file: `config` and `metadata` as plain dicts."""
+
+    def __init__(
+        self, config: dict[str, Any], tensors: dict[str, Any], metadata: dict[str, Any], device: Any = "cpu"
+    ) -> None:
+        self.classes, self.trained_on = Classes(**metadata["classes"]), metadata.get("trained_on", {})
+        model = SSTNet(ModelConfig(**config["model"]), GroupingConfig(**config["group"]), self.classes.stuff)
+        expected = model.state_dict()
+        for name in sorted({*expected, *tensors}):
+            if name not in expected or name not in tensors or expected[name].shape != tensors[name].shape:
+                raise ModelError(
+                    f"the weights do not fit these `model` settings, first at {name}; leave them as trained"
+                )
+        model.load_state_dict(tensors)
+        use_backend(model, choose_backend(model.config.backend, torch.device(device)))
+        super().__init__(model.to(device), SuperpointConfig(**config["superpoints"]), TileConfig(**config["tile"]))
+
+    def predict(
+        self,
+        points: Any,
+        colors: Any = None,
+        faces: Any = None,
+        superpoints: Any = None,
+        up: str = "z",
+        scale: float = 1.0,
+        name: str = "the input",
+    ) -> Segmentation:
+        """`points` [N, 3] with axis `up` upwards; times `scale`, they are in the model's unit. `colors` [N, 3] are
+        floats in 0..1 or uint8. Labels index `self.classes.names`, and `self.classes.ids` has the training files' ids.
+        """
+        points = np.asarray(points, np.float64)
+        if points.ndim != 2 or points.shape[1] != 3 or not len(points) or not np.isfinite(points).all():
+            raise ModelError(f"{name}: points must be finite and shaped [N, 3], not {list(points.shape)} or NaN")
+        if up not in ("x", "y", "z") or not scale > 0:
+            raise ModelError(f"{name}: up must be x, y or z, and scale above 0, not {up!r} and {scale}")
+        if colors is not None:
+            colors = np.asarray(colors)
+            colors = colors.astype(np.float32) / (255 if colors.dtype == np.uint8 else 1)
+            if colors.shape != points.shape or not 0 <= colors.min() <= colors.max() <= 1:
+                raise ModelError(f"{name}: colors must be shaped like the points, as floats in 0..1 or as uint8")
+        if faces is not None:
+            faces = np.asarray(faces, np.int64)
+            if faces.shape[1:] != (3,) or not len(faces) or not 0 <= faces.min() <= faces.max() < len(points):
+                raise ModelError(f"{name}: faces must be shaped [F, 3], and hold rows of the points")
+        if superpoints is not None and (superpoints := np.asarray(superpoints, np.int64)).shape != (len(points),):
+            raise ModelError(f"{name}: superpoints must hold one id for each point")
+        if up != "z":  # the same quarter turn as the data readers make
+            axis, points = "xy".index(up), points.copy()
+            points[:, axis], points[:, 2] = -points[:, 2], points[:, axis].copy()
+        points = np.ascontiguousarray(points if scale == 1 else points * scale)
+        for doubt in doubts(points, colors, self.trained_on):
+            log.warning(f"{name}: {doubt}")
+        return self.segment(points, colors, faces, superpoints)
+
+
+def suppress(
+    owners: np.ndarray, superpoints: np.ndarray, sizes: np.ndarray, scores: np.ndarray, max_iou: float
+) -> np.ndarray:
+    """Non-maximum suppression over (proposal, superpoint) pairs. Returns each superpoint's best survivor, or -1."""
+    edges = np.searchsorted(owners, np.arange(len(scores) + 1))
+    totals = np.bincount(owners, sizes[superpoints], len(scores))
+    winner = np.full(len(sizes), -1)
+    for proposal in np.argsort(-scores, kind="stable"):
+        own = superpoints[edges[proposal] : edges[proposal + 1]]
+        taken = own[winner[own] >= 0]
+        rivals, which = np.unique(winner[taken], return_inverse=True)
+        shared = np.bincount(which, sizes[taken])
+        if not (shared > max_iou * (totals[proposal] + totals[rivals] - shared)).any():
+            winner[own[winner[own] < 0]] = proposal
+    return winner
+
+
+def finish(pieces: Segmentation, groups: np.ndarray, config: GroupingConfig) -> Segmentation:
+    """Make one object of each group of pieces, with the class of its largest piece; drop the small and the weak."""
+    sizes = np.bincount(pieces.instances + 1, minlength=len(groups) + 1)[1:]
+    totals = np.bincount(groups, sizes)
+    scores = (np.bincount(groups, sizes * pieces.scores) / np.maximum(totals, 1)).astype(np.float32)
+    classes, by_size = np.empty(len(totals), np.int64), np.argsort(sizes, kind="stable")
+    classes[groups[by_size]] = pieces.classes[by_size]
+    ranking = np.argsort(-scores, kind="stable")
+    ranking = ranking[(totals[ranking] >= config.min_points) & (scores[ranking] >= config.min_score)]
+    numbers = np.full(len(totals), -1)
+    numbers[ranking] = np.arange(len(ranking))
+    instances = np.append(numbers[groups], -1)[pieces.instances]
+    labels = np.where(instances < 0, pieces.labels, np.append(classes[ranking], 0)[instances])
+    return Segmentation(labels, instances, classes[ranking], scores[ranking])
+
+
+def measure_scene(points: np.ndarray) -> dict[str, float]:
+    """What `doubts` compares: the distance between neighbours, and the height against the narrower width."""
+    low, high = np.quantile(points[:: len(points) // 20_000 + 1], [0.01, 0.99], axis=0)
+    if len(points) > 50_000:  # a patch shows the spacing as well as the whole does
+        reach = np.abs(points[:, :2] - points[len(points) // 2, :2]).sum(1)
+        points = points[np.argpartition(reach, 50_000)[:50_000]]
+    gaps = cKDTree(points, balanced_tree=False).query(points[:: len(points) // 500 + 1], 2)[0][:, 1]
+    gaps, (*widths, height) = gaps[(gaps > 0) & np.isfinite(gaps)], high - low
+    return {
+        "spacing": float(np.median(gaps)) if len(gaps) else 0.0,
+        "tallness": float(height / max(min(widths), 1e-30)),
+    }
+
+
+def doubts(points: np.ndarray, colors: np.ndarray | None, trained_on: dict[str, Any]) -> list[str]:
+    """Ways in which a scene is unlike the training scenes."""
+    if not trained_on:
+        return []
+    found, measured = [], measure_scene(points)
+    ratio = measured["spacing"] / max(trained_on["spacing"], 1e-30)
+    if ratio > 8 or 0 < ratio < 1 / 30:
+        found.append(
+            f"its points are {measured['spacing']:.3g} apart, those in training {trained_on['spacing']:.3g}; "
+            f"if its unit differs, set data.scale (0.001 turns millimetres into metres)"
+        )
+    if measured["tallness"] > max(1.2, 2 * trained_on["tallness"]):
+        found.append("it is much taller for its width than the training scenes; if z is not its up axis, set data.up")
+    if colors is None and trained_on["colors"]:
+        found.append("it has no colour, but the model was trained with colour; expect worse results")
+    return found
+
+
+def _rows(values: np.ndarray | None, rows: np.ndarray) -> np.ndarray | None:
+    return None if values is None else values[rows]

@@ -1,0 +1,103 @@
+"""Compiled CPU loops of the built-in back end. They fuse gather, product and scatter, and skip absent neighbours.
+
+A rulebook's pairs are grouped by block of output rows and then by tap, so that a block's rows and one tap's weights
+stay in cache. `starts[block, tap]` to `starts[block, tap + 1]` is one group.
+"""
+
+import numpy as np
+
+from ...jit import jit
+from .simd import LANES, ROWS, add_outer, load, store
+
+BLOCK = 512
+
+
+@jit
+def find_neighbours(keys: np.ndarray, x_stride: int, y_stride: int) -> np.ndarray:
+    """Row of each of a voxel's 27 neighbours, or -1. Keys ascend, so nine cursors sweep them once."""
+    count = len(keys)
+    table = np.full((count, 27), -1, np.int32)
+    cursors = np.zeros(9, np.int64)
+    for row in range(count):
+        for column in range(9):
+            first = keys[row] + (column // 3 - 1) * x_stride + (column % 3 - 1) * y_stride - 1
+            at = cursors[column]
+            while at < count and keys[at] < first:
+                at += 1
+            cursors[column] = at
+            while at < count and keys[at] < first + 3:
+                table[row, 3 * column + keys[at] - first] = at
+                at += 1
+    return table
+
+
+@jit
+def list_pairs(table: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    count, taps = table.shape
+    sources = np.empty((table >= 0).sum() + 1, np.int32)
+    targets = np.empty_like(sources)
+    starts = np.empty(((count + BLOCK - 1) // BLOCK, taps + 1), np.int64)
+    at = 0
+    for block in range(len(starts)):
+        for tap in range(taps):
+            starts[block, tap] = at
+            for row in range(block * BLOCK, min(count, (block + 1) * BLOCK)):
+                sources[at], targets[at] = table[row, tap], row
+                at += table[row, tap] >= 0  # no branch to mispredict
+        starts[block, taps] = at
+    return sources, targets, starts
+
+
+@jit
+def _eight_rows(index: np.ndarray, at: int, last: int, width: int) -> tuple[int, ...]:
+    # Past the end of a group the last pair repeats, which stores the same sum twice.
+    return (
+        index[at] * width,
+        index[min(at + 1, last)] * width,
+        index[min(at + 2, last)] * width,
+        index[min(at + 3, last)] * width,
+        index[min(at + 4, last)] * width,
+        index[min(at + 5, last)] * width,
+        index[min(at + 6, last)] * width,
+        index[min(at + 7, last)] * width,
+    )
+
+
+@jit
+def add_products(
+    starts: np.ndarray, sources: np.ndarray, targets: np.ndarray, x: np.ndarray, weight: np.ndarray, out: np.ndarray
+) -> None:
+    """out[target] += x[source] @ weight[tap]. weight is [taps, in, out], and out a multiple of 16."""
+    taps, width_in, width_out = weight.shape
+    for block in range(len(starts)):
+        for tap in range(taps):
+            end = starts[block, tap + 1]
+            for pair in range(starts[block, tap], end, ROWS):
+                reads = _eight_rows(sources, pair, end - 1, width_in)
+                writes = _eight_rows(targets, pair, end - 1, width_out)
+                for lane in range(0, width_out, LANES):
+                    tile = load(out, writes, lane)
+                    for channel in range(width_in):
+                        tile = add_outer(tile, x, reads, channel, weight, (tap * width_in + channel) * width_out + lane)
+                    store(out, writes, lane, tile)
+
+
+@jit
+def sum_outer_products(
+    starts: np.ndarray, sources: np.ndarray, targets: np.ndarray, x: np.ndarray, grad: np.ndarray, taps: int
+) -> np.ndarray:
+    """The weight gradient [taps, in, out]: sum of outer(x[source], grad[target]). Widths are multiples of 16."""
+    width_in, width_out = x.shape[1], grad.shape[1]
+    total = np.zeros((taps, width_in, width_out), np.float32)
+    rows = _eight_rows(np.arange(ROWS), 0, ROWS, width_out)
+    for block in range(len(starts)):
+        for tap in range(taps):
+            for channel in range(0, width_in, ROWS):
+                for lane in range(0, width_out, LANES):
+                    corner = (tap * width_in + channel) * width_out + lane
+                    tile = load(total, rows, corner)
+                    for pair in range(np.uint64(starts[block, tap]), np.uint64(starts[block, tap + 1])):
+                        read, write = sources[pair] * width_in + channel, targets[pair] * width_out + lane
+                        tile = add_outer(tile, x, (0, 1, 2, 3, 4, 5, 6, 7), read, grad, write)
+                    store(total, rows, corner, tile)
+    return total
