@@ -64,7 +64,9 @@ def interpolate(values: Tensor, sources: Tensor, targets: Tensor) -> Tensor:
     index = nearest_neighbours(sources, targets, 3)
     weights = 1 / ((gather(sources, index) - targets[:, :, None]).square().sum(-1) + 1e-8)
     weights = (weights / weights.sum(-1, keepdim=True)).to(values.dtype)
-    return sum((gather(values, index[..., k]) * weights[..., k, None] for k in range(index.shape[2])), values.new_zeros(()))
+    return sum(
+        (gather(values, index[..., k]) * weights[..., k, None] for k in range(index.shape[2])), values.new_zeros(())
+    )
 
 
 def farthest_points_plain(points: Tensor, count: int) -> Tensor:

@@ -5,7 +5,7 @@ from .files import find_files, is_junk, read_class_names
 from .geometry import Geometry, ReadOptions
 from .las import write_las
 from .read import CLOUD_SUFFIXES, MESH_SUFFIXES, describe, read_geometry
-from .write import write_cloud, write_mesh
+from .write import write_cloud, write_csv, write_mesh
 
 __all__ = [
     "CLOUD_SUFFIXES",
@@ -19,6 +19,7 @@ __all__ = [
     "read_geometry",
     "turn_up",
     "write_cloud",
+    "write_csv",
     "write_las",
     "write_mesh",
 ]

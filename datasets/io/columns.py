@@ -73,6 +73,9 @@ def from_columns(columns: Columns, options: ReadOptions) -> Geometry:
     for role in FIELDS:
         if key := _choose_field(role, unused, columns, getattr(options, f"{role}_field")):
             geometry.fields[role] = _whole_numbers(columns, unused.pop(key), role)
+    for key in ("score", "confidence"):  # of a prediction
+        if key in unused and columns[unused[key]].dtype.kind in "fiu" and "score" not in geometry.fields:
+            geometry.fields["score"] = columns[unused.pop(key)].astype(np.float64)
     geometry.unused_columns = list(unused.values())
     return geometry
 

@@ -33,7 +33,9 @@ class Geometry:
     faces: np.ndarray | None = None  # [F, 3] int64
     normals: np.ndarray | None = None  # [N, 3] float32
     colors: np.ndarray | None = None  # [N, 3] float32 in 0..1
-    fields: dict[str, np.ndarray] = field(default_factory=dict)  # label, instance, superpoint: [N] int64
+    fields: dict[str, np.ndarray] = field(
+        default_factory=dict
+    )  # label, instance, superpoint [N] int64; score [N] float64
     unused_columns: list[str] = field(default_factory=list)  # present in the file, but given no meaning
     dropped: int = 0  # rows left out because a coordinate was NaN or infinite
 

@@ -1,8 +1,11 @@
 """Meshes and clouds out. Survey coordinates keep their millimetres in every format."""
 
+import csv
+import io
 import json
 import os
 import struct
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -36,6 +39,17 @@ def write_cloud(
         fits = values.dtype.kind == "f" or not len(values) or -(2**31) <= int(values.min()) <= int(values.max()) < 2**31
         columns[name] = values.astype("<f8" if not fits else "<f4" if values.dtype.kind == "f" else "<i4")
     _save(Path(path), _ply(columns, None))
+
+
+def write_csv(path: str | Path, rows: Iterable[Iterable[object]]) -> None:
+    """UTF-8. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    text = io.StringIO()
+    for row in rows:
+        risky = ("=", "+", "-", "@", "\t", "\r")
+        csv.writer(text).writerow(
+            f"'{cell}" if isinstance(cell, str) and cell.startswith(risky) else cell for cell in row
+        )
+    _save(Path(path), [text.getvalue().encode(errors="surrogateescape")])
 
 
 def _save(path: Path, parts: list) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -9,17 +10,20 @@ from torch import Tensor, nn
 
 from ..errors import ModelError
 from .config import ModelConfig
-from .encoders import build_encoder
+from .encoders import build_encoder, pointmlp, pointnet2, pointnext
 from .hub import HubTower
 from .prompts import spoken
 from .text import ClipTower, TextTower
+from .tokenizer import learn_merges, read_merges
+from .transformer import Block
 
+BLOCKS = (Block, pointmlp.Stage, pointnet2.SetAbstraction, pointnext.Stage)  # sharded and compiled one by one
 MAX_LOG_SCALE = 4.6052  # ln 100
 
 
 class Backbone(nn.Module):
-    def __init__(self, config: ModelConfig, hub_width: int | None = None) -> None:
-        """With `hub_width`, a Hugging Face tower is not loaded until `text` is first used."""
+    def __init__(self, config: ModelConfig, known: dict[str, Any] | None = None) -> None:
+        """With `known`, an earlier `TextTower.describe()`, a Hugging Face tower is loaded only if `text` is used."""
         super().__init__()
         if "{}" not in config.template:
             raise ModelError(f"model.template is {config.template!r}; put {{}} where the class name goes")
@@ -27,21 +31,41 @@ class Backbone(nn.Module):
             raise ModelError(f"model.points is {config.points}; it must be at least 8")
         self.config = config
         self.encoder = build_encoder(config.encoder)
-        self.encoder.up = "xyz".index(config.up)
+        self.encoder.up, self.encoder.checkpointing = "xyz".index(config.up), config.checkpointing
         self.tower: TextTower | None = None
         if config.text.name == "own":
             self.tower = ClipTower(config.text, config.embedding)
-        elif hub_width is None:
+        elif known is None:
             self.tower = HubTower(config.text)
-        self.width = self.tower.width if self.tower is not None else int(hub_width or 0)
+        self.known: dict[str, Any] = self.tower.describe() if self.tower is not None else dict(known or {})
+        self.width: int = self.known["width"]
         self.projection = nn.Linear(self.encoder.width, self.width, bias=False)
         self.log_scale = nn.Parameter(torch.tensor([math.log(1 / 0.07)]))
 
     @property
     def text(self) -> TextTower:
         if self.tower is None:
-            self.tower = HubTower(self.config.text).to(self.log_scale.device)
+            tower = HubTower(self.config.text)
+            if tower.describe() != self.known:
+                raise ModelError(
+                    f"{self.config.text.name} is not the text tower that these weights were trained with; "
+                    "set model.text.name to a folder with the original"
+                )
+            self.tower = tower.to(self.log_scale.device)
         return self.tower
+
+    def learn_vocabulary(self, names: Sequence[str], captions: Sequence[str]) -> None:
+        """Give a fresh own tower its byte-pair merges."""
+        if isinstance(self.tower, ClipTower):
+            text, texts = self.config.text, [*map(self.sentence, names), *captions]
+            merges = read_merges(text.vocabulary, text.merges) if text.vocabulary else learn_merges(texts, text.merges)
+            self.tower.set_merges(merges)
+
+    def load_vocabulary(self, tensors: dict[str, Tensor]) -> None:
+        """Ahead of the other weights: the length of a prompt that starts from words depends on it."""
+        merges = tensors.get("backbone.tower.merges")
+        if isinstance(self.tower, ClipTower) and merges is not None:
+            self.tower.set_merges([(left, right) for left, right in merges[: self.config.text.merges].tolist()])
 
     def sentence(self, name: str) -> str:
         return self.config.template.replace("{}", spoken(name))

@@ -1,7 +1,9 @@
 """Settings of the classifier's models."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
+
+from ..errors import ModelError
 
 
 @dataclass
@@ -16,6 +18,7 @@ class EncoderConfig:
     stride: int = 4  # each further round keeps one centre in this many (pointmlp, pointnext)
     patch_width: int = 256  # channels of the network that embeds each group (pointbert)
     dropout: float = 0.0  # in the head; for pointbert, the drop-path rate of the last block
+    norm: Literal["batch", "layer"] = "batch"  # layer makes an object's features independent of its batch
     normals: bool = False  # also see the surface's direction; it is estimated for clouds that have no normals
     height: bool = False  # also see each point's height above the lowest
 
@@ -35,12 +38,13 @@ class TextConfig:
 class ModelConfig:
     encoder: EncoderConfig = field(default_factory=EncoderConfig)  # the point encoder
     text: TextConfig = field(default_factory=TextConfig)  # the text tower
+    checkpointing: bool = False  # recompute the encoder's activations in the backward pass, to save memory
     points: int = 512  # points that the encoder sees of each object
     up: Literal["x", "y", "z"] = "y"  # the up axis of the encoder's input; data is turned to it
     unit_ball: bool = True  # centre each object and scale it into the unit ball
     embedding: int = 128  # width of the shared space; a Hugging Face tower brings its own
     normalize: bool = True  # cosine logits; false leaves the point embedding unnormalised, as PPT's code does
-    template: str = "a 3d model of a {}"  # the sentence around a class name, for alignment and zero-shot use
+    template: str = "a {}"  # the sentence around a class name, for alignment and zero-shot use
 
 
 @dataclass
@@ -51,3 +55,32 @@ class PromptConfig:
     per_class: bool = False  # add an offset of its own to each class's context
     adapter: Literal["none", "ffn", "block"] = "none"  # also tune the last block's feed-forward part, or all of it
     part_width: int = 64  # channels of the head that carries features back to every point (task=parts)
+    cached_views: int = 8  # augmented views of each object whose frozen features are kept; 0 runs the encoder always
+    cache_gb: float = 2.0  # memory for them in each process; fewer views are kept if they do not fit
+
+    def __post_init__(self) -> None:
+        if self.tokens < 1 or min(self.cached_views, self.cache_gb) < 0:
+            raise ModelError("prompt.tokens must be at least 1, and prompt.cached_views and prompt.cache_gb 0 or more")
+
+    def shape(self) -> dict[str, Any]:
+        """The settings that must not change within a run."""
+        return {key: value for key, value in vars(self).items() if not key.startswith("cache")}
+
+
+@dataclass
+class AlignConfig:
+    epochs: int = 20  # of the alignment that precedes tuning without --weights; train.max_steps also caps it
+    lr: float | None = None  # its peak learning rate; default: optim.lr
+    text_lr_scale: float = 0.1  # the own text tower learns this much slower, or all its sentences fall together
+    name_weight: float | list[int | float] = 1.0  # of the loss against all class names
+    caption_weight: float | list[int | float] = 1.0  # of the contrastive loss with captions
+    view_weight: float | list[int | float] = 1.0  # of the contrastive loss with rendered views
+    views: int = 0  # rendered views of each object, unlabelled ones too; 0 uses none
+    view_size: int = 224  # their side in pixels, a multiple of 16
+    image_tower: str = "google/siglip-base-patch16-224"  # the SigLIP model that embeds them
+
+    def __post_init__(self) -> None:
+        if self.epochs < 1 or self.views < 0 or (self.lr is not None and self.lr <= 0):
+            raise ModelError("align.epochs and align.lr must be above 0, and align.views 0 or more")
+        if self.view_size < 16 or self.view_size % 16:
+            raise ModelError(f"align.view_size is {self.view_size}, but must be a multiple of 16")

@@ -1,19 +1,20 @@
 """Frozen towers from Hugging Face, by name or folder. Only safetensors are read, and no remote code is run."""
 
 import functools
+import hashlib
 from typing import Any
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ..errors import ModelError
 from .config import TextConfig
+from .frozen import hash_tensors
 from .text import TextTower, insert_context, pad
 
 
-@functools.lru_cache(maxsize=2)
+@functools.cache
 def _load(name: str, part: str) -> tuple[Any, Any]:
     """The text or vision model and, for text, its tokenizer."""
     try:
@@ -29,10 +30,14 @@ def _load(name: str, part: str) -> tuple[Any, Any]:
                 raise ValueError(f"it is a {kind} model, and rendered views need SigLIP")
             loader = getattr(transformers, f"Siglip{part.title()}Model" if kind.startswith("siglip") else "AutoModel")
             model = loader.from_pretrained(name, use_safetensors=True, trust_remote_code=False)
-            tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False) if part == "text" else None
+            tokenizer = (
+                transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False) if part == "text" else None
+            )
     except Exception as error:  # the hub's clients raise many kinds
         reason = " ".join(str(error).split())[:200]
-        raise ModelError(f"{name}: cannot be loaded ({reason}); check the name and the network, or name a folder") from None
+        raise ModelError(
+            f"{name}: cannot be loaded ({reason}); check the name and the network, or name a folder"
+        ) from None
     if hasattr(model, "text_model") and hasattr(model, "vision_model") or model.config.is_encoder_decoder:
         raise ModelError(f"{name}: a {kind} model is not supported as a text tower; use SigLIP or a BERT-like encoder")
     return model.float().eval().requires_grad_(False), tokenizer
@@ -46,7 +51,8 @@ class HubTower(TextTower):
 
     def __init__(self, config: TextConfig) -> None:
         super().__init__()
-        self.loaded = model, tokenizer = _load(config.name, "text")
+        self.name = config.name
+        model, tokenizer = self.loaded
         self.is_siglip = model.config.model_type.startswith("siglip")
         self.length = min(config.positions, model.config.max_position_embeddings)
         self.width = model.config.projection_size if self.is_siglip else model.config.hidden_size
@@ -57,9 +63,19 @@ class HubTower(TextTower):
         self.register_buffer("anchor", torch.empty(0), persistent=False)  # follows .to(device)
 
     @property
+    def loaded(self) -> tuple[Any, Any]:
+        return _load(self.name, "text")
+
+    @property
     def model(self) -> Any:
         model, device = self.loaded[0], self.get_buffer("anchor").device
         return model if model.device == device else model.to(device)
+
+    def describe(self) -> dict[str, Any]:
+        # Values only, in no order: transformers renames tensors between versions, and fills a missing pooler with noise.
+        used = [value for name, value in self.model.named_parameters() if "pooler" not in name]
+        hashes = sorted(hash_tensors({"": value}) for value in used)
+        return {**super().describe(), "hash": hashlib.sha256("".join(hashes).encode()).hexdigest()}
 
     def tokenize(self, text: str) -> list[int]:
         return self.loaded[1](text, add_special_tokens=False)["input_ids"]
@@ -89,14 +105,13 @@ class HubTower(TextTower):
 class ImageTower:
     """SigLIP's embeddings of rendered views."""
 
-    def __init__(self, name: str, device: torch.device) -> None:
-        self.model = _load(name, "vision")[0].to(device)
+    def __init__(self, name: str) -> None:
+        self.name, self.model = name, _load(name, "vision")[0]
         self.width = self.model.config.hidden_size
 
-    @torch.no_grad()
-    def __call__(self, images: np.ndarray) -> np.ndarray:
-        """RGBA uint8 [B, S, S, 4], laid on white, to unit vectors [B, width]."""
-        rgba = torch.from_numpy(images).to(self.model.device).permute(0, 3, 1, 2) / 255
+    def __call__(self, images: Tensor) -> Tensor:
+        """RGBA uint8 [..., S, S, 4], laid on white, to unit vectors [..., width]."""
+        rgba = images.flatten(0, -4).permute(0, 3, 1, 2) / 255
         pixels = 2 * (rgba[:, :3] * rgba[:, 3:] + 1 - rgba[:, 3:]) - 1
-        pooled = self.model(pixel_values=pixels, interpolate_pos_encoding=True).pooler_output
-        return F.normalize(pooled.float(), dim=-1).cpu().numpy()
+        pooled = self.model.to(images.device)(pixel_values=pixels, interpolate_pos_encoding=True).pooler_output
+        return F.normalize(pooled.float(), dim=-1).unflatten(0, images.shape[:-3])

@@ -17,27 +17,27 @@ def spoken(name: str) -> str:
 class Prompts(nn.Module):
     """Names stay token ids and are embedded on every pass, so they always match the tower's current weights."""
 
-    def __init__(self, config: PromptConfig, tower: TextTower, classes: int) -> None:
+    def __init__(self, config: PromptConfig, start: Tensor, classes: int) -> None:
+        """`start` is the context to begin with, [tokens, channels]."""
         super().__init__()
         self.position = config.position
-        words = tower.tokenize(config.init or "")
-        if not words and config.tokens < 1:
-            raise ModelError(f"prompt.tokens is {config.tokens}; it must be at least 1")
-        start = tower.vectors(words).detach().clone()
-        self.context = nn.Parameter(start if words else 0.02 * torch.randn(config.tokens, start.shape[1]).to(start))
+        self.context = nn.Parameter(start.detach().clone())
         self.offsets = nn.Parameter(start.new_zeros(classes, *self.context.shape)) if config.per_class else None
         self._tokenized: dict[str, list[int]] = {}
 
-    def forward(self, tower: TextTower, names: Sequence[str], own_classes: bool = True) -> Tensor:
-        """Embeddings [len(names), width]. Names other than the trained ones get the shared context alone."""
-        count, context, separate = len(self.context), self.context, own_classes and self.offsets is not None
-        if separate and self.offsets is not None:
-            context = (context + self.offsets).flatten(0, 1)
+    def forward(self, tower: TextTower, names: Sequence[str], trained: Sequence[str]) -> Tensor:
+        """Embeddings [len(names), width]. A name that is not among the `trained` ones has the shared context alone."""
+        count, context, first_slot = len(self.context), self.context, {}
+        if self.offsets is not None:
+            context = torch.cat([context, (context + self.offsets).flatten(0, 1)])
+            first_slot = {name: count * (i + 1) for i, name in enumerate(trained)}
         before = {"front": 0, "middle": count // 2, "end": count}[self.position]
         rows = []
-        for i, name in enumerate(names):
-            slots = [-1 - (k + i * count * separate) for k in range(count)]
-            rows.append(slots[:before] + self.tokenize(tower, spoken(name)) + slots[before:] + self.tokenize(tower, "."))
+        for name in names:
+            slots = [-1 - k - first_slot.get(name, 0) for k in range(count)]
+            rows.append(
+                slots[:before] + self.tokenize(tower, spoken(name)) + slots[before:] + self.tokenize(tower, ".")
+            )
             if len(rows[-1]) > tower.room:
                 raise ModelError(
                     f"the prompt for {name!r} has {len(rows[-1])} tokens, and the text tower takes {tower.room}; "

@@ -1,6 +1,8 @@
 """Text towers that take learned vectors in place of some of their tokens."""
 
+import os
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -27,6 +29,10 @@ class TextTower(nn.Module):
     def vectors(self, ids: list[int]) -> Tensor:
         """Input vectors [len(ids), channels]."""
         raise NotImplementedError
+
+    def describe(self) -> dict[str, Any]:
+        """What a weights file records of this tower."""
+        return {"width": self.width, "channels": self.vectors([]).shape[1]}
 
     def embed(self, texts: Sequence[str]) -> Tensor:
         rows = [self.tokenize(text)[: self.room] for text in texts]
@@ -59,15 +65,17 @@ class ClipTower(TextTower):
         self.start, self.end = 512 + config.merges, 513 + config.merges
         self.register_buffer("merges", torch.full((config.merges, 2), -1, dtype=torch.int32))
         self.tokens = nn.Embedding(514 + config.merges, config.width)
-        self.positions = nn.Parameter(0.01 * torch.randn(config.positions, config.width))
+        self.positions = nn.Parameter(0.002 * torch.randn(config.positions, config.width))
         self.blocks = nn.ModuleList(Block(config.width, text=True) for _ in range(config.depth))
         self.norm = nn.LayerNorm(config.width)
         self.projection = nn.Linear(config.width, embedding, bias=False)
         nn.init.normal_(self.tokens.weight, std=0.02)
+        nn.init.zeros_(self.tokens.weight[self.start :])  # so that, from the first step, the words decide the output
         for name, parameter in self.blocks.named_parameters():
             if name.endswith("bias"):  # or the biases would drown the small token vectors
                 nn.init.zeros_(parameter)
-        self.cut = True  # a causal tower never looks past the end mark, so the padding can be left off
+        # A causal tower never looks ahead: padding can be left off, and an opening that all rows share runs once.
+        self.cut = True
         self._tokenizer: Tokenizer | None = None
         self.register_load_state_dict_post_hook(lambda module, _: setattr(module, "_tokenizer", None))
 
@@ -96,6 +104,9 @@ class ClipTower(TextTower):
         length = max(map(len, rows)) if self.cut else len(self.positions)
         ids, lengths = pad(rows, length, 0, self.merges.device)
         x = insert_context(self.tokens(ids.clamp(min=0)), ids, context) + self.positions[:length]
+        shared = len(os.path.commonprefix([row[:-1] for row in rows])) if self.cut else 0  # type: ignore[arg-type]
+        x = torch.cat([x[0, :shared], x[:, shared:].flatten(0, 1)])[None] if shared else x
         for block in self.blocks:
-            x = block(x)
-        return self.projection(self.norm(x[torch.arange(len(rows), device=x.device), lengths - 1]))
+            x = block(x, shared, len(rows))
+        ends = torch.arange(len(rows), device=x.device) * (length - shared) + lengths - 1
+        return self.projection(self.norm(x.flatten(0, 1)[ends]))

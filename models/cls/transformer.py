@@ -25,9 +25,13 @@ class Block(nn.Module):
         activation = QuickGELU() if text else nn.GELU()
         self.mlp = nn.Sequential(nn.Linear(width, 4 * width), activation, nn.Linear(4 * width, width))
 
-    def forward(self, x: Tensor) -> Tensor:
-        q, k, v = self.qkv(self.norm1(x)).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)  # [B, H, T, D]
-        mixed = F.scaled_dot_product_attention(q, k, v, is_causal=self.causal).transpose(1, 2).flatten(2)
+    def forward(self, x: Tensor, shared: int = 0, rows: int = 0) -> Tensor:
+        """x is [B, T, C]. With `shared`, it is [1, shared + rows * T, C]: one opening, then each row's own tokens."""
+        qkv = self.qkv(self.norm1(x)).unflatten(-1, (3, self.heads, -1))
+        if shared:
+            mixed = _attend_after_opening(qkv[:, :shared], qkv[0, shared:].unflatten(0, (rows, -1)))
+        else:
+            mixed = _attend(qkv, self.causal)
         x = x + self.drop(self.proj(mixed))
         return x + self.drop(self.mlp(self.norm2(x)))
 
@@ -35,3 +39,16 @@ class Block(nn.Module):
         if not (self.training and self.drop_path):
             return branch
         return branch * F.dropout(branch.new_ones(len(branch), 1, 1), self.drop_path)
+
+
+def _attend(qkv: Tensor, causal: bool) -> Tensor:
+    q, k, v = qkv.permute(2, 0, 3, 1, 4)  # [B, T, 3, H, D] to three of [B, H, T, D]
+    return F.scaled_dot_product_attention(q, k, v, is_causal=causal).transpose(1, 2).flatten(2)
+
+
+def _attend_after_opening(opening: Tensor, own: Tensor) -> Tensor:
+    rows, length = own.shape[:2]
+    k, v = torch.cat([opening[:, :, 1:].expand(rows, -1, -1, -1, -1), own[:, :, 1:]], 1).permute(2, 0, 3, 1, 4)
+    visible = torch.ones(length, k.shape[2], dtype=torch.bool, device=own.device).tril(opening.shape[1])
+    mixed = F.scaled_dot_product_attention(own[:, :, 0].transpose(1, 2), k, v, visible)
+    return torch.cat([_attend(opening, True), mixed.transpose(1, 2).reshape(1, rows * length, -1)], 1)

@@ -2,7 +2,7 @@
 
 from ...errors import ModelError
 from ..config import EncoderConfig
-from .base import Encoder
+from .base import Encoder, use_layer_norm
 from .pointbert import PointBERT
 from .pointmlp import PointMLP
 from .pointnet2 import PointNet2
@@ -15,10 +15,8 @@ def build_encoder(config: EncoderConfig) -> Encoder:
             raise ModelError(f"model.encoder.{key} is {getattr(config, key)}; it must be positive")
     if config.depth < (config.name in ("pointbert", "pointmlp")) or not 0 <= config.dropout < 1:
         raise ModelError(f"{config.name} needs a larger model.encoder.depth, or a model.encoder.dropout in 0..1")
-    if config.name == "pointbert":
-        return PointBERT(config)
-    if config.name == "pointmlp":
-        return PointMLP(config)
-    if config.name == "pointnext":
-        return PointNeXt(config)
-    return PointNet2(config)
+    kinds = {"pointbert": PointBERT, "pointmlp": PointMLP, "pointnext": PointNeXt}
+    encoder = kinds.get(config.name, PointNet2)(config)
+    if config.norm == "layer":
+        use_layer_norm(encoder)
+    return encoder

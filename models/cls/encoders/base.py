@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
@@ -102,6 +103,13 @@ class BatchNorm(nn.BatchNorm1d):
         return super().forward(x.reshape(-1, x.shape[-1])).view(x.shape)
 
 
+def use_layer_norm(encoder: nn.Module) -> None:
+    for parent in list(encoder.modules()):
+        for name, child in parent.named_children():
+            if isinstance(child, BatchNorm):
+                setattr(parent, name, nn.LayerNorm(child.num_features))
+
+
 def mlp(*widths: int, last_relu: bool = True) -> nn.Sequential:
     layers: list[nn.Module] = []
     for before, after in pairwise(widths):
@@ -127,15 +135,15 @@ class BallPool(nn.Module):
     def __init__(self, channels: int, widths: list[int], radius: float, neighbours: int) -> None:
         super().__init__()
         self.radius, self.neighbours = radius, neighbours
-        self.feature, self.offset = nn.Linear(channels, widths[0], bias=False), nn.Linear(3, widths[0], bias=False)
+        self.first = nn.Linear(channels + 3, widths[0], bias=False)
+        nn.init.uniform_(self.first.weight[:, -3:], -0.5, 0.5)  # or many channels would drown the three offsets
         self.norm = BatchNorm(widths[0])
         self.rest = mlp(*widths, last_relu=False)
 
     def forward(self, positions: Tensor, features: Tensor, centres: Tensor) -> Tensor:
         index = ball_neighbours(positions, centres, self.radius, self.neighbours)
-        with torch.autocast(positions.device.type, enabled=False):  # u and v nearly cancel
-            of_points, v = self.offset(positions.float() / self.radius), self.offset(centres.float() / self.radius)
-        u = self.feature(features) + of_points
+        u = self.first(torch.cat([features, (positions / self.radius).to(features.dtype)], -1))
+        v = F.linear(centres / self.radius, self.first.weight[:, -3:])
         if not len(self.rest):
             return self.norm(neighbour_max(u, index) - v).relu()
         return self.rest(self.norm(gather(u, index) - v[:, :, None]).relu()).max(2).values.relu()

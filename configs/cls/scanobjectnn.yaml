@@ -1,0 +1,5 @@
+# PPT-PTB on PB_T50_RS. data.variant chooses OBJ_ONLY or OBJ_BG instead.
+base: ulip
+model: {unit_ball: false}
+prompt: {adapter: block}
+data: {variant: hardest}

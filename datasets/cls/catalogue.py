@@ -1,0 +1,212 @@
+"""From `--data` to the list of its objects, classes and splits."""
+
+import csv
+import dataclasses
+import io
+import re
+import unicodedata
+from collections import Counter
+from pathlib import Path, PurePath
+
+import numpy as np
+
+from ..cache import cached, digest
+from ..errors import DataError
+from ..folders import SPLIT_FOLDERS, SPLITS, hash_share, hash_split, named_split
+from ..io import CLOUD_SUFFIXES, MESH_SUFFIXES, ReadOptions, find_files, read_class_names
+from ..io.text import clean_text, decode
+from ..shapes import CLASSES, PARTS
+from .benchmarks import read_benchmark
+from .config import DataConfig
+from .items import Catalogue, Item, surface_cloud
+
+SUFFIXES = MESH_SUFFIXES + CLOUD_SUFFIXES
+UNLABELLED = ("unlabelled", "unlabeled")
+MAX_PARTS = 256  # of one class
+
+
+def open_catalogue(config: DataConfig, parts: bool = False) -> Catalogue:
+    if config.path is None:
+        catalogue = _builtin(config)
+    else:
+        root = Path(config.path)
+        if not root.is_dir():
+            raise DataError(f"{root}: no such folder; --data takes a folder with one sub-folder a class")
+        catalogue = read_benchmark(root, config) or _folder(root, parts)
+        catalogue.read = dataclasses.replace(config.read, columns=config.read.columns or catalogue.read.columns)
+        if not parts:  # a column that is not needed must not get a file refused
+            catalogue.read = without_fields(catalogue.read)
+        elif not catalogue.parts:
+            catalogue.parts = _find_parts(root, catalogue)
+        if config.captions or (root / "captions.csv").exists():
+            _read_captions(Path(config.captions or root / "captions.csv"), catalogue)
+        catalogue.up = config.up or catalogue.up
+    if "val" not in catalogue.splits:  # by name, so that adding files moves none
+        train = catalogue.splits.get("train", [])
+        aside = [hash_share(f"val/{item.name}") < config.val_share for item in train]
+        trained = {item.label for item, gone in zip(train, aside, strict=True) if not gone}
+        aside = [gone and item.label in trained for item, gone in zip(train, aside, strict=True)]
+        catalogue.splits["val"] = [item for item, gone in zip(train, aside, strict=True) if gone]
+        catalogue.splits["train"] = [item for item, gone in zip(train, aside, strict=True) if not gone]
+    catalogue.splits = {split: catalogue.splits.get(split, []) for split in (*SPLITS, "unlabelled")}
+    trained = {item.label for item in catalogue.splits["train"]}
+    if trained and (untrained := [name for i, name in enumerate(catalogue.classes) if i not in trained]):
+        catalogue.problems.append(f"no training object for {', '.join(untrained)}; add some")
+    return catalogue
+
+
+def without_fields(options: ReadOptions) -> ReadOptions:
+    return dataclasses.replace(options, label_field="ignore", instance_field="ignore", superpoint_field="ignore")
+
+
+def divide(catalogue: Catalogue, config: DataConfig) -> tuple[Catalogue, Catalogue]:
+    """What alignment may see, and what is tuned and scored. Alignment never sees more of a tuned class than tuning."""
+    if unknown := [name for name in config.holdout if name not in catalogue.classes]:
+        raise DataError(f"data.holdout names {', '.join(unknown)}, which is not among {', '.join(catalogue.classes)}")
+    tuned = catalogue.with_classes([name for name in catalogue.classes if name in config.holdout or not config.holdout])
+    chosen = []
+    for label in range(len(tuned.classes)):
+        items = [item for item in tuned.splits["train"] if item.label == label]
+        count = min(config.shots or len(items), max(round(config.fraction * len(items)), 1))
+        chosen += sorted(items, key=lambda item: hash_share(f"{config.draw}/{item.name}"))[:count]
+    names = {item.name for item in chosen}
+    tuned.splits["train"] = [item for item in tuned.splits["train"] if item.name in names]
+    others = [name for name in catalogue.classes if name not in config.holdout]
+    return catalogue.with_classes(others) if config.holdout else tuned, tuned
+
+
+def summarize(catalogue: Catalogue) -> dict:
+    """What `inspect --data` prints. Every object is read."""
+    problems, sizes, contents = list(catalogue.problems), [], {}
+    for split, items in catalogue.splits.items():
+        for item in items:
+            try:
+                sizes.append(len(item.geometry(catalogue.read).points))
+                other_split, other = contents.setdefault(item.content(), (split, item))
+            except DataError as error:
+                problems.append(str(error))
+                continue
+            if (other_split, other.label) != (split, item.label):
+                problems.append(f"{item.name} ({split}) is a copy of {other.name} ({other_split}); remove one")
+    counts = {split: Counter(item.label for item in catalogue.splits[split]) for split in SPLITS}
+    return {
+        "layout": catalogue.layout,
+        "up": catalogue.up,
+        "samples": {split: len(items) for split, items in catalogue.splits.items()},
+        "classes": {name: {split: counts[split][i] for split in SPLITS} for i, name in enumerate(catalogue.classes)},
+        "points": dict(zip(("min", "median", "max"), np.percentile(sizes or [0], [0, 50, 100]).tolist(), strict=True)),
+        "problems": problems + doubt_up_axis(catalogue),
+    }
+
+
+def doubt_up_axis(catalogue: Catalogue, sample: int = 48) -> list[str]:
+    """Things are lopsided from top to bottom, and seldom from left to right. A warning if that points elsewhere."""
+    items, skews = [item for items in catalogue.splits.values() for item in items], []
+    for item in items[:: len(items) // sample + 1]:
+        try:
+            points = surface_cloud(item.geometry(catalogue.read), 1024).points
+        except DataError:
+            continue  # named where it is used
+        points = points - points.mean(0)
+        skews.append(np.abs((points**3).mean(0)) / np.maximum(points.std(0), 1e-3 * points.std()) ** 3)
+    if len(skews) < 8:
+        return []
+    typical = np.median(skews, axis=0)
+    if typical.max() < max(2 * typical["xyz".index(catalogue.up)], 0.15):
+        return []
+    return [f"the objects look as if {'xyz'[typical.argmax()]} were up, not {catalogue.up}; if so, set data.up"]
+
+
+def _builtin(config: DataConfig) -> Catalogue:
+    classes = config.builtin_classes or list(CLASSES)
+    if unknown := [name for name in classes if name not in CLASSES]:
+        raise DataError(f"data.builtin_classes names {unknown[0]!r}; choose from {', '.join(CLASSES)}")
+    count, splits = config.builtin_count, {}
+    for seed, (split, size) in enumerate(zip(SPLITS, (count, -(-count // 5), -(-count // 2)), strict=True)):
+        splits[split] = [
+            Item(f"{split}/{name}/{i}", label, (name, seed, i))
+            for label, name in enumerate(classes)
+            for i in range(size)
+        ]
+    return Catalogue("built-in shapes", classes, splits, parts=[dict(enumerate(PARTS[name])) for name in classes])
+
+
+def _folder(root: Path, parts: bool) -> Catalogue:
+    files = find_files(root, SUFFIXES)
+    if not files:
+        raise DataError(f"{root}: holds no mesh or cloud; put them in one sub-folder a class")
+    paths = [PurePath(*path.parts[len(root.parts) :]) for path in files]
+    kinds = [[name for name in path.parts[:-1] if name.lower() not in SPLIT_FOLDERS] for path in paths]
+    while len({tuple(kind[:1]) for kind in kinds}) == 1 and all(len(kind) > 1 for kind in kinds):
+        kinds = [kind[1:] for kind in kinds]  # a folder around everything, as unpacking an archive leaves
+    names = [unicodedata.normalize("NFC", kind[0]) if kind else "" for kind in kinds]
+    if not any(names) and not parts:
+        raise DataError(f"{root}: has no class folders; lay it out as <class>/<file> or <split>/<class>/<file>")
+    names = names if any(names) else ["object"] * len(names)
+    classes = sorted({name for name in names if name and name.lower() not in UNLABELLED})
+    labels = {name: label for label, name in enumerate(classes)}
+    catalogue = Catalogue("class folders", classes, {})
+    by_folder = any(named_split(path) for path in paths)
+    for file, path, name in zip(files, paths, names, strict=True):
+        split = (named_split(path) or "train") if by_folder else hash_split(path)
+        if name:
+            item = Item(path.as_posix(), labels.get(name, -1), file)
+            catalogue.splits.setdefault(split if name in labels else "unlabelled", []).append(item)
+    if not by_folder:
+        catalogue.splits.setdefault("val", [])
+    if loose := [path for path, name in zip(paths, names, strict=True) if not name]:
+        catalogue.problems.append(f"{len(loose)} file(s) outside every class folder are not used, such as {loose[0]}")
+    if twins := [name for name, count in Counter(name.casefold() for name in classes).items() if count > 1]:
+        catalogue.problems.append(f"class folders differ only in case ({', '.join(twins)}); merge or rename them")
+    if all(re.fullmatch(r"(\w+)/(train|test)/\1_\d{4}\.off", "/".join(path.parts[-3:])) for path in paths):
+        catalogue.layout, catalogue.up = "ModelNet (OFF)", "z"
+    return catalogue
+
+
+def _find_parts(root: Path, catalogue: Catalogue) -> list[dict[int, str]]:
+    """Each class's parts are the labels that its files use. classes.txt names them, line by line from label 0."""
+    names = read_class_names(root / "classes.txt")[0] if (root / "classes.txt").exists() else []
+    found: list[set[int]] = [set() for _ in catalogue.classes]
+    first_error = None
+    for item in (item for split in SPLITS for item in catalogue.splits.get(split, [])):
+
+        def labels(item: Item = item) -> dict[str, np.ndarray]:
+            return {"labels": np.unique(item.geometry(catalogue.read).require("label", item.source))}
+
+        try:
+            key = digest(item.content(), dataclasses.asdict(catalogue.read))
+            found[item.label] |= {int(label) for label in cached("part-labels", key, labels)["labels"] if label >= 0}
+        except DataError as error:  # the loader names and counts it
+            first_error = first_error or error
+    for name, used in zip(catalogue.classes, found, strict=True):
+        if not used:
+            raise first_error or DataError(f"{root}: no point of {name} has a part label of 0 or more")
+        if len(used) > MAX_PARTS:
+            raise DataError(f"{root}: {name} has over {MAX_PARTS} part labels; check data.read.label_field")
+    return [{i: names[i] if i < len(names) else f"part {i}" for i in sorted(used)} for used in found]
+
+
+def _read_captions(path: Path, catalogue: Catalogue) -> None:
+    """Rows of file (relative to the data folder) and caption. A file may have several."""
+    try:
+        text = decode(clean_text(path.read_bytes()))
+        delimiter = min(",;\t", key=lambda mark: text.find(mark) % (len(text) + 1))
+        rows = [row for row in csv.reader(io.StringIO(text), delimiter=delimiter) if any(row)]
+    except (OSError, DataError, csv.Error) as error:
+        raise DataError(f"{path}: cannot be read as CSV ({error}); check data.captions") from None
+    known = {
+        unicodedata.normalize("NFC", item.name): item.name for items in catalogue.splits.values() for item in items
+    }
+    strangers = []
+    for number, (file, *words) in enumerate(rows):
+        name = known.get(unicodedata.normalize("NFC", file.strip().replace("\\", "/").removeprefix("./")))
+        if name is not None and "".join(words).strip():
+            catalogue.captions.setdefault(name, []).append(delimiter.join(words).strip(delimiter + " "))
+        elif number or file.strip().lower() not in ("file", "path", "name"):
+            strangers.append(file)
+    if not catalogue.captions:
+        raise DataError(f"{path}: captions none of the files; write rows like `{next(iter(known))},a red chair`")
+    if strangers:
+        catalogue.problems.append(
+            f"{path}: {len(strangers)} row(s) lack a known file or a caption, such as {strangers[0]!r}"
+        )

@@ -1,0 +1,111 @@
+"""One object, wherever it is stored, and a data set's list of them."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ..cache import digest, file_digest
+from ..errors import DataError
+from ..io import Geometry, ReadOptions, read_geometry
+from ..shapes import CLASSES, make_shape
+from ..surface import sample_surface
+
+
+class Cloud(NamedTuple):
+    points: np.ndarray  # [N, 3]
+    normals: np.ndarray | None
+    labels: np.ndarray | None  # [N], as the file numbers its parts
+
+
+def surface_cloud(geometry: Geometry, count: int) -> Cloud:
+    """A cloud as it is; of a mesh, `count` points, the same ones every time."""
+    labels = geometry.fields.get("label")
+    if geometry.faces is None:
+        return Cloud(geometry.points, geometry.normals, labels)
+    points, normals, face = sample_surface(geometry.points, geometry.faces, count, np.random.default_rng(0))
+    if labels is not None:
+        corners = geometry.faces[face]
+        nearest = np.square(geometry.points[corners] - points[:, None]).sum(-1).argmin(1)
+        labels = labels[corners[np.arange(count), nearest]]
+    return Cloud(points, normals, labels)
+
+
+@dataclass(slots=True)
+class Item:
+    name: str
+    label: int  # -1 for an unlabelled object
+    source: Path | np.ndarray | tuple[str, int, int]  # a file, rows of xyz (and normals), or a built-in shape's seed
+    ordered: bool = False  # its points are stored farthest first, or otherwise meant to be taken from the front
+
+    def geometry(self, options: ReadOptions) -> Geometry:
+        if isinstance(self.source, Path):
+            return read_geometry(self.source, options)
+        if isinstance(self.source, np.ndarray):
+            if not np.isfinite(self.source).all():
+                raise DataError(f"{self.name}: has NaN or infinite values; get a fresh copy of the data set")
+            normals = self.source[:, 3:6] if self.source.shape[1] >= 6 else None
+            return Geometry(self.source[:, :3].astype(np.float64), normals=normals)
+        kind, split, number = self.source
+        shape = make_shape(kind, np.random.default_rng([CLASSES.index(kind), split, number]))
+        corners = shape.vertices[shape.faces].reshape(-1, 3)  # unwelded, so that each corner has its face's part
+        return Geometry(corners, np.arange(len(corners)).reshape(-1, 3), fields={"label": shape.face_parts.repeat(3)})
+
+    def content(self) -> str:
+        """A hash of what is stored."""
+        if not isinstance(self.source, Path):
+            return digest(self.source)
+        try:
+            sidecars = sorted(self.source.parent.glob("*.bin")) if self.source.suffix.lower() == ".gltf" else []
+            own = file_digest(self.source) + self.source.suffix.lower()
+            return digest(own, [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in sidecars])
+        except OSError as error:
+            raise DataError(
+                f"{self.source}: cannot be read ({error.strerror}); check the path and its rights"
+            ) from None
+
+    def size(self) -> int:
+        if isinstance(self.source, Path):
+            return self.source.stat().st_size if self.source.exists() else 0
+        return len(self.source)
+
+
+@dataclass
+class Catalogue:
+    layout: str
+    classes: list[str]
+    splits: dict[str, list[Item]]  # train, val, test and unlabelled
+    up: str = "y"
+    parts: list[dict[int, str]] = field(default_factory=list)  # for each class, its parts' names by stored label
+    captions: dict[str, list[str]] = field(default_factory=dict)  # by item name
+    problems: list[str] = field(default_factory=list)
+    read: ReadOptions = field(default_factory=ReadOptions)
+
+    def with_classes(self, classes: list[str]) -> "Catalogue":
+        """Renumbered to `classes`, without the objects of any other class."""
+        new = {-1: -1} | {i: classes.index(name) for i, name in enumerate(self.classes) if name in classes}
+        splits = {
+            split: [dataclasses.replace(item, label=new[item.label]) for item in items if item.label in new]
+            for split, items in self.splits.items()
+        }
+        parts = dict(zip(self.classes, self.parts, strict=False))
+        kept = [parts.get(name, {}) for name in classes] if parts else []
+        return dataclasses.replace(self, classes=classes, splits=splits, parts=kept)
+
+    def part_metadata(self) -> dict[str, list]:
+        """The parts of all classes in one list: each one's name, class and stored label."""
+        rows = [
+            (f"{self.classes[i]} {name}", i, label)
+            for i, parts in enumerate(self.parts)
+            for label, name in parts.items()
+        ]
+        keys = ("part_names", "part_categories", "part_labels")
+        return {key: [row[i] for row in rows] for i, key in enumerate(keys)}
+
+    def set_parts(self, metadata: dict[str, list]) -> None:
+        """Take over a trained model's parts. The classes must be the model's already."""
+        self.parts = [{} for _ in self.classes]
+        for name, i, label in zip(*(metadata[key] for key in self.part_metadata()), strict=True):
+            self.parts[i][label] = name[len(self.classes[i]) + 1 :]

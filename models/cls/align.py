@@ -1,0 +1,72 @@
+"""Alignment: train the point encoder into the text tower's space. Its result is a zero-shot classifier."""
+
+import zlib
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .backbone import Backbone
+from .classifier import Classifier
+from .config import AlignConfig
+from .hub import ImageTower
+from .losses import contrastive_loss
+from .text import ClipTower
+
+MAX_REMEMBERED_TEXTS = 100_000
+
+
+class Aligner(Classifier):
+    def __init__(self, backbone: Backbone, names: list[str], config: AlignConfig) -> None:
+        super().__init__(backbone, names, "zero_shot")
+        self.config = config
+        self.trains_encoder = True
+        backbone.requires_grad_(True)
+        # Views lie in the text's space only if both towers are one model. Otherwise they get a head of their own.
+        apart = config.views and config.image_tower != backbone.config.text.name
+        view_width = ImageTower(config.image_tower).width if apart else 0
+        self.view_head = nn.Linear(backbone.encoder.width, view_width) if apart else None
+        self.weights: dict[str, float] = {}
+        self._texts: dict[str, Tensor] = {}
+
+    def tuned_names(self) -> set[str]:
+        return set(self.state_dict())
+
+    def update_step(self, clock: Any) -> None:
+        for term in ("name", "caption", "view"):
+            self.weights[term] = clock.value(getattr(self.config, f"{term}_weight"))
+
+    def embed_texts(self, texts: list[str]) -> Tensor:
+        tower = self.backbone.text
+        if isinstance(tower, ClipTower):  # trained along with the encoder
+            return tower([tower.tokenize(text)[: tower.room] for text in texts])
+        rows = []
+        for text in texts:
+            row = self._texts.get(text)
+            if row is None:
+                with torch.no_grad():  # alone, so that its last bits do not depend on when it was first seen
+                    row = tower.embed([text])[0].float()
+                if len(self._texts) < MAX_REMEMBERED_TEXTS:
+                    self._texts[text] = row
+            rows.append(row)
+        return torch.stack(rows)
+
+    def forward(self, batch: dict[str, Any], smoothing: float = 0.0) -> dict[str, Tensor]:
+        self.get_buffer("class_embeddings").zero_()
+        backbone, labels = self.backbone, batch["label"]
+        features = backbone.encoder(batch["cloud"])
+        points, terms = backbone.projection(features), {}
+        if self.names:
+            logits = backbone.logits(points, self.embed_texts([backbone.sentence(name) for name in self.names]))
+            total = F.cross_entropy(logits, labels, ignore_index=-1, reduction="sum", label_smoothing=smoothing)
+            terms["name"] = total / len(labels)
+        if "caption" in batch:
+            keys = [zlib.crc32(text.encode(errors="replace")) if text else -1 for text in batch["caption"]]
+            texts = self.embed_texts(batch["caption"])
+            terms["caption"] = contrastive_loss(points, texts, labels.new_tensor(keys), backbone.logits)
+        if "view" in batch:
+            seen = points if self.view_head is None else self.view_head(features)
+            terms["view"] = contrastive_loss(seen, batch["view"], batch["index"], backbone.logits)
+        loss = torch.stack([self.weights[name] * term for name, term in terms.items()]).sum()
+        return {"loss": loss, **{f"loss_{name}": term for name, term in terms.items()}}

@@ -1,0 +1,125 @@
+"""Naming an object: zero-shot, by tuned prompts, by a linear probe, or after full fine-tuning."""
+
+from typing import Any
+
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..errors import ModelError
+from .backbone import Backbone
+from .config import PromptConfig
+from .prompts import Prompts
+
+
+class Classifier(nn.Module):
+    def __init__(self, backbone: Backbone, names: list[str], mode: str, config: PromptConfig | None = None) -> None:
+        super().__init__()
+        config = config or PromptConfig()
+        self.backbone, self.names, self.mode = backbone.requires_grad_(False), names, mode
+        self.trains_encoder = mode == "full"
+        self.has_adapter = mode == "prompt" and config.adapter != "none"
+        self.prompts = self.probe = None
+        if mode == "linear":
+            self.probe = nn.Linear(backbone.encoder.width, len(names))
+            nn.init.zeros_(self.probe.weight)
+            nn.init.zeros_(self.probe.bias)
+        elif mode != "zero_shot":
+            self.prompts = self.fresh_prompts(config)
+        if self.trains_encoder:
+            for part in (backbone.encoder, backbone.projection, backbone.log_scale):
+                part.requires_grad_(True)
+        if self.has_adapter:
+            for module in backbone.encoder.adapter(config.adapter == "block"):
+                module.requires_grad_(True)
+        # Saved with the weights, so that prediction needs no text tower. All zero while out of date.
+        self.register_buffer("class_embeddings", torch.zeros(len(names) * (mode != "linear"), backbone.width))
+
+    def fresh_prompts(self, config: PromptConfig) -> Prompts:
+        if config.init and config.init.strip():
+            start = self.backbone.text.vectors(self.backbone.text.tokenize(config.init))
+        else:
+            start = 0.02 * torch.randn(config.tokens, self.backbone.known["channels"])
+        return Prompts(config, start, len(self.names))
+
+    def train(self, mode: bool = True) -> "Classifier":
+        super().train(mode)
+        self.backbone.train(mode and self.trains_encoder)  # frozen means BatchNorm's statistics too
+        return self
+
+    def tuned_names(self) -> set[str]:
+        """The entries of the state dict that training can change."""
+        moving = {name for name, parameter in self.named_parameters() if parameter.requires_grad}
+        moving |= {name for name, _ in self.backbone.encoder.named_buffers("backbone.encoder") if self.trains_encoder}
+        return moving | {name for name in self.state_dict() if not name.startswith("backbone.")}
+
+    def frozen_features(self, clouds: Tensor) -> Tensor:
+        """As far as the encoder is frozen: this is what can be cached."""
+        if self.trains_encoder:
+            return clouds
+        return self.backbone.encoder.trunk(clouds) if self.has_adapter else self.backbone.encoder(clouds)
+
+    @torch.no_grad()
+    def views_that_fit(self, objects: int, config: PromptConfig) -> int:
+        """How many augmented views of each object to cache the `frozen_features` of."""
+        if self.trains_encoder:
+            return 0
+        sizes = self.backbone.config
+        size = self.eval().frozen_features(torch.rand(1, sizes.points, 3 + 3 * sizes.encoder.normals)).nbytes
+        views = min(config.cached_views, int(config.cache_gb * 1e9 / (size * max(objects, 1))))
+        return views if views > 1 or config.cached_views == 1 else 0  # a single view would mean no augmentation
+
+    def share_statistics(self) -> None:
+        """Give every rank the BatchNorm statistics of rank 0, which are the ones that get saved."""
+        if dist.is_initialized():
+            for module in self.modules():
+                for buffer in module.buffers() if isinstance(module, nn.BatchNorm1d) else ():
+                    dist.broadcast(buffer, 0)
+
+    def text_embeddings(self, names: list[str] | None = None) -> Tensor:
+        own = names is None or names == self.names
+        names, remembered = names or self.names, self.get_buffer("class_embeddings")
+        if self.probe is not None and not own:
+            raise ModelError("a linear probe knows only the classes it was trained on; use mode=zero_shot for others")
+        if self.probe is not None or (own and not self.training and remembered.any()):
+            return remembered
+        if self.prompts is None:
+            return self.backbone.embed_names(names)
+        return self.prompts(self.backbone.text, names, self.names)
+
+    @torch.no_grad()
+    def remember_classes(self) -> None:
+        if self.names:
+            self.get_buffer("class_embeddings").copy_(self.eval().text_embeddings())
+
+    def logits(self, features: Tensor, texts: Tensor) -> Tensor:
+        """From `frozen_features` on."""
+        backbone = self.backbone
+        if self.trains_encoder or self.has_adapter:
+            features = backbone.encoder(features) if self.trains_encoder else backbone.encoder.tail(features)
+        if self.probe is not None:
+            return self.probe(features).float()
+        return backbone.logits(backbone.projection(features), texts)
+
+    def probabilities(self, clouds: Tensor, texts: Tensor, votes: int = 1) -> Tensor:
+        """The mean over `votes` quarter turns about the up axis; the fifth to eighth are mirrored."""
+        copies = (_quarter_turn(clouds, self.backbone.encoder.up, vote) for vote in range(votes))
+        return torch.stack([self.logits(self.frozen_features(copy), texts).softmax(-1) for copy in copies]).mean(0)
+
+    def forward(self, batch: dict[str, Any], smoothing: float = 0.0) -> dict[str, Tensor]:
+        self.get_buffer("class_embeddings").zero_()
+        features = batch["features"] if "features" in batch else self.frozen_features(batch["cloud"])
+        logits = self.logits(features, self.text_embeddings())
+        accuracy = (logits.argmax(-1) == batch["label"]).float().mean()
+        return {"loss": F.cross_entropy(logits, batch["label"], label_smoothing=smoothing), "accuracy": accuracy}
+
+
+def _quarter_turn(clouds: Tensor, up: int, vote: int) -> Tensor:
+    vectors = clouds.unflatten(-1, (-1, 3)).clone()  # positions and normals turn alike
+    a, b = (up + 1) % 3, (up + 2) % 3
+    for _ in range(vote % 4):
+        vectors[..., a], vectors[..., b] = vectors[..., b].clone(), -vectors[..., a]
+    if vote >= 4:
+        vectors[..., a] *= -1
+    return vectors.flatten(-2)

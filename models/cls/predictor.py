@@ -1,0 +1,161 @@
+"""Prediction on arrays, from a weights file alone."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.spatial import cKDTree
+from torch import Tensor
+
+from ..errors import ModelError
+from .backbone import Backbone
+from .classifier import Classifier
+from .config import EncoderConfig, ModelConfig, PromptConfig, TextConfig
+from .frozen import frozen_tensors
+from .parts import PartSegmenter
+from .prepare import Preparer
+
+
+def restore(config: dict[str, Any], tensors: dict[str, Tensor], metadata: dict[str, Any], folder: Path) -> Classifier:
+    """The model that a weights file in `folder` describes. `mode=zero_shot` in `config` leaves out what was tuned."""
+    sizes = config["model"]
+    sizes = {**sizes, "encoder": EncoderConfig(**sizes["encoder"]), "text": TextConfig(**sizes["text"])}
+    backbone, names = Backbone(ModelConfig(**sizes), metadata.get("text_tower")), metadata.get("class_names", [])
+    frozen, mode = frozen_tensors(folder, metadata), metadata.get("mode", "zero_shot")
+    # The context's length is in the file, so the words it started from need not be looked up again.
+    prompt = dataclasses.replace(
+        PromptConfig(**config["prompt"]), init=None, tokens=len(tensors.get("prompts.context", [0]))
+    )
+    if mode == "zero_shot" or config["mode"] == "zero_shot":
+        model = Classifier(backbone, names, "zero_shot")
+        tensors = {name: value for name, value in (frozen or tensors).items() if not name.startswith("view_head.")}
+    elif "part_names" in metadata:
+        model = PartSegmenter(backbone, metadata["part_names"], metadata["part_categories"], mode, prompt)
+    else:
+        model = Classifier(backbone, names, mode, prompt)
+    try:
+        model.load_state_dict({"class_embeddings": model.get_buffer("class_embeddings"), **frozen, **tensors})
+    except RuntimeError as error:
+        cause = " ".join(str(error).split()[5:45])
+        raise ModelError(f"the weights in {folder} do not fit the model and prompt settings ({cause} ...)") from None
+    return model.eval()
+
+
+class Predictor:
+    """`folder` is the one that holds the weights file: a tuned run keeps its frozen part there."""
+
+    def __init__(
+        self,
+        config: dict[str, Any],
+        tensors: dict[str, Tensor],
+        metadata: dict[str, Any],
+        device: torch.device | str,
+        folder: Path,
+    ) -> None:
+        self.model, self.device = restore(config, tensors, metadata, folder).to(device), device
+        self.config, self.votes = self.model.backbone.config, config["eval"]["votes"]
+        self.preparer = Preparer(self.config)
+        self.class_names: list[str] = metadata.get("class_names", [])
+        self.up: str = config["data"]["up"] or metadata.get("data_up", "y")
+        self.part_labels = np.array(metadata.get("part_labels", []))
+        parts = (metadata.get(key, []) for key in ("part_categories", "part_labels", "part_names"))
+        self.part_table = [(self.class_names[i], label, name) for i, label, name in zip(*parts, strict=True)]
+        self._texts: dict[tuple[str, ...], Tensor] = {}
+
+    @torch.no_grad()
+    def predict(
+        self,
+        points: np.ndarray,
+        normals: np.ndarray | None = None,
+        *,
+        up: str | None = None,
+        classes: list[str] | None = None,
+        top_k: int = 5,
+        category: str | None = None,
+        onto: np.ndarray | None = None,
+    ) -> dict[str, Any]:
+        """Name the object whose surface `points` [N, 3] lie on. `up` defaults to the training data's up axis.
+
+        Returns `label`, `probability` and `top`, a list of (name, probability). `classes` may be names that were
+        never trained. A part model takes the object's `category` if it is known, and adds for each point (or for each
+        of `onto`, such as a mesh's vertices) `parts`, an index into `part_names`, and `labels`, as the training
+        files number the parts.
+        """
+        self.check(classes, category)
+        onto = points if onto is None else onto
+        points, normals = (
+            self._upright(points, up or self.up),
+            None if normals is None else self._upright(normals, up or self.up),
+        )
+        if normals is not None and len(normals) != len(points):
+            raise ModelError(f"there are {len(normals)} normals for {len(points)} points; give one a point, or none")
+        if len(points) < 3 or not np.isfinite(points).all():
+            raise ModelError("needs at least 3 points, none of them NaN or infinite")
+        pool, index = self.preparer(points, normals)
+        rows = torch.from_numpy(pool[:, :6]).to(self.device)
+        result: dict[str, Any] = {}
+        if isinstance(self.model, PartSegmenter):
+            names, (shares, parts) = self.class_names, self._parts(self.model, rows, category)
+            parts = parts[cKDTree(points[index]).query(self._upright(onto, up or self.up))[1]]
+            result = {"parts": parts, "labels": self.part_labels[parts], "part_names": self.model.names}
+        else:
+            names = list(dict.fromkeys(classes or self.class_names))
+            texts = self.text_embeddings(names)
+            shares = self.model.probabilities(rows[None, : self.config.points], texts, self.votes)[0]
+        top = [(names[i], float(shares[i])) for i in shares.argsort(descending=True, stable=True)[: max(top_k, 1)]]
+        return {"label": top[0][0], "probability": top[0][1], "top": top, **result}
+
+    def check(self, classes: list[str] | None, category: str | None) -> None:
+        """Refuse options that no input could be named with."""
+        if not isinstance(self.model, PartSegmenter):
+            if category is not None or isinstance(classes, str):
+                raise ModelError("this model names whole objects: it takes a list of classes, and no predict.category")
+            self.text_embeddings(list(dict.fromkeys(classes or self.class_names)))
+        elif classes:
+            raise ModelError("a part model knows only the parts it was trained on; leave out predict.classes")
+        elif category is not None and category not in self.class_names:
+            raise ModelError(f"predict.category is {category!r}; choose from {', '.join(self.class_names)}")
+
+    def confidence_by_up_axis(self, points: np.ndarray, normals: np.ndarray | None, classes: list[str] | None) -> list:
+        """The top probability if x, y or z is taken to be up."""
+        return [self.predict(points, normals, up=up, classes=classes, onto=points[:1])["probability"] for up in "xyz"]
+
+    def doubt_up_axis(self, confidences: list[list[float]]) -> str | None:
+        """A warning if the model is clearly surer of these inputs with another axis up."""
+        if not confidences:
+            return None
+        gain = np.mean(confidences, 0) - np.mean(confidences, 0)["xyz".index(self.up)]
+        if gain.max() < 0.05 + 0.25 / np.sqrt(len(confidences)):
+            return None
+        return f"the input looks as if {'xyz'[gain.argmax()]} were up, not {self.up}; if so, set data.up"
+
+    @torch.no_grad()
+    def text_embeddings(self, names: list[str]) -> Tensor:
+        if not names:
+            raise ModelError("these weights name no classes; give some with predict.classes=[chair,table]")
+        if tuple(names) not in self._texts:
+            self._texts[tuple(names)] = self.model.text_embeddings(names)
+        return self._texts[tuple(names)]
+
+    def _parts(self, model: PartSegmenter, rows: Tensor, category: str | None) -> tuple[Tensor, np.ndarray]:
+        """Each category's share of the points' probability, and each row's part within the winning category."""
+        count = self.config.points
+        passes = torch.arange(-(-len(rows) // count) * count, device=rows.device).view(-1, count) % len(rows)
+        logits = model.part_logits(rows[passes], self.text_embeddings(model.names)).flatten(0, 1)[: len(rows)]
+        shares = logits.new_zeros(len(self.class_names))
+        if category is None:
+            shares.index_add_(0, model.get_buffer("part_categories"), logits.softmax(-1).mean(0))
+        else:
+            shares[self.class_names.index(category)] = 1
+        return shares, model.within(logits[None], shares.argmax()[None])[0].argmax(-1).cpu().numpy()
+
+    def _upright(self, vectors: np.ndarray, up: str) -> np.ndarray:
+        vectors = np.array(vectors, np.float64)
+        if vectors.ndim != 2 or vectors.shape[1] != 3 or up not in ("x", "y", "z"):
+            raise ModelError(f"expected an array [N, 3] and an up axis x, y or z, not {list(vectors.shape)} and {up!r}")
+        old, new = "xyz".index(up), "xyz".index(self.config.up)
+        if old != new:
+            vectors[:, [new, old]] = vectors[:, [old, new]] * [1, -1]
+        return vectors

@@ -1,0 +1,85 @@
+"""ULIP's PointBERT checkpoints, translated to the names used here."""
+
+import re
+
+import torch
+from torch import Tensor
+
+from ..errors import ModelError
+from .config import ModelConfig
+from .tokenizer import read_merges
+
+_RENAMED = [
+    (r"point_encoder\.encoder\.first_conv\.", "encoder.patches.first."),
+    (r"point_encoder\.encoder\.second_conv\.0\.", "encoder.patches.join."),
+    (r"point_encoder\.encoder\.second_conv\.1\.", "encoder.patches.second.0."),
+    (r"point_encoder\.encoder\.second_conv\.3\.", "encoder.patches.second.2."),
+    (r"point_encoder\.reduce_dim\.", "encoder.reduce."),
+    (r"point_encoder\.pos_embed\.", "encoder.position."),
+    (r"point_encoder\.blocks\.blocks\.(\d+)\.(attn\.)?", r"encoder.blocks.\1."),
+    (r"point_encoder\.", "encoder."),
+    (r"pc_projection", "projection.weight"),
+    (r"text_projection", "tower.projection.weight"),
+    (r"logit_scale", "log_scale"),
+    (r"token_embedding\.", "tower.tokens."),
+    (r"positional_embedding", "tower.positions"),
+    (r"ln_final\.", "tower.norm."),
+    (r"transformer\.resblocks\.", "tower.blocks."),
+]
+_IN_BLOCKS = {"attn.in_proj_": "qkv.", "attn.out_proj": "proj", "ln_1": "norm1", "ln_2": "norm2"}
+_IN_BLOCKS |= {"c_fc": "0", "c_proj": "2", "fc1": "0", "fc2": "2"}
+_UNUSED = ("visual.", "image_projection", "image_mlp.")
+
+
+def from_ulip(tensors: dict[str, Tensor], config: ModelConfig, path: object) -> dict[str, Tensor]:
+    """The whole state of a Backbone, under `backbone.`. A file that is not ULIP's comes back as it is."""
+    if "learnable_tokens" in tensors:
+        raise ModelError(
+            f"{path}: holds prompts tuned by PPT's own code, which does not save the class-name embeddings they "
+            "depend on; give the ULIP checkpoint instead, and tune again"
+        )
+    if not any(name.startswith("point_encoder.") for name in tensors) or "pc_projection" not in tensors:
+        return tensors
+    _check_variant(tensors, config, path)
+    translated = {}
+    for name, tensor in tensors.items():
+        if name.startswith(_UNUSED):
+            continue
+        if name.endswith("_projection"):  # stored to multiply from the right
+            tensor = tensor.T
+        elif "_conv." in name and tensor.ndim == 3:
+            tensor = tensor[..., 0]
+        for pattern, replacement in _RENAMED:
+            if re.match(pattern, name):
+                name = re.sub(pattern, replacement, name, count=1)
+                break
+        for old, new in _IN_BLOCKS.items():
+            name = name.replace(old, new)
+        translated[f"backbone.{name}"] = tensor.reshape(1) if name == "log_scale" else tensor
+    merges = read_merges(str(config.text.vocabulary), config.text.merges)
+    return translated | {"backbone.tower.merges": torch.tensor(merges, dtype=torch.int32).view(-1, 2)}
+
+
+def _check_variant(tensors: dict[str, Tensor], config: ModelConfig, path: object) -> None:
+    remedy = "use ULIP's PointBERT checkpoint, or the 2023 ULIP-2 one (8k points, xyz, SLIP text tower)"
+    first = tensors.get("point_encoder.encoder.first_conv.0.weight")
+    if first is None:
+        raise ModelError(f"{path}: is a ULIP checkpoint of another encoder than PointBERT; {remedy}")
+    if first.shape[1] == 6 or tensors["pc_projection"].shape[1] == 1280:
+        raise ModelError(
+            f"{path}: is the 2024 ULIP-2 (10k coloured points, aligned to OpenCLIP ViT-bigG), which PPT does not use; "
+            + remedy
+        )
+    if "token_embedding.weight" not in tensors:
+        raise ModelError(f"{path}: holds ULIP's point encoder but no text tower; {remedy}")
+    depth = len({name.split(".")[3] for name in tensors if name.startswith("point_encoder.blocks.blocks.")})
+    if (config.encoder.name, config.encoder.depth, config.text.name) != ("pointbert", depth, "own"):
+        raise ModelError(
+            f"{path}: is a ULIP checkpoint with {depth} PointBERT blocks, but the config describes another model; "
+            "use --config cls/ulip, or a config based on it"
+        )
+    if config.text.vocabulary is None:
+        raise ModelError(
+            f"{path}: ULIP's checkpoints lack their vocabulary; "
+            "set model.text.vocabulary to bpe_simple_vocab_16e6.txt.gz from ULIP's or CLIP's repository"
+        )
