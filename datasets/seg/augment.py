@@ -69,7 +69,8 @@ def paste(scene: Scene, objects: list[Scene], config: AugmentConfig, voxel: floa
         ground = np.partition(heights, len(heights) // 10)[len(heights) // 10]
         points[:, 2] += min(ground, anchor[:, 2].min()) + 0.5 * voxel - points[:, 2].min()
 
-        onto = rng.random() < onto_share
+        # Piles are seldom much higher than their pieces are long.
+        onto = rng.random() < onto_share and distance_to_touch(points, obstacles, UP, cell) < 0.8 * extent.max()
         direction = UP if onto else _heading(rng)
         distance = distance_to_touch(points, obstacles, direction, cell)
         if np.isfinite(distance):

@@ -81,6 +81,7 @@ class SuperpointConfig:
 @dataclass
 class GroupingConfig:
     method: Literal["tree", "radius"] = "tree"  # radius: join shifted points that lie close, as a baseline
+    linkage: Literal["average", "centroid"] = "centroid"  # distance between clusters: of members, or of their means
     radius: float = 0.06  # for that method, and until the tree has been trained; in object sizes
     class_weight: float = 0.5  # of class probabilities in the tree's distance, against positions in object sizes
     thresholds: list[float] = field(default_factory=lambda: [0.3, 0.5, 0.7])  # each walk down the tree adds proposals

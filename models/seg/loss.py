@@ -29,8 +29,10 @@ def loss_terms(out: Output, batch: Batch, score_ramp: tuple[float, float], objec
         terms["split"] = _binary_loss(out.split_logits, same.expand(-1, 2))
     if out.refine_logits is not None:
         owners, superpoints = out.candidates
-        shares = _shares(group_sum(counts[superpoints], owners, len(out.proposal_probabilities)))
-        terms["refine"] = _binary_loss(out.refine_logits, (shares[owners] * _shares(counts[superpoints])).sum(1))
+        # A superpoint should stay by its share of the proposal's main object. SSTNet's product of shares would
+        # put a mixed proposal's every member below a half.
+        main = group_sum(counts[superpoints], owners, len(out.proposal_probabilities)).argmax(1)
+        terms["refine"] = _binary_loss(out.refine_logits, _shares(counts)[superpoints, main[owners]])
     if out.score_logits is not None:
         low, high = score_ramp
         iou = best_iou(out.members, len(out.score_logits), counts, batch.scenes)

@@ -70,7 +70,7 @@ def average_precisions(scenes: Sequence[Overlaps], label: int, min_points: int =
 def _area(entries: list[tuple[float, bool]], objects: int) -> float:
     if not entries:
         return 0.0
-    scores, true = np.array(sorted(entries)).T
+    scores, true = np.array(sorted(entries), np.float64).T
     firsts = np.unique(scores, return_index=True)[1]  # tied scores make one point of the curve
     hits = true[::-1].cumsum()[::-1][firsts]
     precision, recall = np.append(hits / (len(scores) - firsts), 1), np.append(hits / objects, 0)

@@ -99,8 +99,8 @@ class SSTNet(nn.Module):
     def propose_from_tree(self, batch: Batch, features: Tensor, leaves: Nodes, out: Output) -> tuple[Nodes, Tensor]:
         """Returns the proposals, and for each the probabilities that it, its parent and its sibling are whole."""
         space = torch.cat([leaves.probabilities * self.grouping.class_weight, leaves.votes], 1)
-        arrays = (values.cpu().numpy() for values in (space, leaves.sizes[:, 0], batch.scenes[out.leaves]))
-        tree = out.tree = build_tree(*arrays)
+        vectors, sizes, scenes = (x.cpu().numpy() for x in (space, leaves.sizes[:, 0], batch.scenes[out.leaves]))
+        tree = out.tree = build_tree(vectors, sizes, scenes, self.grouping.linkage)
         nodes, children = leaves.pool(tree), on_device(tree.children, features)
         seam_voxels, seam_joins = find_seams(batch, out.leaves, tree)
         left, right = nodes.take(children[:, 0]), nodes.take(children[:, 1])

@@ -1,8 +1,11 @@
-"""The superpoint tree: repeatedly join the two closest clusters, each standing at its members' size-weighted average.
+"""The superpoint tree: repeatedly join the two closest clusters, where members count by their size.
 
-With equal sizes this is SciPy's centroid linkage. No distance matrix is kept. Each cluster remembers its nearest
-neighbour at the time of its last search, and a heap yields the closest such pair. The younger cluster of any living
-pair has seen the older one, so the heap's top is never beyond the true closest pair, and the result is exact.
+`average` linkage measures the mean distance between two clusters' members, as SSTNet does. `centroid` linkage measures
+the distance between their means, which is never larger, and far cheaper. With equal sizes both are SciPy's.
+
+No distance matrix is kept. Each cluster remembers its nearest neighbour at the time of its last search, and a heap
+yields the closest such pair. The younger cluster of any living pair has seen the older one, so the heap's top is never
+beyond the true closest pair, and the result is exact.
 """
 
 import heapq
@@ -50,7 +53,9 @@ def expand_ranges(starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.
     return owners, np.arange(len(owners)) + (starts - lengths.cumsum() + lengths)[owners]
 
 
-def build_tree(vectors: np.ndarray, sizes: np.ndarray, scenes: np.ndarray | None = None) -> Tree:
+def build_tree(
+    vectors: np.ndarray, sizes: np.ndarray, scenes: np.ndarray | None = None, linkage: str = "centroid"
+) -> Tree:
     """Link `vectors` [S, D] with weights `sizes` [S], separately for each value of the ascending `scenes` [S]."""
     count = len(vectors)
     vectors = np.clip(np.nan_to_num(np.asarray(vectors, np.float64)), -1e30, 1e30)  # a diverged step still gets a tree
@@ -58,7 +63,7 @@ def build_tree(vectors: np.ndarray, sizes: np.ndarray, scenes: np.ndarray | None
     children = np.empty((0, 2), np.int64)
     for leaves in np.split(np.arange(count), edges):
         if len(leaves) > 1:
-            joins = _link(vectors[leaves], sizes[leaves].astype(np.float64))
+            joins = _link(vectors[leaves], sizes[leaves].astype(np.float64), linkage == "average")
             nodes = np.concatenate([leaves, count + len(children) + np.arange(len(joins))])
             children = np.concatenate([children, nodes[joins]])
     return make_tree(children, count)
@@ -69,7 +74,7 @@ def make_tree(children: np.ndarray, leaves: int) -> Tree:
 
 
 @jit
-def _link(vectors: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+def _link(vectors: np.ndarray, sizes: np.ndarray, average: bool) -> np.ndarray:
     count = len(vectors)
     # A k-d tree in heap order: box b has children 2b and 2b + 1, and the boxes from `buckets` on hold the slots.
     buckets = 1
@@ -77,6 +82,8 @@ def _link(vectors: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         buckets *= 2
     node_in = _arrange(vectors, buckets)  # the cluster that lives in each slot, or -1
     centres, sizes = vectors[node_in], sizes[node_in]
+    ring = np.arange(count)  # the next member of the same cluster
+    members = (centres.copy(), sizes.copy(), ring, average)
     edges = np.arange(buckets + 1) * count // buckets
     bucket_of = np.searchsorted(edges, np.arange(count), side="right") - 1
     boxes = np.empty((2 * buckets, 2, vectors.shape[1]))
@@ -87,7 +94,7 @@ def _link(vectors: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     stack, bounds = np.empty(64, np.int64), np.empty(64)
     heap = [(0.0, 0, 0, 0, 0) for _ in range(0)]  # (squared distance, slot, its cluster, other slot, its cluster)
     for slot in range(count):
-        distance, other = _nearest(slot, centres, node_in, boxes, edges, stack, bounds)
+        distance, other = _nearest(slot, centres, node_in, boxes, edges, stack, bounds, members)
         heap.append((distance, slot, node_in[slot], other, node_in[other]))
     heapq.heapify(heap)
 
@@ -101,6 +108,7 @@ def _link(vectors: np.ndarray, sizes: np.ndarray) -> np.ndarray:
             if sizes[other] > sizes[slot]:  # the heavier moves less, which keeps the boxes tight
                 slot, other = other, slot
             sizes[slot] += sizes[other]
+            ring[slot], ring[other] = ring[other], ring[slot]
             for axis in range(centres.shape[1]):
                 centres[slot, axis] += (centres[other, axis] - centres[slot, axis]) * (sizes[other] / sizes[slot])
             children[made, 0], children[made, 1] = node, other_node
@@ -110,7 +118,7 @@ def _link(vectors: np.ndarray, sizes: np.ndarray) -> np.ndarray:
                 return children
             _refit(boxes, bucket_of[slot], edges, centres, node_in)
             _refit(boxes, bucket_of[other], edges, centres, node_in)
-        distance, other = _nearest(slot, centres, node_in, boxes, edges, stack, bounds)
+        distance, other = _nearest(slot, centres, node_in, boxes, edges, stack, bounds, members)
         heapq.heappush(heap, (distance, slot, node_in[slot], other, node_in[other]))
 
 
@@ -159,6 +167,7 @@ def _nearest(
     edges: np.ndarray,
     stack: np.ndarray,
     bounds: np.ndarray,
+    members: tuple,
 ) -> tuple[float, int]:
     buckets = len(boxes) // 2
     best, nearest = np.inf, -1
@@ -174,6 +183,8 @@ def _nearest(
                     distance = 0.0
                     for axis in range(centres.shape[1]):
                         distance += (centres[other, axis] - centres[slot, axis]) ** 2
+                    if distance < best and members[3]:
+                        distance = _mean_distance(slot, other, members[0], members[1], members[2]) ** 2
                     if distance < best:
                         best, nearest = distance, other
             continue
@@ -186,6 +197,22 @@ def _nearest(
         stack[depth + 1], bounds[depth + 1] = 2 * box + (left >= right), min(left, right)
         depth += 2
     return best, nearest
+
+
+@jit
+def _mean_distance(first: int, second: int, vectors: np.ndarray, sizes: np.ndarray, ring: np.ndarray) -> float:
+    total = weight = 0.0
+    a, b = first, second
+    while True:
+        squared = 0.0
+        for axis in range(vectors.shape[1]):
+            squared += (vectors[a, axis] - vectors[b, axis]) ** 2
+        total, weight = total + sizes[a] * sizes[b] * np.sqrt(squared), weight + sizes[a] * sizes[b]
+        b = ring[b]
+        if b == second:
+            a = ring[a]
+            if a == first:
+                return total / weight
 
 
 @jit

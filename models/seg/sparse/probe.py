@@ -77,17 +77,20 @@ def try_in_child(device: torch.device) -> dict[str, Any]:
 def compare(device: str) -> None:
     """In the child: one training step of a U-Net on a wavy sheet with each back end. Prints the verdict."""
     torch.manual_seed(0)
-    torch.set_num_threads(2)  # the known wrong rows need two threads
-    side = 400 if device.startswith("cuda") else 140
+    side = 400 if device.startswith("cuda") else 80
     x, y = torch.cartesian_prod(torch.arange(side), torch.arange(side)).T
     coords = occupy(torch.stack([0 * x, x, y, (8 + 4 * (x / 7).sin() + 4 * (y / 9).sin()).long()], 1))[0].to(device)
     net, features = UNet([32, 64], 1).to(device), torch.randn(len(coords), 32, device=device)
-    results, seconds = {}, {}
-    for backend in ("spconv", "torch") * 2:  # the first round warms up
+    results: dict[str, list[torch.Tensor]] = {}
+    seconds = {}
+    for backend, threads in (("spconv", 2), ("torch", 1), ("spconv", 1), ("torch", 1)):
+        torch.set_num_threads(threads)  # the first round is compared, as the known wrong rows need two threads
         use_backend(net, backend)
         start = time.perf_counter()
         out = net(features, Grid(coords))
-        results[backend] = [t.cpu() for t in (out, *torch.autograd.grad(out.square().mean(), list(net.parameters())))]
+        gradients = torch.autograd.grad(out.square().mean(), list(net.parameters()))
+        results.setdefault(backend, [tensor.cpu() for tensor in (out, *gradients)])
+        float(gradients[0].sum())  # waits for a GPU
         seconds[backend] = time.perf_counter() - start
     pairs = zip(results["spconv"], results["torch"], strict=True)
     error = float(torch.stack([(a - b).abs().max() / b.abs().max() for a, b in pairs]).max().detach())

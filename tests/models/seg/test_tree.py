@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.cluster.hierarchy import linkage
@@ -6,10 +7,11 @@ from scipy.cluster.hierarchy import linkage
 from models.seg.tree import build_tree
 
 
-def test_equal_sizes_give_scipys_centroid_linkage():
+@pytest.mark.parametrize("method", ["centroid", "average"])
+def test_equal_sizes_give_scipys_linkage(method):
     vectors = np.random.default_rng(0).normal(size=(700, 5))
-    children = build_tree(vectors, np.ones(700)).children
-    np.testing.assert_array_equal(np.sort(children), linkage(vectors, "centroid")[:, :2])
+    children = build_tree(vectors, np.ones(700), linkage=method).children
+    np.testing.assert_array_equal(np.sort(children), linkage(vectors, method)[:, :2])
 
 
 @given(st.integers(2, 40), st.integers(0, 999))
@@ -23,6 +25,14 @@ def test_sizes_weigh_as_in_a_brute_force_search(count, seed):
         closest = np.unravel_index(distances.argmin(), distances.shape)
         assert {list(clusters)[i] for i in closest} == set(pair)
         clusters[count + join] = clusters.pop(pair[0]) + clusters.pop(pair[1])
+
+
+def test_average_linkage_counts_a_size_as_that_many_copies():
+    rng = np.random.default_rng(0)
+    vectors, sizes = rng.normal(size=(40, 3)), rng.integers(1, 6, 40)
+    tree = build_tree(vectors, sizes, linkage="average")
+    totals = np.bincount(tree.leaves(np.arange(40, 79))[0], sizes[tree.leaves(np.arange(40, 79))[1]])
+    np.testing.assert_array_equal(totals, linkage(vectors.repeat(sizes, 0), "average")[-39:, 3])
 
 
 def test_scenes_stay_apart_and_a_cut_stops_at_the_highest_whole_node():

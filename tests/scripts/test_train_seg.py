@@ -1,0 +1,193 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import laspy
+import numpy as np
+import pytest
+import torch
+import trimesh
+from plyfile import PlyData
+from safetensors.torch import load_file
+
+import train_seg
+from common.cli import parse_args
+from common.errors import UserError
+from common.run import Run
+from common.stopping import Stopped
+from datasets.io import write_cloud
+from datasets.seg.rooms import make_room
+
+ROOT = Path(__file__).resolve().parents[2]
+TINY = ["--config", ROOT / "tests/configs/seg.yaml"]
+FAR = np.array([512_345.678, 5_412_345.678, 345.678])
+NAMES = ["floor stuff", "wall stuff", '<b>&"', "=A1", "no", "1", "shelf", "lamp"]
+
+
+def seg(*words):
+    return train_seg.main(parse_args("seg", None, [str(word) for word in words]))
+
+
+def metrics(run, split="train"):
+    return [row for row in map(json.loads, (run / "metrics.jsonl").read_text().splitlines()) if row["split"] == split]
+
+
+def scores(folder):
+    return json.loads((folder / "eval.json").read_text())
+
+
+def same_weights(first, second):
+    torch.testing.assert_close(*(load_file(run / "model.safetensors") for run in (first, second)), atol=0, rtol=0)
+
+
+@pytest.fixture(scope="module")
+def scans(tmp_path_factory):
+    """Rooms as a user's survey: far from the origin, with labels 10, 20, ..."""
+    root = tmp_path_factory.mktemp("scans")
+    for number, split in enumerate(["train"] * 4 + ["val", "test", "test"]):
+        room = make_room((7, number), 2500)
+        fields = {"label": 10 * room.labels + 10, "instance": room.instances}
+        write_cloud(root / split / f"room.{number}.ply", room.points + FAR, room.colors, fields)
+    (root / "classes.txt").write_text("\n".join(NAMES))
+    return root
+
+
+@pytest.fixture(scope="module")
+def trained(scans, tmp_path_factory):
+    run = tmp_path_factory.mktemp("run")
+    settings = "train.max_steps=70 train.eval_every=0 train.save_every=0 model.widths=[16,16] eval.samples=1"
+    assert seg(*TINY, "--data", scans, "--out", run, "train.sample_every=35", *settings.split()) == 0
+    return run
+
+
+def test_training_passes_three_stages_and_learns(trained):
+    rows = metrics(trained)
+    assert [min(r["step"] for r in rows if f"loss_{name}" in r) for name in ("dice", "split", "score")] == [1, 25, 50]
+    assert rows[-1]["loss_semantic"] < rows[0]["loss_semantic"] / 2
+    stages = [
+        int(load_file(trained / f"{name}.safetensors")["stage"]) for name in ("after-heads", "after-tree", "best")
+    ]
+    assert stages == [0, 1, 2]
+    assert {"scene-0.png", "scene-0.ply", "step-000035-rank-0.png"} <= {p.name for p in (trained / "samples").iterdir()}
+    report = (trained / "report.html").read_text()
+    assert "predicted objects" in report and "baseline" in report and "<b>&" not in report
+
+
+def test_written_predictions_score_as_the_model_does(trained, scans, tmp_path):
+    seg("eval", "--weights", trained, "--out", tmp_path / "direct", "eval.submission=true")
+    seg("predict", "--weights", trained, "--input", scans / "test", "--out", tmp_path / "files")
+    direct = scores(tmp_path / "direct")
+    assert direct["samples"] == 2 and direct["ap25"] > 0 and list(direct["per_class"])[2:6] == NAMES[2:6]
+    for folder in ("files", "direct/submission"):
+        seg("eval", "--input", tmp_path / folder, "--data", scans, "--out", tmp_path / "again", "eval.min_points=10")
+        assert scores(tmp_path / "again")["per_class"] == direct["per_class"]
+
+
+def test_the_truth_scores_one_and_a_missing_file_is_named(scans, tmp_path):
+    seg("eval", "--input", scans / "test", "--data", scans, "--out", tmp_path)
+    assert [scores(tmp_path)[key] for key in ("ap", "ap50", "miou", "coverage", "recall")] == [1] * 5
+    with pytest.raises(UserError, match="room.5"):
+        seg("eval", "--input", scans / "val", "--data", scans, "--out", tmp_path)
+
+
+def test_predict_keeps_order_millimetres_and_las_and_lists_bad_files(trained, tmp_path):
+    room, inputs, out = make_room((8, 0), 2500), tmp_path / "in", tmp_path / "out"
+    points = (room.points + FAR).round(3)
+    write_cloud(inputs / "a/scan.ply", points, room.colors)
+    header = laspy.LasHeader(point_format=3)
+    header.scales, header.offsets = [0.001] * 3, FAR.round()
+    survey = laspy.LasData(header)
+    survey.xyz = points
+    survey.intensity = np.arange(len(points))
+    survey.write(inputs / "scan.las")
+    trimesh.creation.icosphere().export(inputs / "ball.stl")
+    (inputs / "broken.ply").write_text("ply\n")
+    assert seg("predict", "--weights", trained, "--input", inputs, "--out", out) == 2
+    expected = "ball.json ball.ply scan-2.json scan-2.las scan-2.ply scan.json scan.ply"
+    assert sorted(path.name for path in out.iterdir()) == expected.split()
+
+    cloud, objects = PlyData.read(out / "scan.ply")["vertex"], json.loads((out / "scan.json").read_text())["objects"]
+    np.testing.assert_array_equal(np.column_stack([cloud[axis] for axis in "xyz"]), points)
+    assert set(cloud["label"]) <= set(range(10, 90, 10)) and len(objects) == cloud["instance"].max() + 1 > 0
+    inside = cloud["instance"] == 0
+    assert objects[0]["box"]["max"] == points[inside].max(0).tolist() and set(cloud["score"][inside]) == {
+        objects[0]["score"]
+    }
+    back = laspy.read(out / "scan-2.las")
+    assert (back.X == survey.X).all() and (back.intensity == survey.intensity).all()
+    np.testing.assert_array_equal(back["instance"], PlyData.read(out / "scan-2.ply")["vertex"]["instance"])
+
+    before = (inputs / "a/scan.ply").read_bytes()
+    assert seg("predict", "--weights", trained, "--input", inputs / "a", "--out", inputs / "a") == 2
+    assert (inputs / "a/scan.ply").read_bytes() == before
+
+
+def test_inspect_reports_superpoints_and_problems(scans, tmp_path, capsys):
+    shutil.copytree(scans, tmp_path / "copy")
+    (tmp_path / "copy/train/empty.ply").touch()
+    seg("inspect", "--data", tmp_path / "copy")
+    summary = json.loads(capsys.readouterr().out.splitlines()[-1])
+    assert summary["scenes"] == {"train": 5, "val": 1, "test": 2} and 0.05 < summary["voxel_size"] < 0.3
+    assert summary["superpoint_purity"] > 0.8 and summary["best_ap50"] > 0.8
+    assert any("empty.ply" in problem for problem in summary["problems"])
+
+
+def test_labels_alone_train_the_class_head_past_a_bad_file(tmp_path):
+    for number, split in enumerate(["train"] * 3 + ["val"]):
+        room = make_room((7, number), 1500)
+        write_cloud(tmp_path / "data" / split / f"{number}.ply", room.points, None, {"label": room.labels})
+    (tmp_path / "data/train/bad.ply").write_text("ply\n")
+    seg(*TINY, "--data", tmp_path / "data", "--out", tmp_path / "run", "train.max_steps=4", "train.max_unreadable=0.5")
+    assert {key for key in metrics(tmp_path / "run")[-1] if "loss_" in key} == {"loss_semantic", "loss_dice"}
+    assert scores(tmp_path / "run")["ap"] is None and scores(tmp_path / "run")["miou"] >= 0
+
+
+@pytest.mark.parametrize("stop_after", [3, 4, 8])
+def test_a_resume_across_a_stage_boundary_is_exact(stop_after, tmp_path, monkeypatch):
+    settings = [*TINY, "eval.mode=none", "train.save_every=0"]
+    seg(*settings, "--out", tmp_path / "whole")
+    end_step = Run.end_step
+
+    def end_and_stop(run, lr):
+        run.stop.signal = 15 if run.progress.step + 1 == stop_after else 0
+        end_step(run, lr)
+
+    with monkeypatch.context() as patch, pytest.raises(Stopped):
+        patch.setattr(Run, "end_step", end_and_stop)
+        seg(*settings, "--out", tmp_path / "parts")
+    seg(*settings, "--out", tmp_path / "parts")
+    same_weights(tmp_path / "whole", tmp_path / "parts")
+    assert (tmp_path / "parts/after-heads.safetensors").exists()
+
+
+def test_two_processes_resume_exactly_with_a_scene_of_nothing_but_floor(scans, tmp_path):
+    shutil.copytree(scans, tmp_path / "data")
+    floor = np.random.default_rng(0).random((300, 3)) * (3, 3, 0)
+    write_cloud(tmp_path / "data/train/floor.ply", floor, None, {"label": np.full(300, 10)})
+    launch = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--nproc_per_node=2",
+        ROOT / "train_seg.py",
+    ]
+    launch += [*TINY, "--data", tmp_path / "data", "train.batch_size=1", "train.save_every=7", "train.eval_every=9"]
+    subprocess.run([*launch, "--out", tmp_path / "whole"], check=True, timeout=300, capture_output=True)
+    assert "loss_score" in metrics(tmp_path / "whole")[-1]
+
+    shutil.copytree(tmp_path / "whole", tmp_path / "parts")
+    shutil.rmtree(max((tmp_path / "parts/checkpoints").iterdir()))  # leaves step 7, in the tree's stage
+    subprocess.run([*launch, "--out", tmp_path / "parts"], check=True, timeout=300, capture_output=True)
+    assert "at step 7" in (tmp_path / "parts/log.txt").read_text()
+    same_weights(tmp_path / "whole", tmp_path / "parts")
+
+
+@pytest.mark.parametrize("name", ["default", "small", "scannet", "s3dis"])
+def test_every_config_takes_a_step(name, scans, tmp_path):
+    settings = "train.max_steps=1 train.batch_size=1 model.backend=torch eval.mode=none data.workers=0"
+    settings += " model.fusion_epochs=0 model.score_epochs=0 augment.crop_points=300 log.tensorboard=false"
+    seg("--config", name, "--data", scans, "--out", tmp_path, "log.copy_source=false", *settings.split())
+    assert np.isfinite(metrics(tmp_path)[0]["loss_score"])
