@@ -10,8 +10,8 @@ from ..errors import DataError
 from .text import clean_text, decode
 
 _JUNK_FOLDERS = {"__macosx", "__pycache__", "$recycle.bin", "system volume information", "@eadir"}
-_NOTES = re.compile(r"(classes|readme|licen[cs]e|copying|notes?|credits|predictions)([-_. ].*)?", re.I)
-_NUMBER = re.compile(rb"\d+(?:[.,]\d+)?(?:e[-+]?\d+)?", re.I)
+_NOTES = re.compile(r"(classes|readme|licen[cs]e|copying|notes?|credits)([-_. ].*)?", re.I)
+_NUMBER = re.compile(rb"(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan", re.I)
 MAX_CLASS_FILE_BYTES = 16 << 20
 
 
@@ -56,13 +56,14 @@ def _is_stray_text(entry: os.DirEntry) -> bool:
             lines = [line for line in file.read(16384).replace(b"\0", b"").splitlines() if line.strip()]
     except OSError:
         return False  # the reader will name it
-    rows = 0
-    for line in lines[-20:]:
-        cells = re.split(rb"[\s,;|\"]+", line.strip())
-        rows += sum(bool(_NUMBER.fullmatch(cell.lstrip(b"+-"))) or cell.lower() == b"nan" for cell in cells) >= 3
-    if _NOTES.fullmatch(name[:-4]) and (name.startswith("predictions") or rows < len(lines[-20:]) or not lines):
-        return True
-    return bool(lines) and 4 * rows < len(lines[-20:])
+    lines, rows = lines[-20:], 0
+    for line in lines:
+        cells = [cell.lstrip(b"+-") for cell in re.split(rb"[\s,;|\"]+", line) if cell]
+        numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
+        rows += numbers >= 3 and 2 * numbers >= len(cells)
+    if not lines:  # an empty cloud is to be reported
+        return bool(_NOTES.fullmatch(name[:-4]))
+    return name == "predictions.csv" or 4 * rows < len(lines)
 
 
 def read_class_names(path: str | Path) -> tuple[list[str], list[bool]]:

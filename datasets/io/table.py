@@ -12,10 +12,12 @@ from .columns import FIELDS, canonical, from_columns, from_table, label_columns,
 from .geometry import Geometry, ReadOptions
 from .text import clean_text, decode, quote
 
-_MISSING = re.compile(r"|[-?.]|--|#?n/?a|null|none|[-+]?nan(\(\w*\))?|-?1[.,]#(ind|qnan|inf)\d*", re.I)
+_CELL_ERROR = r"#n/a|#(value|ref|num|div/0)!"  # a spreadsheet's, and no comment
+_MISSING = re.compile(rf"|[-?.]|--|n/?a|{_CELL_ERROR}|null|none|[-+]?nan(\(\w*\))?|-?1[.,]#(ind|qnan|inf)\d*", re.I)
 _NUMERIC = re.compile(r"[-+]?(\d[\d.,' ]*|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.I)
 _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{mark}' ]\d{{3}})+") for mark in ".,"}
-_COMMENT = ("#", "//", "%")
+_COMMENT = re.compile(rf"\s*(?!{_CELL_ERROR})(#|//|%|```)", re.I)
+_TRAILING_COMMENT = re.compile(rf"\s(?!{_CELL_ERROR})#", re.I)
 _PLAIN = str.maketrans({"\u2212": "-", "\u2013": "-", "\xa0": " ", "\u202f": " ", "\u2019": "'", "\ufeff": None})
 _PREAMBLE_LINES = 200
 
@@ -46,8 +48,6 @@ def read_table(data: bytes, options: ReadOptions, is_pts: bool = False) -> Geome
         )
     if names is None or options.columns is not None:
         return from_table(columns, options, intensity_first=is_pts)
-    if len(names) == len(columns) - 1:
-        raise DataError(f"has {len(names)} column names over {len(columns)} columns; set data.read.columns")
     if len(names) != len(columns):
         raise DataError(
             f"has {len(names)} column names over {len(columns)} columns; if commas are both the separator "
@@ -73,9 +73,9 @@ def _cells(line: str, delimiter: str | None) -> list[str]:
 def _first_data_row(lines: list[str]) -> tuple[int, str | None]:
     """The first line with three numbers, and what separates them (None for any white space)."""
     for number, line in enumerate(lines[:_PREAMBLE_LINES]):
-        if line.lstrip().startswith(_COMMENT):
+        if _COMMENT.match(line):
             continue
-        line = line.split(" #")[0]
+        line = _TRAILING_COMMENT.split(line)[0]
         for delimiter in (";", "|", "\t", None, ","):
             cells = _cells(line, delimiter)
             if delimiter is None and any(cell.endswith(",") or cell.startswith(",") for cell in cells):
@@ -86,7 +86,8 @@ def _first_data_row(lines: list[str]) -> tuple[int, str | None]:
                     break
                 aligned = delimiter == "\t" and not _has_header(lines[:number], delimiter) and '"' not in line
                 return number, None if aligned and not any(" " in cell for cell in cells) else delimiter
-            if len(cells) >= 3 and all(_MISSING.fullmatch(cell) for cell in cells) and any(cells):
+            gappy = len(cells) >= 3 and all(_MISSING.fullmatch(cell) or _NUMERIC.fullmatch(cell) for cell in cells)
+            if gappy and sum(map(bool, cells)) > 1 and not set(line) <= set("-|, \t;"):
                 return number, delimiter
     raise DataError("has no rows of at least three numbers (x, y, z); check that it is a point cloud")
 
@@ -116,12 +117,12 @@ def _read_preamble(lines: list[str], delimiter: str | None) -> tuple[list[str] |
         cells = _header_cells(line, delimiter)
         while cells and not cells[-1]:
             cells.pop()
-        is_comment = line.lstrip().startswith(_COMMENT)
+        is_comment = bool(_COMMENT.match(line))
         if names_positions(cells):
             while canonical(cells[0]) in ("columns", "fields", "format"):
                 cells.pop(0)
             names = cells
-        elif is_comment or not any(cells):
+        elif is_comment or not any(cells) or cells == [str(i) for i in range(max(len(cells), 3))]:
             continue
         elif len(cells) == 1 and re.fullmatch(r"[0-9]{1,30}", cells[0]):
             declared = int(cells[0])
@@ -139,7 +140,7 @@ def _is_title(cells: list[str]) -> bool:
 def _decimal_mark(lines: list[str], delimiter: str | None, options: ReadOptions) -> str:
     if options.decimal != "auto":
         return "," if options.decimal == "comma" else "."
-    rows = (_cells(line, delimiter) for line in lines if not line.lstrip().startswith(_COMMENT))
+    rows = (_cells(line, delimiter) for line in lines if not _COMMENT.match(line))
     cells = [cell for row in rows for cell in row if _NUMERIC.fullmatch(cell)]
     marked = {mark: [cell for cell in cells if mark in cell] for mark in ".,"}
     # A mark is surely the decimal one where it cannot be grouping thousands.
@@ -175,9 +176,9 @@ def _number(cell: str, decimal: str) -> float:
 
 def _rows(body: str, first: int, delimiter: str | None) -> Iterator[tuple[int, list[str]]]:
     for number, line in enumerate(body.split("\n"), first):
-        if line.lstrip().startswith(_COMMENT) and not line.lstrip().upper().startswith("#N/A"):
+        if _COMMENT.match(line):
             continue
-        cells = _cells(line if '"' in line else re.split(r"\s#(?!N/A)", line)[0], delimiter)
+        cells = _cells(line if '"' in line else _TRAILING_COMMENT.split(line)[0], delimiter)
         if any(cells):
             yield number, cells
 
