@@ -127,8 +127,12 @@ class Run:
         return self.progress.epoch * self.sampler.steps_per_epoch + steps_into_epoch
 
     @property
+    def at_end(self) -> bool:
+        return self.schedule_step >= self.total_steps
+
+    @property
     def finished(self) -> bool:
-        return self.schedule_step >= self.total_steps and self.progress.closed_step == self.progress.step
+        return self.at_end and self.progress.closed_step == self.progress.step
 
     def epoch_steps(self, collate: Collate) -> Iterator[Step]:
         """What is left of this epoch. Each step comes with its random seed set and its hooks called."""
@@ -181,7 +185,7 @@ class Run:
         if unreadable:
             self._count_unreadable()
         self.meters.update({"step_time": time.perf_counter() - self._step_began})
-        if progress.step % train.log_every == 0 or self.schedule_step >= self.total_steps:
+        if progress.step % train.log_every == 0 or self.at_end:
             values = {**self.meters.averages(), "lr": float(lr), "memory_gb": peak_memory_gb(self.world.device)}
             values = dict(sorted(values.items(), key=lambda item: not item[0].startswith("loss")))
             self.meters.display(self.schedule_step, self.total_steps, progress.epoch, values)
@@ -198,7 +202,7 @@ class Run:
     @property
     def evaluation_due(self) -> bool:
         every = self.config.train.eval_every or math.ceil(self.total_steps / self.sampler.steps_per_epoch / 5)
-        due = self.schedule_step >= self.total_steps or (self.progress.epoch + 1) % every == 0
+        due = self.at_end or (self.progress.epoch + 1) % every == 0
         return due and self.config.eval.mode != "none"
 
     def whole_model(self) -> Any:
@@ -228,9 +232,13 @@ class Run:
         if self.metrics:
             self.metrics.write(self.progress.step, self.progress.epoch, split, values)
 
+    def stop_reason(self) -> int:
+        """Non-zero if this rank has been asked to stop. Long work may then cut itself short, and `poll`."""
+        return self.stop.reason(timed=self._stepped)  # or a short time limit would never get past an evaluation
+
     def poll(self) -> None:
         """In long work between steps: save and stop if any rank was asked to. All ranks call this together."""
-        reason = self.stop.reason(timed=self._stepped)  # or a short limit would never get past an evaluation
+        reason = self.stop_reason()
         if self.world.sum([reason])[0]:
             self._save_and_stop(reason)
 

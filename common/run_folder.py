@@ -17,7 +17,8 @@ from .errors import UserError
 from .files import PARTIAL, replacing, write_json, write_text
 from .logs import ROOT
 
-OWN_NAMES = ["config.yaml", "log.txt", "metrics.jsonl", "model.safetensors", "best.safetensors", "checkpoints", "samples", "eval.json", "report.html", "source.zip", "run.json"]
+OWN_NAMES = ["config.yaml", "log.txt", "metrics.jsonl", "model.safetensors", "best.safetensors", "checkpoints"]
+OWN_NAMES += ["samples", "eval.json", "report.html", "source.zip", "run.json"]
 LOCK_PATIENCE = 3.0  # seconds for the processes of a killed run to disappear
 
 

@@ -1,6 +1,7 @@
 """Starting a new run from the weights of another."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -75,6 +76,16 @@ def warm_start(model: nn.Module, weights: Weights, config: WarmStartConfig) -> d
         shown = sorted({name.split(".")[0] for name in names}) if kind == "loaded" else names
         log.info(f"  {kind} {len(names)}" + (": " + ", ".join(shown) if names else ""))
     return outcome
+
+
+def load_own_weights(model: nn.Module, weights: Weights, keep: Callable[[str], bool] = lambda name: True) -> None:
+    """Load strictly: the file must hold exactly the tensors that `keep` chooses, in the model's shapes."""
+    own = {name: tensor.shape for name, tensor in model.state_dict().items() if keep(name)}
+    stored = {name: tensor.shape for name, tensor in weights.tensors.items()}
+    if misfits := [name for name in {**own, **stored} if own.get(name) != stored.get(name)]:
+        raise UserError(f"{weights.path}: {misfits[0]} does not fit these settings; leave the model's keys as trained")
+    model.load_state_dict(weights.tensors, strict=False)
+    log.info(f"loaded {weights.path} (step {weights.metadata.get('step')})")
 
 
 def _copy_rows(source: torch.Tensor, target: torch.Tensor, align: str) -> bool:

@@ -4,6 +4,7 @@ import argparse
 import json
 import pickle
 import re
+from collections import OrderedDict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -101,6 +102,7 @@ def load_torch_file(path: Path) -> Any:
     ]
     for module in ("numpy.core.multiarray", "numpy._core.multiarray"):
         allowed += [(part, f"{module}.{part.__name__}") for part in numpy_parts]  # type: ignore[union-attr]
+    allowed.append((OrderedDict, "easydict.EasyDict"))  # ULIP keeps its settings in one
     try:
         with torch.serialization.safe_globals(allowed):
             return torch.load(path, map_location="cpu", weights_only=True)

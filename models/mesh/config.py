@@ -1,0 +1,118 @@
+"""Settings of the mesh model, of its loss and of prediction."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ..errors import ModelError
+
+
+def require_at_least(section: str, config: Any, least: float, *keys: str) -> None:
+    for key in keys:
+        value = getattr(config, key)
+        if value is not None and value < least:
+            raise ModelError(f"{section}.{key} is {value}, but must be at least {least}")
+
+
+def require_heads(section: str, width: int, heads: int) -> None:
+    if heads < 1 or width < 1 or width % (4 * heads):
+        raise ModelError(f"{section}.width ({width}) must be a multiple of 4 x {section}.heads ({heads})")
+
+
+@dataclass
+class EncoderConfig:
+    points: int = 256  # input points that the latent is made from
+    normals: bool = True  # use their normals, where the input has them
+    width: int = 64  # of the cross-attention
+    heads: int = 4  # its heads
+    latents: int = 8  # vectors in the latent
+    latent_width: int = 16  # numbers in each
+    noise: float = 0.0  # added to the latent in training, so that the decoder bears a flow's errors
+    tower: str = "builtin"  # image encoder: builtin, or a frozen Hugging Face DINOv2, SigLIP or CLIP by name
+
+    def __post_init__(self) -> None:
+        require_at_least("model.encoder", self, 1, "points", "latents", "latent_width")
+        require_heads("model.encoder", self.width, self.heads)
+
+
+@dataclass
+class FlowConfig:
+    width: int = 128  # of the flow transformer
+    depth: int = 3  # its blocks
+    heads: int = 4  # its heads
+    image_dropout: float = 0.1  # share of samples trained without their image, for guidance
+    draws: int = 4  # noise levels trained on each sample
+
+    def __post_init__(self) -> None:
+        require_at_least("model.flow", self, 1, "depth", "draws")
+        require_heads("model.flow", self.width, self.heads)
+
+
+@dataclass
+class ModelConfig:
+    decoder: Literal["face", "token"] = "face"  # one pass a face, or one a token as published
+    condition: Literal["point", "image", "flow", "none"] = "point"  # flow: image -> latent of a trained point model
+    local: bool = True  # let the face decoder see the input points near each step (condition point only)
+    width: int = 128  # of the decoder
+    depth: int = 3  # its blocks
+    heads: int = 4  # its heads
+    head_width: int = 96  # of the face decoder's small heads
+    dropout: float = 0.0  # in the decoder's blocks
+    positions: Literal["rotary", "learned"] = "rotary"  # rotary positions bind no length
+    max_positions: int = 8192  # rows of the learned table
+    window: int = 0  # steps that attention looks back, besides the condition; 0 is all
+    count_dropout: float = 0.5  # share of samples trained without their face count
+    max_regions: int = 700  # flat regions into which an input cloud is divided, at most
+    outline_bins: int = 0  # side of a coarse voxel outline learned from the latent, which ranks results; 0 is off
+    checkpointing: bool = False  # recompute blocks in the backward pass, to save memory
+    encoder: EncoderConfig = field(default_factory=EncoderConfig)
+    flow: FlowConfig = field(default_factory=FlowConfig)
+
+    def __post_init__(self) -> None:
+        require_at_least("model", self, 1, "depth", "head_width", "max_positions", "max_regions")
+        require_at_least("model", self, 0, "window", "outline_bins")
+        require_heads("model", self.width, self.heads)
+        for key in ("dropout", "count_dropout"):
+            if not 0 <= getattr(self, key) <= 1:
+                raise ModelError(f"model.{key} is {getattr(self, key)}, but must be between 0 and 1")
+
+    @property
+    def sees_surface(self) -> bool:
+        return self.local and self.decoder == "face" and self.condition == "point"
+
+    @property
+    def takes_images(self) -> bool:
+        return self.condition in ("image", "flow")
+
+
+@dataclass
+class LossConfig:
+    ce: float | list[int | float] = 1.0  # weight of the cross-entropy; a number or [start, v0, v1, end]
+    kl: float | list[int | float] = 1e-5  # of half the latent's squared length
+    outline: float | list[int | float] = 1.0  # of the coarse outline, if model.outline_bins is set
+    flow: float | list[int | float] = 1.0  # of the flow's squared error
+
+
+@dataclass
+class PredictConfig:
+    faces: int | None = None  # face budget: the result has at most this many
+    max_faces: int = 2000  # where generation is cut off, if there is no budget
+    candidates: int = 8  # meshes drawn for each input; the closest is kept
+    greedy: bool = True  # the first candidate takes the likeliest choice at every step
+    temperature: float = 0.7  # of the other candidates; 0 is greedy
+    top_k: int = 10  # sample among this many choices; 0 is all
+    top_p: float = 1.0  # and among those that hold this share of the probability
+    guided: bool = True  # prefer faces that lie on the input, and go on while it is uncovered
+    uncovered: float = 0.01  # share of the input points that may stay uncovered
+    clean: bool = True  # afterwards fill small holes and drop loose scraps
+    warn_distance: float = 0.01  # warn when the result is further from its input, as a share of the diagonal
+    guidance: float = 1.5  # classifier-free guidance of the flow; 1 is none
+    flow_steps: int = 16  # integration steps of the flow
+    start: str | None = None  # a partial mesh, in the input's coordinates, to continue from
+    count: int = 4  # meshes to make when the model has no condition
+    format: Literal["obj", "glb", "ply", "stl"] = "obj"  # of the files written
+
+    def __post_init__(self) -> None:
+        require_at_least("predict", self, 1, "faces", "max_faces", "candidates", "flow_steps", "count")
+        require_at_least("predict", self, 0, "temperature", "top_k", "uncovered")
+        if not 0 < self.top_p <= 1:
+            raise ModelError(f"predict.top_p is {self.top_p}, but must be above 0 and at most 1")

@@ -1,0 +1,202 @@
+"""Generation with the face decoder, which checks every step against the input surface.
+
+The network runs on the device, for all meshes at once. The geometry of each mesh is kept on the host.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..jit import jit
+from .config import PredictConfig
+from .evidence import FACE_EVIDENCE, weigh_face
+from .face_decoder import FaceDecoder
+from .front import FACES
+from .grid import Mesh, tidy
+from .questions import (
+    CONFLICT,
+    FREE,
+    GAIN,
+    LEAVE_PIECE,
+    OVERLAP,
+    SHORTFALL,
+    SHORTLIST,
+    SKIP_GATE,
+    STOP_MESH,
+    Questions,
+    ask,
+    blank_questions,
+)
+from .sampler import Sampler
+from .scaffold import Scaffold
+from .site import (
+    IDLE_STEPS,
+    POINTS_COVERED,
+    QUESTION,
+    A,
+    B,
+    Site,
+    answer_none,
+    answer_vertex,
+    is_allowed,
+    new_site,
+    placed_at,
+)
+from .vectors import row
+from .walk import LEAVE, SKIP, TIP, walk
+
+OFF_SURFACE = 8.0  # a shortfall of points, in nats, at which a face is forbidden
+SURE = -0.7  # log-probability from which spelled coordinates are trusted over the list
+INPUTS = ("cells", "features", "step", "gate", "allowed")
+
+
+def generate_faces(
+    decoder: FaceDecoder,
+    condition: Tensor,
+    scaffolds: list[Scaffold],
+    sampler: Sampler,
+    max_faces: int,
+    config: PredictConfig,
+    start: Mesh | None = None,
+) -> list[tuple[Mesh, bool]]:
+    """For each condition: a tidy mesh, and whether it ended by itself. All continue from the tidy mesh `start`."""
+    device, guided = condition.device, config.guided and len(scaffolds[0].points) > 0
+    given = np.zeros(0, int) if start is None else walk(start)[:, 1]
+    given = given[: np.nonzero(given >= 0)[0].max(initial=-1) + 1]  # its last open edges stay open
+    max_steps = min(len(given) + 3 * max_faces + 64, decoder.transformer.longest)
+    cache = decoder.transformer.begin(condition, max_steps, static=device.type == "cuda")
+    sites = [new_site(scaffold, max_steps) for scaffold in scaffolds]
+    completed = np.zeros(len(sites), bool)
+    live = np.arange(len(sites))
+    questions = blank_questions(0)
+
+    for step in range(max_steps):
+        if len(questions.step) != len(live):
+            questions, bias = blank_questions(len(live)), np.zeros((len(live), SHORTLIST + 4), np.float32)
+            on_host = {name: torch.from_numpy(getattr(questions, name)) for name in INPUTS}
+            rows = torch.from_numpy(live).to(device)
+        for slot, index in enumerate(live):
+            _ask(scaffolds[index], sites[index], questions, slot, guided, config.uncovered, bias[slot])
+        steps = {name: tensor.to(device) for name, tensor in on_host.items()}
+        x, listed = decoder.read(steps)
+        hidden = decoder.transformer.step(x, cache)
+        logits = decoder.choice_logits(hidden, listed, steps)
+
+        cells = np.zeros((len(live), 3), np.int64)
+        if start is not None and step < len(given):
+            cells[:] = start.vertices[max(given[step], 0)]
+            choices = np.full(len(live), {SKIP: SKIP_GATE, LEAVE: LEAVE_PIECE}.get(given[step], FREE))
+            fallbacks = np.full(len(live), -1)
+        else:
+            likelihoods = logits.log_softmax(-1).cpu().numpy()
+            plain = _merge_choices(likelihoods, bias)
+            fallbacks = sampler(torch.from_numpy(plain).to(device), rows).cpu().numpy()
+            fallbacks[fallbacks >= SHORTLIST] += SHORTLIST
+            choices = likelihoods.argmax(1) if guided else sampler(logits, rows).cpu().numpy()
+            chances = likelihoods[np.arange(len(live)), choices]
+            spelling = (choices >= SHORTLIST) & (choices <= FREE) & ((chances > SURE) | (not guided))
+            if guided:
+                choices = np.where(spelling, choices, fallbacks)
+            if spelling.any():
+                some = torch.from_numpy(spelling.nonzero()[0]).to(device)
+                drawn, certainty = decoder.spell(
+                    hidden[some],
+                    listed[some],
+                    {name: tensor[some] for name, tensor in steps.items()},
+                    torch.from_numpy(choices[spelling]).to(device),
+                    lambda options, ids=rows[some]: options.argmax(-1) if guided else sampler(options, ids),  # type: ignore[misc]
+                )
+                cells[spelling] = drawn.cpu().numpy()
+                if guided:
+                    doubted = chances[spelling] + certainty.cpu().numpy() < 2 * SURE
+                    choices[spelling] = np.where(doubted, fallbacks[spelling], choices[spelling])
+
+        going = []
+        for slot, index in enumerate(live):
+            site = sites[index]
+            ended = _answer(scaffolds[index], site, questions, slot, choices[slot], cells[slot], fallbacks[slot], guided)
+            completed[index] = ended
+            if not ended and site.front.counts[FACES] < max_faces:
+                going.append(slot)
+        if not going or sampler.interrupted():
+            break
+        if len(going) < len(live):
+            live = live[going]
+            cache.keep(torch.tensor(going, device=device))
+    meshes = [tidy(site.cells, site.front.corners[: 3 * site.front.counts[FACES]]) for site in sites]
+    return list(zip(meshes, completed.tolist(), strict=True))
+
+
+@jit
+def _ask(
+    scaffold: Scaffold, site: Site, questions: Questions, slot: int, guided: bool, uncovered: float, bias: np.ndarray
+) -> None:
+    """Also write what the surface adds to the logit of each listed vertex, then of the four other choices."""
+    ask(scaffold, site, questions, slot)
+    bias[:] = 0
+    bias[FREE - SHORTLIST] = -np.inf
+    if not guided:
+        return
+    best_gain = 0.0
+    for rank in range(SHORTLIST):
+        checks = questions.checks[slot, rank]
+        overlap = checks[OVERLAP] / (checks[OVERLAP] + checks[GAIN] + 2)
+        bias[rank] = -0.5 * checks[SHORTFALL] - 4 * overlap - 2 * checks[CONFLICT]
+        if checks[SHORTFALL] > OFF_SURFACE:
+            bias[rank] = -np.inf
+        elif checks[GAIN] == 0 and site.now[QUESTION] == TIP:  # faces that cover nothing must not go on for ever
+            bias[rank] -= 0.2 * max(site.now[IDLE_STEPS] - 12, 0)
+        elif checks[SHORTFALL] < 1 and overlap < 0.2:
+            best_gain = max(best_gain, checks[GAIN])
+    if site.now[QUESTION] == TIP:
+        bias[SKIP_GATE - SHORTLIST] = bias[LEAVE_PIECE - SHORTLIST] = -np.log1p(best_gain)
+    bare = 1 - site.now[POINTS_COVERED] / len(site.cover)
+    if bare > uncovered and questions.allowed[slot, 0]:
+        bias[STOP_MESH - SHORTLIST] = -np.inf
+
+
+@jit
+def _merge_choices(likelihoods: np.ndarray, bias: np.ndarray) -> np.ndarray:
+    """Logits over the choices that need no coordinates. A proposal stands in for the places it could be nudged to."""
+    merged = likelihoods[:, SHORTLIST:].copy()
+    skip, leave = SKIP_GATE - SHORTLIST, LEAVE_PIECE - SHORTLIST
+    for slot in range(len(merged)):
+        for rank in range(SHORTLIST):
+            merged[slot, rank] = np.logaddexp(likelihoods[slot, rank], merged[slot, rank])
+        if merged[slot, leave] < -0.1:  # leaving is hard to undo: unless it is certain, give up one gate only
+            merged[slot, skip], merged[slot, leave] = np.logaddexp(merged[slot, skip], merged[slot, leave]), -np.inf
+        merged[slot] += bias[slot]
+        merged[slot, skip] = max(merged[slot, skip], -1e4)  # the last resort, always open
+    return merged
+
+
+@jit
+def _answer(
+    scaffold: Scaffold,
+    site: Site,
+    questions: Questions,
+    slot: int,
+    choice: int,
+    spelled: np.ndarray,
+    fallback: int,
+    guided: bool,
+) -> bool:
+    """Carry out `choice`, or `fallback` if spelled coordinates make a bad face. True when the mesh has ended."""
+    cell = float(spelled[0]), float(spelled[1]), float(spelled[2])
+    if SHORTLIST <= choice <= FREE:
+        good = is_allowed(site, placed_at(site, cell))
+        if good and guided and site.now[QUESTION] == TIP:
+            a, b = row(site.cells, site.now[A]), row(site.cells, site.now[B])
+            scratch = np.zeros(FACE_EVIDENCE, np.float32)
+            good = weigh_face(scaffold, site.cover, a, b, cell, site.blocks, scratch)[0] < OFF_SURFACE
+        if good or fallback < 0:
+            answer_vertex(scaffold, site, cell, -1 if choice == FREE else questions.vertices[slot, choice - SHORTLIST])
+            return False
+        choice = fallback
+    if choice < SHORTLIST:
+        answer_vertex(scaffold, site, row(questions.cells[slot], choice), questions.vertices[slot, choice])
+    elif choice == STOP_MESH or site.now[A] < 0:  # with no vertex left to start from, there is nothing to skip
+        return True
+    else:
+        answer_none(site, LEAVE if choice == LEAVE_PIECE else SKIP)
+    return False

@@ -1,0 +1,158 @@
+"""Normals for a cloud that has none, and its flat regions. Lengths are in grid cells."""
+
+import math
+
+import numpy as np
+from scipy.spatial import cKDTree
+
+from ..jit import jit
+from .vectors import cross, dot, length, minus, plus, row, scaled, unit
+
+# Largest angle (degrees) and distance (point spacings) from a region's plane, from exact facets to coarse patches.
+LEVELS = ((0.5, 0.02), (4, 0.08), (8, 0.15), (12, 0.25), (17, 0.4), (24, 0.7), (33, 1.2), (45, 2.0), (60, 4.0))
+
+
+def estimate_normals(tree: cKDTree, spacing: float) -> np.ndarray:
+    """Unit normals of either sign that stay sharp at creases."""
+    points = tree.data
+    normals, residuals = _best_planes(points, tree.query(points, min(16, len(points)), eps=0.5)[1])
+    noise = 2.5 * np.median(residuals)
+    if noise > 0.01 * spacing:  # no plane fits exactly: average the neighbours that lie near the best one
+        offsets = points[tree.query(points, min(32, len(points)), eps=0.5)[1]] - points[:, None]
+        weights = np.exp(-((np.einsum("nkc,nc->nk", offsets, normals) / (4 * noise)) ** 2))[..., None]
+        offsets -= (weights * offsets).sum(1, keepdims=True) / weights.sum(1, keepdims=True)
+        normals = np.ascontiguousarray(np.linalg.eigh((weights * offsets).transpose(0, 2, 1) @ offsets)[1][..., 0])
+    return normals
+
+
+@jit
+def _best_planes(points: np.ndarray, neighbours: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each point, the plane through it and two neighbours that most others lie on, and their typical distance."""
+    count, k = neighbours.shape
+    normals, residuals = np.zeros((count, 3)), np.zeros(count)
+    normals[:, 1] = 1
+    offsets = np.empty((k, 3))
+    for i in range(count):
+        for j in range(k):
+            offsets[j] = minus(row(points, neighbours[i, j]), row(points, i))
+        best, soft = -1.0, (0.03 * length(row(offsets, k - 1))) ** 2 + 1e-12
+        for first in range(1, min(k, 7)):
+            for second in range(first + 1, min(k, 10)):
+                normal = cross(row(offsets, first), row(offsets, second))
+                if length(normal) > 0.2 * length(row(offsets, first)) * length(row(offsets, second)):
+                    normal, votes = unit(normal), 0.0
+                    for j in range(k):
+                        votes += soft / (soft + dot(normal, row(offsets, j)) ** 2)
+                    if votes > best:
+                        best, normals[i] = votes, normal
+            if best > k - 0.1:
+                break
+        residuals[i] = np.sort(np.abs((offsets * normals[i]).sum(1)))[k * 2 // 5]
+    return normals, residuals
+
+
+def find_regions(
+    points: np.ndarray, normals: np.ndarray, neighbours: np.ndarray, spacing: float, signed: bool, most: int
+) -> tuple[np.ndarray, np.ndarray, float, bool]:
+    """The finest division into at most about `most` flat regions.
+
+    Returns each point's region (-1 for none), the planes [R, 4] as normal and offset, the distance within which
+    points count as on their plane, and whether the regions are exact facets.
+    """
+    probes = np.arange(0, len(points), 8)
+    heights = np.einsum("nkc,nc->nk", points[neighbours[probes, 1:7]] - points[probes, None], normals[probes])
+    noise = float(np.quantile(np.abs(heights), 0.25)) / 0.45  # the lower quartile ignores creases
+    order = _flattest_first(normals, neighbours)
+    for level, (angle, reach) in enumerate(LEVELS):
+        tolerance = max(reach * spacing, 3 * noise)
+        regions = _grow(points, normals, neighbours, order, math.cos(math.radians(angle)), tolerance, signed)
+        sizes = np.bincount(regions)
+        exact = level == 0 and noise < 0.01 * spacing
+        smallest = 1 if exact and signed else 5  # only a given, exact normal lets one point vouch for a plane
+        if (sizes >= smallest).sum() + sizes[sizes < smallest].sum() / smallest <= most:
+            break
+    kept = sizes >= smallest
+    regions = np.where(kept, np.cumsum(kept) - 1, -1)[regions]
+    return regions, _fit_planes(points, normals, regions, kept.sum()), tolerance, exact
+
+
+@jit
+def _flattest_first(normals: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
+    bend = np.zeros(len(normals))
+    for i in range(len(normals)):
+        for j in neighbours[i]:
+            bend[i] += 1 - abs(dot(row(normals, i), row(normals, j)))
+    return np.argsort(bend, kind="mergesort")
+
+
+@jit
+def _grow(
+    points: np.ndarray,
+    normals: np.ndarray,
+    neighbours: np.ndarray,
+    order: np.ndarray,
+    cosine: float,
+    tolerance: float,
+    signed: bool,
+) -> np.ndarray:
+    regions = np.full(len(points), -1)
+    queue = np.empty(len(points), np.int64)
+    count = 0
+    for seed in order:
+        if regions[seed] >= 0:
+            continue
+        regions[seed], queue[0], done, size = count, seed, 0, 1
+        normal_sum, point_sum = row(normals, seed), row(points, seed)
+        while done < size:
+            normal, centre = unit(normal_sum), scaled(point_sum, 1 / size)
+            for j in neighbours[queue[done]]:
+                if regions[j] < 0:
+                    agreement = dot(normal, row(normals, j))
+                    close = abs(dot(normal, minus(row(points, j), centre))) < tolerance
+                    if close and (agreement if signed else abs(agreement)) > cosine:
+                        regions[j], queue[size], size = count, j, size + 1
+                        normal_sum = plus(normal_sum, row(normals, j), math.copysign(1.0, agreement))
+                        point_sum = plus(point_sum, row(points, j), 1.0)
+            done += 1
+        count += 1
+    return regions
+
+
+@jit
+def _fit_planes(points: np.ndarray, normals: np.ndarray, regions: np.ndarray, count: int) -> np.ndarray:
+    normal_sums, point_sums, sizes = np.zeros((count, 3)), np.zeros((count, 3)), np.zeros(count)
+    for i, region in enumerate(regions):
+        if region >= 0:
+            sign = math.copysign(1.0, dot(row(normal_sums, region), row(normals, i))) if sizes[region] else 1.0
+            normal_sums[region] = plus(row(normal_sums, region), row(normals, i), sign)
+            point_sums[region] = plus(row(point_sums, region), row(points, i), 1.0)
+            sizes[region] += 1
+    planes = np.empty((count, 4))
+    for region in range(count):
+        normal = unit(row(normal_sums, region))
+        planes[region] = *normal, dot(normal, row(point_sums, region)) / sizes[region]
+    return planes
+
+
+@jit
+def turn_outwards(points: np.ndarray, regions: np.ndarray, planes: np.ndarray, spacing: float) -> None:
+    """Guess each plane's sign: outside is the side on which rays from it meet fewer points."""
+    votes, rays, seen = np.zeros(len(planes)), np.zeros(len(planes)), np.zeros(len(planes))
+    for i, region in enumerate(regions):
+        if region < 0:
+            continue
+        seen[region] += 1
+        if seen[region] < 4 ** rays[region]:  # a few rays a region, spread over it
+            continue
+        rays[region] += 1
+        origin, normal, ahead, behind = row(points, i), row(planes, region), 0, 0
+        for j in range(len(points)):
+            offset = minus(row(points, j), origin)
+            height = dot(offset, normal)
+            if dot(offset, offset) - height**2 < 2 * spacing**2 and regions[j] != region:
+                ahead += height > 0
+                behind += height < 0
+        votes[region] += min(ahead, 3) - min(behind, 3) + 0.01 * (ahead - behind)
+    for region in range(len(planes)):
+        if votes[region] > 0:
+            planes[region] *= -1

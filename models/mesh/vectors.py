@@ -1,0 +1,62 @@
+"""3-vectors as tuples, which compiled loops keep in registers; small arrays would be allocated."""
+
+import math
+
+import numpy as np
+
+from ..jit import jit
+
+Vector = tuple[float, float, float]
+
+
+@jit
+def row(array: np.ndarray, index: int) -> Vector:
+    return np.float64(array[index, 0]), np.float64(array[index, 1]), np.float64(array[index, 2])
+
+
+@jit
+def minus(u: Vector, v: Vector) -> Vector:
+    return u[0] - v[0], u[1] - v[1], u[2] - v[2]
+
+
+@jit
+def plus(u: Vector, v: Vector, times: float) -> Vector:
+    return u[0] + times * v[0], u[1] + times * v[1], u[2] + times * v[2]
+
+
+@jit
+def scaled(u: Vector, times: float) -> Vector:
+    return u[0] * times, u[1] * times, u[2] * times
+
+
+@jit
+def dot(u: Vector, v: Vector) -> float:
+    return u[0] * v[0] + u[1] * v[1] + u[2] * v[2]
+
+
+@jit
+def cross(u: Vector, v: Vector) -> Vector:
+    return u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2], u[0] * v[1] - u[1] * v[0]
+
+
+@jit
+def length(u: Vector) -> float:
+    return math.sqrt(dot(u, u))
+
+
+@jit
+def distance(u: Vector, v: Vector) -> float:
+    return length(minus(u, v))
+
+
+@jit
+def unit(u: Vector) -> Vector:
+    """Zero stays zero."""
+    return scaled(u, 1 / max(length(u), 1e-12))
+
+
+@jit
+def to_segment(point: Vector, start: Vector, end: Vector) -> Vector:
+    """From `point` to the nearest place on the segment."""
+    along, offset = minus(end, start), minus(start, point)
+    return plus(offset, along, min(max(-dot(offset, along) / max(dot(along, along), 1e-30), 0.0), 1.0))
