@@ -57,7 +57,7 @@ from models.seg.released import is_released, translate_released
 from models.seg.sparse.norm import synchronise_norms
 from models.seg.sparse.probe import choose_backend
 from models.seg.sparse.unet import ResidualBlock, use_backend
-from models.seg.superpoints import find_superpoints, prepare_scene, thin_scene
+from models.seg.superpoints import prepare_scene
 
 FREE_TO_CHANGE = ("backend", "checkpointing", "fusion_epochs", "score_epochs", "stage_shares")  # on a resume
 
@@ -133,7 +133,7 @@ def train(args: Namespace, config: Config, world: World) -> None:
         )
 
         while not run.finished:
-            train_one_epoch(run, model, parallel, rates, stage_starts, validation, source.classes)
+            train_one_epoch(run, model, parallel, rates, stage_starts, source)
             scores = merit = None
             if run.evaluation_due and len(validation):
                 segmenter = Segmenter(run.whole_model(), config.superpoints, config.tile)
@@ -144,13 +144,7 @@ def train(args: Namespace, config: Config, world: World) -> None:
 
 
 def train_one_epoch(
-    run: Run,
-    model: SSTNet,
-    parallel: torch.nn.Module,
-    rates: np.ndarray,
-    stage_starts: tuple[int, ...],
-    validation: WholeScenes,
-    classes: ClassList,
+    run: Run, model: SSTNet, parallel: torch.nn.Module, rates: np.ndarray, stage_starts: tuple[int, ...], source: Source
 ) -> None:
     config = run.config
     for step in run.epoch_steps(collate):
@@ -169,7 +163,8 @@ def train_one_epoch(
             with gradient_sync(parallel, part.last):
                 with run.precision.autocast():
                     terms = parallel(part.batch, config.loss.score_ramp)
-                loss = sum(run.clock.value(getattr(config.loss, name)) * term for name, term in terms.items())
+                weighted = [run.clock.value(getattr(config.loss, name)) * term for name, term in terms.items()]
+                loss = torch.stack(weighted).sum()
                 run.guard.backward(loss / len(step.parts), part)
             passes.append(({"loss": loss, **{f"loss_{name}": term for name, term in terms.items()}}, part.weight))
         if run.optimizer_step():
@@ -177,17 +172,17 @@ def train_one_epoch(
                 run.meters.update(values, weight)
         run.end_step(lr)
         if run.samples_due:
-            save_progress_sample(run, validation, classes)
+            save_progress_sample(run, source)
 
 
-def save_progress_sample(run: Run, validation: WholeScenes, classes: ClassList) -> None:
+def save_progress_sample(run: Run, source: Source) -> None:
     segmenter = Segmenter(run.whole_model(), run.config.superpoints, run.config.tile)
     if run.world.rank < run.config.train.sample_ranks:
-        entries = validation.entries or run.sampler.dataset.entries
+        entries = source.splits["val"] or source.splits["train"]
         scene = next(some_scenes(entries[run.world.rank % len(entries) :] + entries, len(entries)))
         found = segmenter.segment(scene.points, scene.colors, scene.faces, scene.superpoints)
         name = f"step-{run.progress.step:06d}-rank-{run.world.rank}"
-        write_sample(run.out / "samples" / name, scene, found.labels, found.instances, classes)
+        write_sample(run.out / "samples" / name, scene, found.labels, found.instances, source.classes)
 
 
 def evaluate(
@@ -226,13 +221,11 @@ def evaluate(
                 (index, [View(f"{dataset.name(index)}: {c}", p, colors=rgb, up="z") for c, p, rgb in views])
             )
 
-    _, ours, plain = zip(
-        *sorted((row for rows in world.gather(judged) for row in rows), key=lambda row: row[0]), strict=True
-    )
+    _, ours, plain = zip(*gather_in_order(judged, world), strict=True)
     scores, floor = (
         summarise(scenes, classes.names, classes.stuff, config.eval.min_points) for scenes in (ours, plain)
     )
-    pictures = sorted((row for rows in world.gather(pictures) for row in rows), key=lambda row: row[0])
+    pictures = gather_in_order(pictures, world)
     if world.is_main:
         keys = ["ap", "ap50", "ap25", "coverage", "precision", "recall"]
         methods = {"prediction": scores, "baseline: connected pieces of each predicted class": floor}
@@ -241,6 +234,10 @@ def evaluate(
         save_table(out, "2-classes", "By class", ["class", "iou", *keys], rows)
         save_gallery(out, "3-scenes", "Scenes by class and by object", [views for _, views in pictures])
     return {**scores, "baseline_ap": floor["ap"], "baseline_ap50": floor["ap50"], "unreadable": batches.unreadable}
+
+
+def gather_in_order(rows: list[Any], world: World) -> list[Any]:
+    return sorted((row for own in world.gather(rows) for row in own), key=lambda row: row[0])
 
 
 def evaluate_stage(args: Namespace, config: Config, weights: Weights | None, world: World) -> None:
@@ -304,6 +301,7 @@ def describe_data(config: Config, world: World) -> dict[str, Any]:
     source = open_data(config, world)
     classes, entries = source.classes, [entry for found in source.splits.values() for entry in found]
     derive_lengths(config, source, world, source.splits["train"] or entries)
+    prepare = partial(prepare_scene, config.model.lengths[0], config.superpoints)
     judged, purities, counts, problems = [], [], [], list(source.notes)
     for entry in entries:
         try:
@@ -311,11 +309,8 @@ def describe_data(config: Config, world: World) -> dict[str, Any]:
         except DataError as error:
             problems.append(str(error))
             continue
-        kept, inverse, *rest = thin_scene(
-            scene.points, scene.faces, scene.superpoints, config.model.lengths[0], config.superpoints
-        )
-        superpoints = find_superpoints(scene.points[kept], scene.take(kept).colors, *rest, config.superpoints)[inverse]
-        ceiling, purity = best_possible(superpoints, scene.labels, scene.instances)
+        _, superpoints, inverse = prepare(scene.points, scene.colors, scene.faces, scene.superpoints)
+        ceiling, purity = best_possible(superpoints[inverse], scene.labels, scene.instances)
         judged.append(judge(ceiling.masks, scene.labels, scene.instances, len(classes.names)))
         purities.append(purity)
         counts.append((len(scene.points), superpoints.max() + 1))
@@ -403,7 +398,7 @@ def main(args: Namespace) -> int:
             read_weights(args.weights, "seg")  # says whose they are
         if weights.config is None:
             args.config = args.config or "seg/scannet"
-    config = resolve_config(Config, args, weights and weights.config)
+    config = resolve_config(Config, args, weights.config if weights else None)
     world = init_distributed(args.device, config.train.threads)
     if args.stage == "train":
         train(args, config, world)

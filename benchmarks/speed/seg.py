@@ -113,7 +113,8 @@ def superpoint_votes(count: int) -> np.ndarray:
 def superpoint_tree(device: torch.device) -> list[Row]:
     rows = []
     for count, method, target in ((2000, "centroid", 1), (20_000, "centroid", 5), (2000, "average", None)):
-        vectors, joins = superpoint_votes(count), {}
+        vectors = superpoint_votes(count)
+        joins: dict[str, np.ndarray] = {}
 
         def ours(vectors: np.ndarray = vectors, method: str = method, joins: dict = joins) -> None:
             joins["ours"] = np.sort(build_tree(vectors, np.ones(len(vectors)), linkage=method).children)
@@ -123,7 +124,7 @@ def superpoint_tree(device: torch.device) -> list[Row]:
 
         ours()
         work = f"superpoint tree, {count:,} superpoints, against SciPy's {method} linkage"
-        rows.append(compare(work, target, ours, peer, torch.device("cpu"), rounds=5 if count < 5000 else 2))
+        rows.append(compare(work, target, ours, peer, torch.device("cpu"), rounds=5 if count < 5000 else 1))
         np.testing.assert_array_equal(joins["ours"], joins["peer"])
         tracemalloc.start()
         ours()

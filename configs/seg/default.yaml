@@ -1,8 +1,8 @@
 # Built-in rooms, in a few minutes on 2 cores. Lengths are derived from the data.
 augment:
-  crop_voxels: 8000
+  crop_voxels: 4500
 train:
-  max_steps: 1500
+  max_steps: 1300
   batch_size: 2
   log_every: 50
 optim:

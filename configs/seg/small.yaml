@@ -4,6 +4,6 @@ augment:
   crop_voxels: 3500
   paste: 5
 train:
-  max_steps: 6000
+  max_steps: 5000
   log_every: 100
   save_every: 500

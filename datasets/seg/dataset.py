@@ -70,7 +70,7 @@ class TrainingScenes(WholeScenes):
         augment: AugmentConfig,
         lengths: tuple[float, float],
         seed: int,
-        prepare: Callable[..., tuple[np.ndarray, np.ndarray]],
+        prepare: Callable[..., tuple[np.ndarray, ...]],
         prepare_key: Any,
         encode: Callable[..., Any],
     ) -> None:
@@ -128,7 +128,7 @@ class TrainingScenes(WholeScenes):
 
     def _prepare(self, index: int) -> dict[str, np.ndarray]:
         scene = self.entries[index].read()
-        rows, superpoints = self.prepare(scene.points, scene.colors, scene.faces, scene.superpoints)
+        rows, superpoints, *_ = self.prepare(scene.points, scene.colors, scene.faces, scene.superpoints)
         scene = scene.take(rows)
         return {
             "points": (scene.points - np.median(scene.points, axis=0)).astype(np.float32),

@@ -67,11 +67,11 @@ class ModelConfig:
 class SuperpointConfig:
     source: Literal["auto", "cloud"] = "auto"  # auto: a file's own ids, else its mesh edges, else nearest neighbours
     thin: float = 0.5  # first keep one point per cell of this many voxels; 0 keeps all
-    neighbours: int = 10  # edges from each point of a cloud
+    neighbours: int = 8  # edges from each point of a cloud
     threshold: float = 0.1  # higher gives larger and less pure superpoints
-    color_weight: float = 0.5  # of a colour difference, against a difference of normals
-    min_points: int = 5  # smaller superpoints join a neighbour
-    max_points: int | None = 40  # superpoints stop growing here, so that one mistake costs little
+    color_weight: float = 1.0  # of a colour difference, against a difference of normals
+    min_points: int = 4  # smaller superpoints join a neighbour
+    max_points: int | None = 32  # superpoints stop growing here, so that one mistake costs little
 
     def __post_init__(self) -> None:
         _require("superpoints", self, "above 0", "neighbours", "min_points", "max_points")
@@ -83,7 +83,7 @@ class GroupingConfig:
     method: Literal["tree", "radius"] = "tree"  # radius: join shifted points that lie close, as a baseline
     linkage: Literal["average", "centroid"] = "centroid"  # distance between clusters: of members, or of their means
     radius: float = 0.06  # for that method, and until the tree has been trained; in object sizes
-    class_weight: float = 0.5  # of class probabilities in the tree's distance, against positions in object sizes
+    class_weight: float = 0.25  # of class probabilities in the tree's distance, against positions in object sizes
     thresholds: list[float] = field(default_factory=lambda: [0.3, 0.5, 0.7])  # each walk down the tree adds proposals
     refine: bool = True  # prune proposals, if the model was trained with_refine
     score: bool = True  # rank proposals by the scoring network; false: by class probability

@@ -62,10 +62,10 @@ def prepare_scene(
     colors: np.ndarray | None,
     faces: np.ndarray | None,
     ids: np.ndarray | None,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The rows that thinning keeps, and their superpoints."""
-    kept, _, faces, ids = thin_scene(points, faces, ids, voxel_size, config)
-    return kept, find_superpoints(points[kept], None if colors is None else colors[kept], faces, ids, config)
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows that thinning keeps, their superpoints, and the kept point that stands for each input point."""
+    kept, inverse, faces, ids = thin_scene(points, faces, ids, voxel_size, config)
+    return kept, find_superpoints(points[kept], None if colors is None else colors[kept], faces, ids, config), inverse
 
 
 def _cloud_edges(points: np.ndarray, config: SuperpointConfig) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

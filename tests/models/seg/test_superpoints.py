@@ -38,7 +38,7 @@ def test_a_mesh_is_parted_by_its_edges_where_a_cloud_could_not_be():
 
 def test_given_ids_are_kept_and_missing_ones_computed():
     given_ids = np.repeat([7_000_000_000, 3, -1], 300)
-    kept, ids = prepare_scene(100.0, UNBOUNDED, SHEET, None, None, given_ids)
+    kept, ids, _ = prepare_scene(100.0, UNBOUNDED, SHEET, None, None, given_ids)
     assert len(kept) == 900 and ids.tolist() == np.repeat([2, 1, 0], 300).tolist()
 
 

@@ -1,0 +1,92 @@
+"""Score a scene run beside its ablations, the other back end, and plane removal with Euclidean clustering.
+
+    python -m benchmarks.seg_quality runs/s [test]
+
+The run's own data is used. The baseline's two lengths are tuned on the train and val splits.
+"""
+
+import itertools
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from common.config import apply_overrides, from_dict, to_dict
+from common.weights import read_weights
+from datasets.seg.dataset import open_source
+from datasets.seg.scene import Scene
+from models.errors import ModelError
+from models.seg.clustering import euclidean_clusters
+from models.seg.config import GroupingConfig
+from models.seg.metrics import judge, summarise
+from models.seg.predictor import Predictor, Segmentation, finish
+from models.seg.references import cluster_classes
+from train_seg import Config
+
+VARIANTS = ["model.backend=torch", "group.method=radius", "group.refine=false", "group.score=false"]
+VARIANTS += ["group.linkage=average", "model.backend=spconv"]
+
+
+def remove_plane_and_cluster(points: np.ndarray, thickness: float, radius: float) -> Segmentation:
+    """For data with one plane of stuff (class 0) and one class of objects (class 1)."""
+    rng = np.random.default_rng(0)
+    a, b, c = points[rng.integers(len(points), size=(3, 200))]
+    normals = np.cross(b - a, c - a)
+    normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1e-30
+    offsets = (a * normals).sum(1)
+    best = ((np.abs(points[::20] @ normals.T - offsets) < thickness / 2).sum(0) * normals.any(1)).argmax()
+    labels = (np.abs(points @ normals[best] - offsets[best]) > thickness).astype(np.int64)
+    instances = np.full(len(points), -1)
+    instances[labels == 1] = euclidean_clusters(points[labels == 1], radius)
+    sizes = np.bincount(instances + 1)[1:]
+    pieces = Segmentation(labels, instances, np.ones(len(sizes), np.int64), sizes / len(points))
+    return finish(pieces, np.arange(len(sizes)), GroupingConfig())
+
+
+def main(run: str, split: str = "test") -> None:
+    weights = read_weights(Path(run), "seg")
+    config = from_dict(Config, weights.config)
+    source, voxel = open_source(config.data), config.model.lengths[0]
+    names, stuff, _ = source.classes
+    scenes = [entry.read() for entry in source.splits[split]]
+
+    def score(scenes: list[Scene], found: list[Segmentation]) -> dict:
+        pairs = zip(scenes, found, strict=True)
+        return summarise([judge(f.masks, s.labels, s.instances, len(names)) for s, f in pairs], names, stuff)
+
+    def report(name: str, method: Callable[[Scene], Segmentation]) -> list[Segmentation]:
+        found = [method(scene) for scene in scenes]
+        scores = score(scenes, found)
+        print(f"| {name} | " + " | ".join(f"{scores[key]:.3f}" for key in ("ap", "ap50", "ap25", "miou")) + " |")
+        return found
+
+    print(f"| {len(scenes)} {split} scenes | AP | AP50 | AP25 | mIoU |")
+    results = {}
+    for variant in VARIANTS:
+        values = apply_overrides(weights.config, ["model.backend=torch", variant])
+        try:
+            model = Predictor(to_dict(from_dict(Config, values)), weights.tensors, weights.metadata)
+        except ModelError as error:
+            print(error)
+            continue
+        results[variant] = report(variant, lambda s, m=model: m.segment(s.points, s.colors, s.faces, s.superpoints))  # type: ignore[misc]
+    report("connected pieces of the true classes", lambda s: cluster_classes(s.points, s.labels, stuff, voxel))
+
+    if stuff == [True, False]:
+        known = [entry.read() for entry in source.splits["train"] + source.splits["val"]]
+        grid = itertools.product(voxel * np.array([0.5, 0.75, 1, 1.5]), voxel * np.array([0.7, 0.85, 1, 1.5, 2]))
+        best = max(
+            grid, key=lambda pair: score(known, [remove_plane_and_cluster(s.points, *pair) for s in known])["ap"]
+        )
+        report(
+            f"plane removal {best[0]:.3g}, clusters {best[1]:.3g}", lambda s: remove_plane_and_cluster(s.points, *best)
+        )
+    if "model.backend=spconv" in results:
+        pairs = zip(results["model.backend=torch"], results["model.backend=spconv"], strict=True)
+        differing = sum(int(((a.labels != b.labels) | (a.instances != b.instances)).sum()) for a, b in pairs)
+        print(f"the back ends differ on {differing} of {sum(len(scene.points) for scene in scenes):,} points")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
