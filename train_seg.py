@@ -60,6 +60,7 @@ from models.seg.sparse.unet import ResidualBlock, use_backend
 from models.seg.superpoints import prepare_scene
 
 FREE_TO_CHANGE = ("backend", "checkpointing", "fusion_epochs", "score_epochs", "stage_shares")  # on a resume
+BASELINE = "baseline: connected pieces of each predicted class"
 
 
 @dataclass
@@ -67,7 +68,7 @@ class EvalConfig:
     mode: Literal["objects", "none"] = "objects"  # none turns evaluation off
     min_points: int = 100  # AP ignores true and predicted objects with fewer points, as ScanNet's does
     samples: int = 3  # scenes that are drawn in samples/ and in the report
-    submission: bool = False  # eval also writes ScanNet's submission files to <out>/submission
+    submission: bool = False  # also write ScanNet's submission files to <out>/submission
 
     def __post_init__(self) -> None:
         require(self.min_points > 0, "eval.min_points", self.min_points, "above 0")
@@ -128,9 +129,7 @@ def train(args: Namespace, config: Config, world: World) -> None:
         metadata = {"class_names": source.classes.names, "classes": classes, "trained_on": trained_on}
         run.start(model, optimizer, sampler, identity, metadata)
         rates = lr_array(config.optim, run.total_steps, sampler.steps_per_epoch)
-        stage_starts = (
-            config.model.stage_starts(run.total_steps, sampler.steps_per_epoch) if model.finds_objects else ()
-        )
+        stage_starts = config.model.stage_starts(run.total_steps, sampler.steps_per_epoch)
 
         while not run.finished:
             train_one_epoch(run, model, parallel, rates, stage_starts, source)
@@ -149,7 +148,7 @@ def train_one_epoch(
     config = run.config
     for step in run.epoch_steps(collate):
         before, stage = int(model.stage), sum(run.schedule_step >= start for start in stage_starts)
-        if stage > before:
+        if stage > before and model.finds_objects:
             if run.progress.step:
                 run.save_weights(f"after-{STAGES[before]}.safetensors")
             log.info(f"stage '{STAGES[stage]}' starts after step {run.progress.step}")
@@ -182,7 +181,7 @@ def save_progress_sample(run: Run, source: Source) -> None:
         scene = next(some_scenes(entries[run.world.rank % len(entries) :] + entries, len(entries)))
         found = segmenter.segment(scene.points, scene.colors, scene.faces, scene.superpoints)
         name = f"step-{run.progress.step:06d}-rank-{run.world.rank}"
-        write_sample(run.out / "samples" / name, scene, found.labels, found.instances, source.classes)
+        write_sample(run.out / "samples" / name, scene, found.masks, source.classes)
 
 
 def evaluate(
@@ -193,51 +192,47 @@ def evaluate(
     world: World,
     out: Path,
     poll: Callable[[], None] = lambda: None,
-    submission: bool = False,
 ) -> dict[str, Any]:
     """Score a model, or prediction files by stem, on whole scenes. Also draws the report's tables and pictures."""
     batches = EvaluationBatches(dataset, lambda scenes: scenes[0], config, world, poll, batch_size=1)
     shown = np.linspace(0, len(dataset) - 1, config.eval.samples).astype(int).tolist()
     stems = unique_stems([Path(f"{entry.stem}.ply") for entry in dataset.entries])
-    judged, pictures = [], []
+    judged: dict[str, list[Any]] = {"prediction": [], BASELINE: []}
+    pictures = []
     for index, scene in batches:
         if isinstance(predictions, Segmenter):
             found = predictions.segment(scene.points, scene.colors, scene.faces, scene.superpoints)
             masks = found.masks
-            if submission:
+            if config.eval.submission:
                 files = (out / "submission", stems[index], classes.ids)
                 scannet.write_submission(*files, found.labels, found.instances, found.scores)
         else:
             masks = read_prediction(predictions[stems[index]], len(scene.points), classes)
         baseline = cluster_classes(scene.points, masks[0], classes.stuff, config.model.lengths[0]).masks
-        judged.append(
-            (index, *(judge(m, scene.labels, scene.instances, len(classes.names)) for m in (masks, baseline)))
-        )
+        for method, result in (("prediction", masks), (BASELINE, baseline)):
+            judged[method].append((index, judge(result, scene.labels, scene.instances, len(classes.names))))
         if index in shown:
-            instances = np.full(len(scene.points), -1)
-            instances[masks[2]] = masks[1]
-            views = write_sample(out / "samples" / f"scene-{shown.index(index)}", scene, masks[0], instances, classes)
-            pictures.append(
-                (index, [View(f"{dataset.name(index)}: {c}", p, colors=rgb, up="z") for c, p, rgb in views])
-            )
+            views = write_sample(out / "samples" / f"scene-{shown.index(index)}", scene, masks, classes)
+            row = [View(f"{dataset.name(index)}: {text}", xyz, colors=rgb, up="z") for text, xyz, rgb in views]
+            pictures.append((index, row))
 
-    _, ours, plain = zip(*gather_in_order(judged, world), strict=True)
-    scores, floor = (
-        summarise(scenes, classes.names, classes.stuff, config.eval.min_points) for scenes in (ours, plain)
-    )
-    pictures = gather_in_order(pictures, world)
+    results = {
+        method: summarise(gather_in_order(scenes, world), classes.names, classes.stuff, config.eval.min_points)
+        for method, scenes in judged.items()
+    }
+    scores, floor, gallery = results["prediction"], results[BASELINE], gather_in_order(pictures, world)
     if world.is_main:
         keys = ["ap", "ap50", "ap25", "coverage", "precision", "recall"]
-        methods = {"prediction": scores, "baseline: connected pieces of each predicted class": floor}
-        save_table(out, "1-scores", "Objects", ["", *keys], [[name, *map(s.get, keys)] for name, s in methods.items()])
+        save_table(out, "1-scores", "Objects", ["", *keys], [[name, *map(s.get, keys)] for name, s in results.items()])
         rows = [[name, *map(values.get, ["iou", *keys])] for name, values in scores["per_class"].items()]
         save_table(out, "2-classes", "By class", ["class", "iou", *keys], rows)
-        save_gallery(out, "3-scenes", "Scenes by class and by object", [views for _, views in pictures])
+        save_gallery(out, "3-scenes", "Scenes by class and by object", gallery)
     return {**scores, "baseline_ap": floor["ap"], "baseline_ap50": floor["ap50"], "unreadable": batches.unreadable}
 
 
-def gather_in_order(rows: list[Any], world: World) -> list[Any]:
-    return sorted((row for own in world.gather(rows) for row in own), key=lambda row: row[0])
+def gather_in_order(numbered: list[tuple[int, Any]], world: World) -> list[Any]:
+    by_index = dict(item for own in world.gather(numbered) for item in own)
+    return [by_index[index] for index in sorted(by_index)]
 
 
 def evaluate_stage(args: Namespace, config: Config, weights: Weights | None, world: World) -> None:
@@ -257,9 +252,7 @@ def evaluate_stage(args: Namespace, config: Config, weights: Weights | None, wor
             raise UserError(f"--input has no prediction for {len(missing)} scenes ({', '.join(missing[:5])}); add them")
         config.model.voxel_size = config.model.object_size = None
         derive_lengths(config, source, world, entries)  # for the baseline
-    scores = evaluate(
-        predictions, WholeScenes(entries), source.classes, config, world, out, submission=config.eval.submission
-    )
+    scores = evaluate(predictions, WholeScenes(entries), source.classes, config, world, out)
     write_evaluation(out, scores, config.data.split, world)
 
 

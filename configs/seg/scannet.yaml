@@ -14,14 +14,14 @@ model:
   embedding: 0
   relative: false
   split_widths: [256, 512, 512]
-  with_refine: true  # the checkpoint has these weights, untrained
+  with_refine: true  # the checkpoint has these weights, but the recipe neither trains nor uses them
   refine_width: 128
   score_grid: 14
   drop_odd_slab: true
   fusion_epochs: 128
   score_epochs: 160
 group: {linkage: average, class_weight: 1, thresholds: [0.5], refine: false, min_proposal: 50, min_points: 101}
-loss: {score_ramp: [0.25, 0.75]}
+loss: {refine: 0, score_ramp: [0.25, 0.75]}
 tile: {points: 1000000}
 train: {epochs: 512, batch_size: 4, eval_every: 8, save_every: 1000}
 optim: {lr: 1e-3, weight_decay: 1e-4, betas: [0.9, 0.999], schedule: polynomial, power: 0.9, clip: 0}

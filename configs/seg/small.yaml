@@ -1,4 +1,4 @@
-# A folder of your own scans, in at most 20 minutes on 2 cores. A step costs the same whatever the scenes' size.
+# A folder of your own scans, in at most 20 minutes on 2 cores. Steps and crops are fixed, so more data takes no longer.
 base: default
 augment:
   crop_voxels: 3500

@@ -94,12 +94,14 @@ class TrainingScenes(WholeScenes):
     def augmented(self, key: tuple[int, int]) -> Scene:
         rng, augment = np.random.default_rng([self.seed, *key]), self.augment
         scene, density = self.prepared(key[1])
-        scene = crop(scene, int(min(augment.crop_points, density * (augment.crop_voxels or np.inf))), rng)
-        if count := int(rng.random() * (2 * np.float64(augment.paste) + 1)) if augment.paste else 0:
-            scene = paste(scene, self.draw_objects(count, rng), augment, self.voxel_size, rng)
+        size = int(min(augment.crop_points, density * (augment.crop_voxels or np.inf)))
+        scene = crop(scene, size, rng)
+        if count := round(2 * rng.random() * np.float64(augment.paste)):
+            scene = paste(scene, self.draw_objects(count, 1.5 * size, rng), augment, self.voxel_size, rng)
         return transform(scene, augment, self.object_size, rng)
 
-    def draw_objects(self, count: int, rng: np.random.Generator) -> list[Scene]:
+    def draw_objects(self, count: int, most_points: float, rng: np.random.Generator) -> list[Scene]:
+        """Objects of other scenes. The limit on their points keeps a step's cost in bounds when they are large."""
         objects = []
         for index in np.resize(rng.integers(len(self), size=DONORS), count):
             try:
@@ -107,8 +109,9 @@ class TrainingScenes(WholeScenes):
             except DataError:  # it is named and counted when its own turn comes
                 continue
             rows = np.flatnonzero(donor.instances == rng.integers(max(donor.instances.max() + 1, 1)))
-            if 10 <= len(rows) <= self.augment.crop_points // 4:
+            if 10 <= len(rows) <= most_points:
                 objects.append(donor.take(rows))
+                most_points -= len(rows)
         return objects
 
     def prepared(self, index: int) -> tuple[Scene, float]:

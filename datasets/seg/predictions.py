@@ -46,9 +46,12 @@ def write_prediction(
 
 
 def write_sample(
-    base: Path, scene: Scene, labels: np.ndarray, instances: np.ndarray, classes: ClassList
+    base: Path, scene: Scene, masks: tuple[np.ndarray, ...], classes: ClassList
 ) -> list[tuple[str, np.ndarray, np.ndarray]]:
     """Truth beside prediction, as `<base>.ply` and `<base>.png`. Returns each view's caption, points and colours."""
+    labels, owners, points, *_ = masks
+    instances = np.full(len(labels), -1)
+    instances[points] = owners
     rows = np.sort(np.random.default_rng(0).permutation(len(labels))[:SAMPLE_POINTS])
     scene, labels, instances, ids = scene.take(rows), labels[rows], instances[rows], np.array([*classes.ids, -1])
     fields = {"label": ids[labels], "instance": instances}

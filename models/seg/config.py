@@ -66,7 +66,7 @@ class ModelConfig:
 @dataclass
 class SuperpointConfig:
     source: Literal["auto", "cloud"] = "auto"  # auto: a file's own ids, else its mesh edges, else nearest neighbours
-    thin: float = 0.5  # first keep one point per cell of this many voxels; 0 keeps all
+    thin: float = 0.6  # first keep one point per cell of this many voxels; 0 keeps all
     neighbours: int = 8  # edges from each point of a cloud
     threshold: float = 0.1  # higher gives larger and less pure superpoints
     color_weight: float = 1.0  # of a colour difference, against a difference of normals

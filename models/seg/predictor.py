@@ -198,8 +198,9 @@ def measure_scene(points: np.ndarray) -> dict[str, float]:
     if len(points) > 50_000:  # a patch shows the spacing as well as the whole does
         reach = np.abs(points[:, :2] - points[len(points) // 2, :2]).sum(1)
         points = points[np.argpartition(reach, 50_000)[:50_000]]
+    points = np.unique(points, axis=0)  # a mesh may repeat its vertices
     gaps = cKDTree(points, balanced_tree=False).query(points[:: len(points) // 500 + 1], 2)[0][:, 1]
-    gaps, (*widths, height) = gaps[(gaps > 0) & np.isfinite(gaps)], high - low
+    gaps, (*widths, height) = gaps[np.isfinite(gaps)], high - low
     return {
         "spacing": float(np.median(gaps)) if len(gaps) else 0.0,
         "tallness": float(height / max(min(widths), 1e-30)),
