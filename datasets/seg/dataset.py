@@ -77,7 +77,7 @@ class TrainingScenes(WholeScenes):
         super().__init__(source.splits["train"])
         self.schedules = self.augment = augment
         (self.voxel_size, self.object_size), self.seed, self.prepare, self.encode = lengths, seed, prepare, encode
-        reading = {name: getattr(data, name) for name in ("up", "scale", "ignore_labels", "room_points")}
+        reading = {name: getattr(data, name) for name in ("up", "scale", "ignore_labels", "no_instance", "room_points")}
         self.settings = digest(CACHE_VERSION, reading, asdict(data.read), source.classes, self.voxel_size, prepare_key)
         self.memory: OrderedDict[int, tuple[Scene, float]] = OrderedDict()
         self.contents: dict[int, str] = {}

@@ -51,7 +51,8 @@ def _read(path: Path, config: DataConfig, classes: ClassList, ids: list) -> Scen
     if strays := sorted(set(np.unique(raw[labels < 0]).tolist()) - set(config.ignore_labels)):
         raise DataError(f"{path}: has labels {strays[:10]} that belong to no class; add them to data.ignore_labels")
     labels[np.isin(raw, config.ignore_labels)] = -1
-    instances = None if all(classes.stuff) else geometry.fields.get("instance")
+    instances = geometry.fields.get("instance", np.full(len(raw), -1))
+    instances = np.where(instances == config.no_instance, -1, instances)
     points = turn_up(geometry.points, config.up, "z") * config.scale
     superpoints = geometry.fields.get("superpoint")
     return make_scene(path, classes, points, geometry.colors, labels, instances, geometry.faces, superpoints)
@@ -60,31 +61,33 @@ def _read(path: Path, config: DataConfig, classes: ClassList, ids: list) -> Scen
 def _find_classes(
     files: list[Path], listing: Path | None, config: DataConfig, notes: list[str], trained: ClassList | None
 ) -> ClassList:
-    seen: set[int] = set()
-    on_objects: set[int] = set()
+    highest: dict[int, int] = {}  # each label's highest instance id
     errors = []
     for path in files:
         try:
-            key = digest(1, file_digest(path), asdict(config.read))
+            key = digest(2, file_digest(path), asdict(config.read))
             found = cached("scene-labels", key, partial(_list_labels, path, config))
         except (DataError, OSError) as error:  # it is named when its turn comes
             errors.append(error)
             continue
-        seen.update(found["labels"].tolist())
-        on_objects.update(found["on_objects"].tolist())
-    ids = sorted(seen - set(config.ignore_labels))
+        for label, instance in zip(found["labels"].tolist(), found["highest"].tolist(), strict=True):
+            highest[label] = max(highest.get(label, -1), -1 if instance == config.no_instance else instance)
+    ids = sorted(highest.keys() - set(config.ignore_labels))
     if not ids:
         raise DataError(str(errors[0]) if errors else f"{config.path}: no point has a label outside data.ignore_labels")
     if listing is None:
         if len(ids) > MAX_CLASSES:
             raise DataError(f"{config.path}: has {len(ids):,} different labels; is data.read.label_field the class?")
-        notes.append(f"no classes.txt: the classes are the labels {ids}, and those without instances are stuff")
-        names, stuff = [str(label) for label in ids], [label not in on_objects for label in ids]
+        # Where other classes count their objects, a class that only ever has id 0 is the background.
+        least = int(max(highest.values()) > 0)
+        names, stuff = [str(label) for label in ids], [highest[label] < least for label in ids]
+        without = [label for label in ids if highest[label] < least]
+        notes.append(f"no classes.txt: the classes are the labels {ids}, of which {without} are taken for stuff")
     else:
         names, stuff = read_class_names(listing)
         same_as_trained = trained is not None and trained.names == names and set(ids) <= set(trained.ids)
         ids = trained.ids if trained and same_as_trained else _match_lines(listing, names, ids, config, notes)
-    if not on_objects and trained is None:
+    if max(highest.values()) < 0 and trained is None:
         notes.append("no point has an instance, so only classes are learned (see data.read.instance_field)")
         stuff = [True] * len(names)
     return ClassList(names, stuff, ids)
@@ -92,9 +95,10 @@ def _find_classes(
 
 def _list_labels(path: Path, config: DataConfig) -> dict[str, np.ndarray]:
     geometry = read_geometry(path, config.read)
-    labels = geometry.require("label", path)
-    on_objects = labels[geometry.fields["instance"] >= 0] if "instance" in geometry.fields else labels[:0]
-    return {"labels": np.unique(labels), "on_objects": np.unique(on_objects)}
+    labels, inverse = np.unique(geometry.require("label", path), return_inverse=True)
+    highest = np.full(len(labels), -1)
+    np.maximum.at(highest, inverse, geometry.fields.get("instance", -1))
+    return {"labels": labels, "highest": highest}
 
 
 def _match_lines(listing: Path, names: list[str], seen: list[int], config: DataConfig, notes: list[str]) -> list[int]:

@@ -23,6 +23,7 @@ class DataConfig:
     scale: float = 1.0  # multiplies the files' coordinates: 0.001 turns millimetres into metres
     label_ids: list[int] | None = None  # the label of each line of classes.txt, if they do not count from 0
     ignore_labels: list[int] = field(default_factory=lambda: [-1, -100])  # labels that mean "not labelled"
+    no_instance: int = -1  # an instance id that means "none", as negative ones do; forestry tools often use 0
     rooms: tuple[int, int, int] = (300, 12, 60)  # built-in rooms in train, val and test
     room_points: int = 14_000  # surface samples of a built-in room, before occlusion
     test_area: int = 5  # the area of S3DIS that is held out

@@ -16,6 +16,7 @@ from .grid import Rulebook
 from .simd import LANES
 
 TILE_ELEMENTS = 2**25  # gathered at a time on a GPU: bounds the memory, and is still one large product
+PRODUCTS_PER_THREAD = 50_000_000  # about a millisecond: less is not worth waking a thread for
 
 
 def convolve_torch(x: Tensor, weight: Tensor, rulebook: Rulebook) -> Tensor:
@@ -89,12 +90,13 @@ def _multiply_compiled(x: Tensor, matrices: Tensor, rulebook: Rulebook) -> Tenso
     if x.shape != (rulebook.inputs, matrices.shape[1]) or len(matrices) != rulebook.taps:  # the loops check nothing
         raise ValueError(f"features {tuple(x.shape)} and weights {tuple(matrices.shape)} do not fit the rulebook")
     out = x.new_zeros(rulebook.outputs, matrices.shape[2])
-    _over_blocks(kernels.add_products, rulebook, _array(x), _array(matrices), out.numpy())
+    _over_blocks(kernels.add_products, rulebook, matrices[0].numel(), _array(x), _array(matrices), out.numpy())
     return out
 
 
 def _weight_gradient_compiled(x: Tensor, grad: Tensor, rulebook: Rulebook) -> Tensor:
-    first, *others = _over_blocks(kernels.sum_outer_products, rulebook, _array(x), _array(grad), rulebook.taps)
+    cost = x.shape[1] * grad.shape[1]
+    first, *others = _over_blocks(kernels.sum_outer_products, rulebook, cost, _array(x), _array(grad), rulebook.taps)
     return torch.from_numpy(sum(others, first))
 
 
@@ -102,10 +104,10 @@ def _array(tensor: Tensor) -> np.ndarray:
     return tensor.detach().contiguous().numpy()
 
 
-def _over_blocks(kernel: Callable[..., Any], rulebook: Rulebook, *arguments: Any) -> list[Any]:
+def _over_blocks(kernel: Callable[..., Any], rulebook: Rulebook, cost_per_pair: int, *arguments: Any) -> list[Any]:
     """Share the blocks among torch's number of threads. Blocks write to different rows."""
     sources, targets, starts = rulebook.blocked_pairs
-    threads = min(torch.get_num_threads(), len(starts) // 4)
+    threads = min(torch.get_num_threads(), len(starts), len(sources) * cost_per_pair // PRODUCTS_PER_THREAD)
     if threads <= 1:
         return [kernel(starts, sources, targets, *arguments)]
     first, *others = np.array_split(starts, threads)

@@ -54,6 +54,12 @@ def test_class_lines_are_matched_by_position_order_or_setting(tmp_path):
     assert first(tmp_path, ignore_labels=[0])[0].classes.ids == [2, 5, 6]
 
 
+def test_instance_zero_may_mean_none(tmp_path):
+    write_ply(tmp_path / "train/a.ply", label=[2, 2, 5, 5, 5, 5], treeID=[0, 0, 0, 1, 2, 2])
+    assert first(tmp_path)[1].instances.tolist() == [-1, -1, 0, 1, 2, 2]
+    assert first(tmp_path, no_instance=0)[1].instances.tolist() == [-1, -1, -1, 0, 1, 1]
+
+
 def test_without_instances_every_class_is_stuff(tmp_path):
     write_ply(tmp_path / "train/a.ply", label=[0, 0, 0, 1, 1, 1])
     (tmp_path / "classes.txt").write_text("floor stuff\nchair\n")

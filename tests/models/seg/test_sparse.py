@@ -58,7 +58,8 @@ def test_matches_dense_convolution_with_gradients(convolve, kind, widths, device
     torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-4)
 
 
-def test_threads_change_nothing_but_rounding():
+def test_threads_change_nothing_but_rounding(monkeypatch):
+    monkeypatch.setattr(backends, "PRODUCTS_PER_THREAD", 1)
     grid = random_grid(24)
     x, weight = torch.randn(len(grid.coords), 16), torch.randn(16, 3, 3, 3, 16, requires_grad=True)
     results = []
