@@ -20,6 +20,7 @@ import itertools
 import math
 from argparse import Namespace
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -33,7 +34,7 @@ from common.distributed import World, init_distributed
 from common.errors import UserError
 from common.exits import run_script
 from common.files import to_json, unique_stems, write_json
-from common.loader import ResumableSampler
+from common.loader import ResumableSampler, to_device
 from common.logs import log, log_to_file
 from common.optim import GroupConfig, OptimConfig, build_optimizer, lr_array, set_lr
 from common.parallel import gradient_sync, parallelize
@@ -50,9 +51,10 @@ from datasets.cls.catalogue import SUFFIXES, divide, doubt_up_axis, open_catalog
 from datasets.cls.config import DataConfig
 from datasets.cls.items import Catalogue, surface_cloud
 from datasets.cls.objects import Objects, collate
+from datasets.cls.results import pictures, save_pictures, score_tables
 from datasets.errors import DataError
 from datasets.io import describe, find_files, read_class_names, read_geometry, write_cloud, write_csv
-from datasets.render import palette, render_points, save_sheet
+from datasets.render import palette
 from models.cls.align import Aligner
 from models.cls.backbone import BLOCKS, Backbone
 from models.cls.classifier import Classifier
@@ -128,7 +130,7 @@ def train_one_epoch(run: Run, parallel: nn.Module, optimizer: torch.optim.Optimi
                 run.meters.update(terms, count)
         run.end_step(lr)
         if run.samples_due:
-            save_samples(run.whole_model(), run.sampler.dataset, run)
+            save_samples(run)
 
 
 @torch.no_grad()
@@ -166,12 +168,13 @@ def fit(run: Run, model: Classifier, training: Any, validation: Objects, metadat
         if run.evaluation_due or run.schedule_step >= run.total_steps:
             whole = run.whole_model()
             whole.share_statistics()
-            whole.remember_classes()
+            with run.precision.autocast():
+                whole.remember_classes()
             if run.evaluation_due and len(validation):
                 scores, outcomes = evaluate(whole, validation, config, world, run.poll)
                 if world.is_main:
                     report(run.out, whole, validation, scores, outcomes)
-        run.end_epoch(scores, scores and scores.get("instance_miou", scores["accuracy"]))
+        run.end_epoch(scores, scores.get("instance_miou", scores["accuracy"]) if scores else None)
 
 
 @torch.no_grad()
@@ -196,6 +199,8 @@ def fill_caches(run: Run, training: Any) -> None:
         own.update(zip(batch["index"].tolist(), rows, strict=True))
     for part in world.gather(own):
         found.update(part)
+    run.meters.close()
+    run.meters.begin(run.schedule_step, run.total_steps)  # or the estimate of the time left would count this work
 
 
 def align(run: Run, catalogue: Catalogue, start: Weights | None) -> None:
@@ -240,6 +245,9 @@ def tune(run: Run, catalogue: Catalogue, start: Weights) -> None:
             )
         if model.prompts is not None and "prompts.context" in missing:  # only now does the tower know its words
             model.prompts = model.fresh_prompts(config.prompt)
+    if config.prompt.scale:
+        backbone.log_scale.data.fill_(math.log(config.prompt.scale))
+    model.anchor_weight = config.prompt.anchor * len(catalogue.classes) / max(len(catalogue.splits["train"]), 1)
     frozen = backbone.state_dict(prefix="backbone.")
     metadata["frozen_hash"] = hash_tensors(frozen)
     if not run.resuming:
@@ -269,7 +277,8 @@ def train(config: Config, out: Path, weights: Path | None, overrides: list[str],
         if config.mode == "zero_shot":
             raise UserError("mode=zero_shot has nothing to train on --weights; use the eval or predict stage")
         if start is None:
-            world.on_main(lambda: write_config(out, to_dict(config)))  # so that `--out` alone resumes this stage too
+            if not world.on_main((out / "align" / "checkpoints").exists):  # so that `--out` alone resumes this stage
+                world.on_main(lambda: write_config(out, to_dict(config)))
             with Run(out / "align", "cls", alignment_config(config, for_alignment, world), world) as first:
                 align(first, for_alignment, None)
             start = read_weights(out / "align", "cls")
@@ -280,13 +289,17 @@ def train(config: Config, out: Path, weights: Path | None, overrides: list[str],
 def train_draws(config: Config, out: Path, weights: Path | None, overrides: list[str], world: World) -> None:
     """One run for each draw of the training objects; then the mean and spread of their scores."""
     results = []
-    with Run(out, "cls", config, world) as run:
+    with Run(out, "cls", config, world):
         world.on_main(lambda: write_config(out, to_dict(config)))
         for draw in range(config.data.draw, config.data.draw + config.data.draws):
             own, folder = replace(config, data=replace(config.data, draw=draw, draws=1)), out / f"draw-{draw}"
             train(own, folder, weights, overrides, world)
             results.append(evaluate_weights(read_weights(folder, "cls"), own, folder, world))
-            if config.data.holdout and not weights and (folder / "align").exists():
+            if (
+                (config.data.holdout or config.data.builtin_holdout and not config.data.path)
+                and not weights
+                and (folder / "align").exists()
+            ):
                 weights = folder / "align"  # it saw none of the classes that are drawn from
         log_to_file(out / "log.txt")
         summary = {**results[0], "draws": len(results)}
@@ -302,7 +315,7 @@ def train_draws(config: Config, out: Path, weights: Path | None, overrides: list
 def alignment_config(config: Config, catalogue: Catalogue, world: World) -> Config:
     count = len(catalogue.splits["train"]) + len(catalogue.splits["unlabelled"]) * (config.align.views > 0)
     steps = config.align.epochs * math.ceil(count / (config.train.batch_size * config.train.accumulate * world.size))
-    limit = config.train.max_steps if (config.train.max_steps or steps) < steps else None
+    limit = min((cap for cap in (config.train.max_steps, config.align.max_steps) if cap and cap < steps), default=None)
     train = replace(config.train, epochs=config.align.epochs, max_steps=limit)
     optim = replace(config.optim, lr=config.align.lr or config.optim.lr, groups={})
     return replace(config, task="align", train=train, optim=optim)
@@ -385,67 +398,31 @@ def evaluate_weights(weights: Weights, config: Config, out: Path, world: World) 
 
 def report(out: Path, model: Classifier, dataset: Objects, scores: dict[str, Any], outcomes: list[Outcome]) -> None:
     """The sections of report.html: scores beside baselines, the confusion matrix, the worst mistakes, the prompt."""
-    classes, up = dataset.catalogue.classes, dataset.preparer.up
-    key = "instance_miou" if dataset.parts else "accuracy"
-    rows = [("this model", scores[key]), ("always the commonest answer", scores[f"majority_{key}"])]
-    rows += [("zero-shot, before tuning", scores["zero_shot_accuracy"])] if "zero_shot_accuracy" in scores else []
-    save_table(out, "1-baselines", "Against baselines", ["", key], rows)
-    save_table(out, "2-classes", "By class", ["class", key], list(scores["per_class"].items()))
-    if not dataset.parts:
-        rows = [(name, *row) for name, row in zip(classes, scores["confusion"], strict=True)]
-        save_table(out, "3-confusion", "Confusion (rows are the truth)", ["", *classes], rows, heat=True)
+    for table in score_tables(scores, dataset.catalogue.classes):
+        save_table(out, *table)
     worst = sorted((outcome for outcome in outcomes if outcome.wrong), key=lambda outcome: outcome.merit)[:8]
-    views = []
-    for outcome in worst:
-        sample, name = dataset[0, outcome.index], dataset.name(outcome.index)
-        points = sample["cloud"][:, :3]
-        if dataset.parts:
-            views.append(View(f"{name}: truth", points, colors=palette(sample["parts"]), up=up))
-            views.append(View(f"IoU {outcome.merit:.2f}", points, colors=palette(outcome.guess), up=up))
-        else:
-            guess, truth = classes[int(outcome.guess)], classes[outcome.label]
-            views.append(View(f"{name}: {truth} ({outcome.merit:.2f}) taken for {guess}", points, up=up))
-    save_gallery(out, "4-mistakes", "Worst mistakes", [views[i : i + 4] for i in range(0, len(views), 4)])
+    shown = [picture for outcome in worst for picture in pictures(dataset, outcome)]
+    rows = [[View(**picture) for picture in shown[i : i + 4]] for i in range(0, len(shown), 4)]
+    save_gallery(out, "3-mistakes", "Worst mistakes", rows)
+    save_pictures(out / "samples", "mistakes", shown)
     if model.prompts is not None and model.backbone.tower is not None:
         words = model.prompts.nearest_words(model.backbone.text)
-        rows = [(i, ", ".join(f"{word} ({distance:.2f})" for word, distance in row)) for i, row in enumerate(words)]
-        save_table(out, "5-words", "Nearest words to each learned token", ["token", "words (distance)"], rows)
+        lines = [(i, ", ".join(f"{word} ({distance:.2f})" for word, distance in row)) for i, row in enumerate(words)]
+        save_table(out, "5-words", "Nearest words to each learned token", ["token", "words (distance)"], lines)
         write_json(out / "samples" / "nearest_words.json", words)
-    save_pictures(out / "samples", "mistakes", views)
-
-
-def save_pictures(folder: Path, stem: str, views: list[View]) -> None:
-    shown = [(view, view.points) for view in views if view.points is not None]
-    for i, (view, points) in enumerate(shown):
-        write_cloud(folder / f"{stem}-{i}.ply", points, view.colors)
-    if shown:
-        images = [render_points(points, view.colors, 160, up=view.up) for view, points in shown]
-        save_sheet(folder / f"{stem}.png", [images], [view.caption.rpartition(": ")[2] for view, _ in shown])
 
 
 @torch.no_grad()
-def save_samples(model: Classifier, training: Any, run: Run) -> None:
+def save_samples(run: Run) -> None:
     """A few training objects as the model names them now."""
-    dataset, world, views = getattr(training, "objects", training), run.world, []
-    labelled = (
-        index for index, item in enumerate(dataset.items) if item.label >= 0 and index % world.size == world.rank
-    )
-    for index in itertools.islice(labelled, 4 * (world.rank < run.config.train.sample_ranks)):
-        try:
-            sample = dataset[0, index]
-        except DataError:
-            continue  # the loader names it
-        batch = {key: value.to(world.device) for key, value in collate([sample]).items() if key != "caption"}
-        [outcome] = judge(model.eval(), batch, model.text_embeddings(), 1)
-        points, names, up = sample["cloud"][:, :3], dataset.catalogue.classes, dataset.preparer.up
-        if dataset.parts:
-            views += [
-                View(text, points, colors=palette(ids), up=up)
-                for text, ids in (("truth", sample["parts"]), ("guess", outcome.guess))
-            ]
-        else:
-            views.append(View(f"{names[outcome.label]} as {names[int(outcome.guess)]}", points, up=up))
-    save_pictures(run.out / "samples", f"step-{run.progress.step:08d}-rank-{world.rank}", views)
+    model, world, shown = run.whole_model().eval(), run.world, []
+    dataset = getattr(run.sampler.dataset, "objects", run.sampler.dataset)
+    labelled = [index for index, item in enumerate(dataset.items) if item.label >= 0][world.rank :: world.size]
+    for index in labelled[:: len(labelled) // 4 + 1] if world.rank < run.config.train.sample_ranks else ():
+        with suppress(DataError):  # the loader names it
+            [outcome] = judge(model, to_device(collate([dataset[0, index]]), world.device), model.text_embeddings(), 1)
+            shown += pictures(dataset, outcome)
+    save_pictures(run.out / "samples", f"step-{run.progress.step:08d}-rank-{world.rank}", shown)
     model.train()
 
 
@@ -453,10 +430,12 @@ def predict(weights: Weights, config: Config, inputs: list[Path], out: Path, wor
     predictor = Predictor(to_dict(config), weights.tensors, weights.metadata, world.device, weights.path.parent)
     classes = config.predict.classes
     classes = read_class_names(classes)[0] if isinstance(classes, str) else classes
-    options = {"classes": classes, "top_k": config.predict.top_k, "category": config.predict.category}
+    options: dict[str, Any] = {"classes": classes, "top_k": config.predict.top_k, "category": config.predict.category}
     predictor.check(classes, config.predict.category)
     files = input_files(inputs)
-    rows, failures, doubts = [], [], []
+    rows: list[Any] = []
+    failures: list[Any] = []
+    doubts: list[Any] = []
     for number, (path, stem) in list(enumerate(zip(files, unique_stems(files), strict=True)))[world.rank :: world.size]:
         try:
             geometry = read_geometry(path, without_fields(config.data.read))

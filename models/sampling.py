@@ -126,7 +126,7 @@ def _farthest(clouds: np.ndarray, chosen: np.ndarray) -> None:
             first = np.int32(total - 1)
             for i in range(total):
                 first = min(first, np.int32(i) if nearest[i] == best else np.int32(total))
-            last = first
+            last = int(first)
 
 
 @jit

@@ -7,7 +7,7 @@ model:
 align: {epochs: 30, lr: 0.002}
 prompt: {per_class: true}
 data:
-  holdout: [airplane, bottle, cactus, lamp, sofa, stool]
+  builtin_holdout: [airplane, bottle, cactus, lamp, sofa, stool]
   describe: true
 train: {epochs: 30, batch_size: 32}
 optim: {lr: 0.003, weight_decay: 0.05, warmup_ratio: 0.05}

@@ -8,7 +8,7 @@ model:
 align: {epochs: 5}
 prompt: {tokens: 2, part_width: 48}
 data:
-  holdout: []
+  builtin_holdout: []
   builtin_count: 40
   augment: {turn: none, scale: 0.1, shift: 0.02, jitter: 0.002}
 train: {epochs: 15, batch_size: 16, precision: auto}

@@ -122,8 +122,8 @@ def _modelnet_episode(path: Path) -> Catalogue:
         columns = {split: list(zip(*content[split], strict=True)) for split in ("train", "test")}
     except (LookupError, TypeError, ValueError):
         raise DataError(f"{path}: is not one of Point-BERT's few-shot files; get a fresh copy") from None
-    train = _items(path, *columns["train"][:2], len(classes))
-    test = _items(path, *columns["test"][:2], len(classes), first=len(train))
+    train = _items(path, columns["train"][0], columns["train"][1], len(classes))
+    test = _items(path, columns["test"][0], columns["test"][1], len(classes), first=len(train))
     return Catalogue("ModelNet (few-shot episode)", classes, {"train": train, "val": [], "test": test})
 
 

@@ -61,9 +61,12 @@ def without_fields(options: ReadOptions) -> ReadOptions:
 
 def divide(catalogue: Catalogue, config: DataConfig) -> tuple[Catalogue, Catalogue]:
     """What alignment may see, and what is tuned and scored. Alignment never sees more of a tuned class than tuning."""
-    if unknown := [name for name in config.holdout if name not in catalogue.classes]:
+    holdout = config.holdout
+    if config.path is None and not holdout:
+        holdout = [name for name in config.builtin_holdout if name in catalogue.classes]
+    if unknown := [name for name in holdout if name not in catalogue.classes]:
         raise DataError(f"data.holdout names {', '.join(unknown)}, which is not among {', '.join(catalogue.classes)}")
-    tuned = catalogue.with_classes([name for name in catalogue.classes if name in config.holdout or not config.holdout])
+    tuned = catalogue.with_classes([name for name in catalogue.classes if name in holdout or not holdout])
     chosen = []
     for label in range(len(tuned.classes)):
         items = [item for item in tuned.splits["train"] if item.label == label]
@@ -71,13 +74,14 @@ def divide(catalogue: Catalogue, config: DataConfig) -> tuple[Catalogue, Catalog
         chosen += sorted(items, key=lambda item: hash_share(f"{config.draw}/{item.name}"))[:count]
     names = {item.name for item in chosen}
     tuned.splits["train"] = [item for item in tuned.splits["train"] if item.name in names]
-    others = [name for name in catalogue.classes if name not in config.holdout]
-    return catalogue.with_classes(others) if config.holdout else tuned, tuned
+    others = [name for name in catalogue.classes if name not in holdout]
+    return catalogue.with_classes(others) if holdout else tuned, tuned
 
 
 def summarize(catalogue: Catalogue) -> dict:
     """What `inspect --data` prints. Every object is read."""
-    problems, sizes, contents = list(catalogue.problems), [], {}
+    problems, sizes = list(catalogue.problems), []
+    contents: dict[str, tuple[str, Item]] = {}
     for split, items in catalogue.splits.items():
         for item in items:
             try:

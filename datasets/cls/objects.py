@@ -31,7 +31,7 @@ def collate(samples: list[Sample]) -> Sample:
 class Objects:
     """Samples with `cloud` [points, 3 or 6], `label` and `index`; on request `parts`, `caption` and `view`.
 
-    `preparer` is the model's: it has `points`, `pool`, `up` and `settings`, and makes the pool that samples are drawn from.
+    `preparer` is the model's: it has `points`, `pool`, `up` and `settings`, and makes each object's pool of points.
     """
 
     def __init__(

@@ -36,7 +36,7 @@ def read_npz(data: bytes, options: ReadOptions) -> Geometry:
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError, ValueError) as error:
         raise DataError(f"is not a whole NPZ archive ({error}); save it again with numpy.savez") from None
     if len(arrays) == 1:
-        return _from_array(*arrays.values(), options)
+        return _from_array(arrays.popitem()[1], options)
 
     faces = next((arrays.pop(key) for key in list(arrays) if canonical(key) in ("faces", "triangles")), None)
     columns: Columns = {}

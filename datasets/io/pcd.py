@@ -92,7 +92,7 @@ def _decompress(body: bytes, count: int, point_bytes: int) -> np.ndarray:
 @jit
 def _lzf(source: np.ndarray, out: np.ndarray) -> int:
     """Returns the number of bytes written, or -1 if the stream points outside either buffer."""
-    read = written = 0
+    read = written = np.int64(0)
     while read < len(source):
         control = np.int64(source[read])
         read += 1
@@ -117,4 +117,4 @@ def _lzf(source: np.ndarray, out: np.ndarray) -> int:
             for i in range(length):
                 out[written + i] = out[start + i]
         written += length
-    return written
+    return int(written)

@@ -21,6 +21,8 @@ class Classifier(nn.Module):
         self.trains_encoder = mode == "full"
         self.has_adapter = mode == "prompt" and config.adapter != "none"
         self.prompts = self.probe = None
+        self.anchor_weight = 0.0
+        self._anchors: Tensor | None = None
         if mode == "linear":
             self.probe = nn.Linear(backbone.encoder.width, len(names))
             nn.init.zeros_(self.probe.weight)
@@ -104,18 +106,26 @@ class Classifier(nn.Module):
 
     def probabilities(self, clouds: Tensor, texts: Tensor, votes: int = 1) -> Tensor:
         """The mean over `votes` quarter turns about the up axis; the fifth to eighth are mirrored."""
-        copies = (_quarter_turn(clouds, self.backbone.encoder.up, vote) for vote in range(votes))
+        copies = (quarter_turn(clouds, self.backbone.encoder.up, vote) for vote in range(votes))
         return torch.stack([self.logits(self.frozen_features(copy), texts).softmax(-1) for copy in copies]).mean(0)
 
     def forward(self, batch: dict[str, Any], smoothing: float = 0.0) -> dict[str, Tensor]:
         self.get_buffer("class_embeddings").zero_()
         features = batch["features"] if "features" in batch else self.frozen_features(batch["cloud"])
-        logits = self.logits(features, self.text_embeddings())
-        accuracy = (logits.argmax(-1) == batch["label"]).float().mean()
-        return {"loss": F.cross_entropy(logits, batch["label"], label_smoothing=smoothing), "accuracy": accuracy}
+        texts = self.text_embeddings()
+        logits = self.logits(features, texts)
+        terms = {"loss": F.cross_entropy(logits, batch["label"], label_smoothing=smoothing)}
+        if self.anchor_weight and self.prompts is not None:
+            # A few objects can be fitted in many ways. Prefer the one nearest to what the names already say.
+            if self._anchors is None:
+                with torch.no_grad():
+                    self._anchors = F.normalize(self.backbone.embed_names(self.names).float(), dim=-1)
+            terms["loss_anchor"] = (F.normalize(texts.float(), dim=-1) - self._anchors).square().sum(1).mean()
+            terms["loss"] = terms["loss"] + self.anchor_weight * terms["loss_anchor"]
+        return {**terms, "accuracy": (logits.argmax(-1) == batch["label"]).float().mean()}
 
 
-def _quarter_turn(clouds: Tensor, up: int, vote: int) -> Tensor:
+def quarter_turn(clouds: Tensor, up: int, vote: int) -> Tensor:
     vectors = clouds.unflatten(-1, (-1, 3)).clone()  # positions and normals turn alike
     a, b = (up + 1) % 3, (up + 2) % 3
     for _ in range(vote % 4):

@@ -44,7 +44,7 @@ class ModelConfig:
     unit_ball: bool = True  # centre each object and scale it into the unit ball
     embedding: int = 128  # width of the shared space; a Hugging Face tower brings its own
     normalize: bool = True  # cosine logits; false leaves the point embedding unnormalised, as PPT's code does
-    template: str = "a {}"  # the sentence around a class name, for alignment and zero-shot use
+    template: str = "a {}."  # the sentence around a class name, for alignment and zero-shot use
 
 
 @dataclass
@@ -53,6 +53,8 @@ class PromptConfig:
     position: Literal["front", "middle", "end"] = "end"  # where the class name stands among them
     init: str | None = None  # words to start the context from, in place of noise; they set its length
     per_class: bool = False  # add an offset of its own to each class's context
+    anchor: float = 0.0  # pull towards the template's embeddings, divided by the objects a class has; for few shots
+    scale: float | None = None  # logit scale while tuning, 1 to 100; default: the one that alignment learned
     adapter: Literal["none", "ffn", "block"] = "none"  # also tune the last block's feed-forward part, or all of it
     part_width: int = 64  # channels of the head that carries features back to every point (task=parts)
     cached_views: int = 8  # augmented views of each object whose frozen features are kept; 0 runs the encoder always
@@ -61,15 +63,18 @@ class PromptConfig:
     def __post_init__(self) -> None:
         if self.tokens < 1 or min(self.cached_views, self.cache_gb) < 0:
             raise ModelError("prompt.tokens must be at least 1, and prompt.cached_views and prompt.cache_gb 0 or more")
+        if self.anchor < 0 or not (self.scale is None or 1 <= self.scale <= 100):
+            raise ModelError("prompt.anchor must be 0 or more, and prompt.scale from 1 to 100")
 
     def shape(self) -> dict[str, Any]:
         """The settings that must not change within a run."""
-        return {key: value for key, value in vars(self).items() if not key.startswith("cache")}
+        return {key: value for key, value in vars(self).items() if not key.startswith(("cache", "anchor"))}
 
 
 @dataclass
 class AlignConfig:
-    epochs: int = 20  # of the alignment that precedes tuning without --weights; train.max_steps also caps it
+    epochs: int = 20  # of the alignment that precedes tuning without --weights
+    max_steps: int | None = None  # caps its length, as train.max_steps also does
     lr: float | None = None  # its peak learning rate; default: optim.lr
     text_lr_scale: float = 0.1  # the own text tower learns this much slower, or all its sentences fall together
     name_weight: float | list[int | float] = 1.0  # of the loss against all class names
@@ -80,7 +85,9 @@ class AlignConfig:
     image_tower: str = "google/siglip-base-patch16-224"  # the SigLIP model that embeds them
 
     def __post_init__(self) -> None:
-        if self.epochs < 1 or self.views < 0 or (self.lr is not None and self.lr <= 0):
-            raise ModelError("align.epochs and align.lr must be above 0, and align.views 0 or more")
+        if any(value is not None and value <= 0 for value in (self.epochs, self.max_steps, self.lr)):
+            raise ModelError("align.epochs, align.max_steps and align.lr must be above 0")
+        if min(self.views, self.text_lr_scale) < 0:
+            raise ModelError("align.views and align.text_lr_scale must be 0 or more")
         if self.view_size < 16 or self.view_size % 16:
             raise ModelError(f"align.view_size is {self.view_size}, but must be a multiple of 16")

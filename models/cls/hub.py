@@ -43,6 +43,13 @@ def _load(name: str, part: str) -> tuple[Any, Any]:
     return model.float().eval().requires_grad_(False), tokenizer
 
 
+@functools.cache
+def _hash(name: str) -> str:
+    # Values only, in no order: transformers renames tensors over time, and fills a missing pooler with noise.
+    used = [value for key, value in _load(name, "text")[0].named_parameters() if "pooler" not in key]
+    return hashlib.sha256("".join(sorted(hash_tensors({"": value}) for value in used)).encode()).hexdigest()
+
+
 class HubTower(TextTower):
     """SigLIP's text model, or a BERT-like sentence encoder with mean pooling.
 
@@ -72,10 +79,7 @@ class HubTower(TextTower):
         return model if model.device == device else model.to(device)
 
     def describe(self) -> dict[str, Any]:
-        # Values only, in no order: transformers renames tensors between versions, and fills a missing pooler with noise.
-        used = [value for name, value in self.model.named_parameters() if "pooler" not in name]
-        hashes = sorted(hash_tensors({"": value}) for value in used)
-        return {**super().describe(), "hash": hashlib.sha256("".join(hashes).encode()).hexdigest()}
+        return {**super().describe(), "hash": _hash(self.name)}
 
     def tokenize(self, text: str) -> list[int]:
         return self.loaded[1](text, add_special_tokens=False)["input_ids"]

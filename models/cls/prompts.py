@@ -27,7 +27,8 @@ class Prompts(nn.Module):
 
     def forward(self, tower: TextTower, names: Sequence[str], trained: Sequence[str]) -> Tensor:
         """Embeddings [len(names), width]. A name that is not among the `trained` ones has the shared context alone."""
-        count, context, first_slot = len(self.context), self.context, {}
+        context: Tensor = self.context
+        count, first_slot = len(context), {}
         if self.offsets is not None:
             context = torch.cat([context, (context + self.offsets).flatten(0, 1)])
             first_slot = {name: count * (i + 1) for i, name in enumerate(trained)}

@@ -1,0 +1,47 @@
+"""The baseline without a network: a random forest on box ratios and on histograms of distance, height and normals.
+
+python -m benchmarks.cls_forest meshes
+"""
+
+import sys
+
+import numpy as np
+from sklearn.ensemble import RandomForestClassifier
+
+from datasets.cls.catalogue import open_catalogue
+from datasets.cls.config import DataConfig
+from datasets.cls.items import surface_cloud
+from datasets.io import Geometry
+from models.cls.prepare import estimate_normals
+
+
+def shape_features(geometry: Geometry) -> np.ndarray:
+    """For a shape with y up; the same after a quarter turn."""
+    points, normals, _ = surface_cloud(geometry, 4096)
+    normals = np.abs(estimate_normals(points) if normals is None else normals)
+    points = points - points.mean(0)
+    points /= np.linalg.norm(points, axis=1).max()
+    size = np.ptp(points, axis=0) + 1e-3
+    narrow, wide = sorted(size[[0, 2]])
+    height, sideways = (points[:, 1] - points[:, 1].min()) / size[1], np.hypot(points[:, 0], points[:, 2])
+    distances = np.linalg.norm(points - np.roll(points, 1, 0), axis=1) / 2
+    values = (distances, np.linalg.norm(points, axis=1), sideways, height, normals[:, 1], normals.max(1))
+    histograms = [np.histogram(value.clip(0, 1), 12, (0, 1))[0] / len(points) for value in values]
+    ratios = [narrow, wide, size[1], narrow / wide, size[1] / wide, size[1] / narrow]
+    return np.concatenate([ratios, np.linalg.eigvalsh(np.cov(points.T)), *histograms])
+
+
+def main(folder: str) -> None:
+    catalogue = open_catalogue(DataConfig(path=folder))
+    data = {}
+    for split in ("train", "val", "test"):
+        items = catalogue.splits[split]
+        data[split] = [shape_features(item.geometry(catalogue.read)) for item in items], [item.label for item in items]
+    forests = [RandomForestClassifier(500, random_state=seed).fit(*data["train"]) for seed in range(3)]
+    for split in ("val", "test"):
+        scores = [forest.score(*data[split]) for forest in forests]
+        print(f"{split}: accuracy {np.mean(scores):.3f} +- {np.std(scores, ddof=1):.3f} over 3 seeds")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

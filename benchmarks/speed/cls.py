@@ -1,0 +1,166 @@
+"""Prompt tuning and point sampling, against the way the original does them."""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from common.cli import parse_args, resolve_config
+from common.optim import build_optimizer
+from common.precision import Precision
+from common.schedules import Clock
+from datasets.cls.benchmarks import MODELNET40
+from datasets.cls.catalogue import divide, open_catalogue
+from datasets.cls.objects import Objects, collate
+from models import sampling
+from models.cls.align import Aligner
+from models.cls.backbone import Backbone
+from models.cls.classifier import Classifier
+from models.cls.prepare import Preparer
+from models.cls.text import ClipTower
+from train_cls import Config
+
+from .harness import Row, compare, matmul_rate, seconds
+
+
+def settings(*words: str) -> Config:
+    with tempfile.TemporaryDirectory() as unused:
+        return resolve_config(Config, parse_args("cls", None, ["--out", str(Path(unused)), *words]))
+
+
+def prompt_epoch(device: torch.device) -> list[Row]:
+    """ULIP's model and PPT's ModelNet40 recipe. On a CPU both towers keep 2 of their 12 blocks, to end in seconds."""
+    shallow = ["model.encoder.depth=2", "model.text.depth=2"] if device.type == "cpu" else []
+    config = settings("--config", "cls/modelnet40", "model.text.merges=1024", *shallow)
+    names, size = MODELNET40.split(), config.train.batch_size
+    torch.manual_seed(0)
+    backbone = Backbone(config.model)
+    backbone.learn_vocabulary(names, [])
+    model, tower = Classifier(backbone, names, "prompt", config.prompt).to(device).train(), backbone.text
+    assert isinstance(tower, ClipTower)
+    autocast, context = Precision(config.train, device).autocast, model.get_parameter("prompts.context")
+    clouds, labels = torch.rand(size, 1024, 3, device=device) - 0.5, torch.arange(size, device=device) % len(names)
+    cache: dict[str, torch.Tensor] = {}
+
+    def fill() -> None:
+        with autocast():  # in slices on both sides: a CPU is slower on one large batch
+            cache["features"] = torch.cat(
+                [model.frozen_features(part) for part in clouds.split(4 if shallow else size)]
+            )
+
+    def step(cached: bool) -> torch.Tensor:
+        tower.cut = cached
+        if not cached:
+            fill()
+        with autocast():
+            loss = model({"features": cache["features"], "label": labels})["loss"]
+        return torch.autograd.grad(loss, context)[0].flatten()
+
+    plain, ours = step(False), step(True)
+    assert torch.cosine_similarity(plain, ours, 0) > 0.99, "the two ways give different gradients"
+    rows = [compare("prompt-tuning epoch, cache warm", 20, lambda: step(True), lambda: step(False), device, rounds=2)]
+    own, peer = rows[0].details["seconds"], rows[0].details["peer_seconds"]
+    epochs, filling = config.train.epochs, config.prompt.cached_views * seconds(fill, device)
+    rows[0].details |= {"batch": size, "blocks": config.model.encoder.depth}
+    return [
+        *rows,
+        Row(f"prompt-tuning run of {epochs} epochs, cache filled first", epochs * peer / (filling + epochs * own)),
+    ]
+
+
+def sampling_and_grouping(device: torch.device) -> list[Row]:
+    clouds = torch.randn(4, 8192, 3, generator=torch.Generator().manual_seed(0)).to(device)
+
+    def group(farthest: Callable, nearest: Callable) -> torch.Tensor:
+        return sampling.gather(clouds, nearest(clouds, sampling.gather(clouds, farthest(clouds, 512)), 32))
+
+    def ours() -> torch.Tensor:
+        return group(sampling.farthest_points, sampling.nearest_neighbours)
+
+    def peer() -> torch.Tensor:
+        return group(sampling.farthest_points_plain, sampling.nearest_neighbours_plain)
+
+    assert (ours() == peer()).float().mean() > 0.999  # the matrix of distances rounds near ties differently
+    return [compare("farthest point sampling and grouping, 8,192 -> 512 x 32", 8, ours, peer, device)]
+
+
+def alignment_steps(arguments: list[str], device: torch.device) -> Callable[[int], None]:
+    config = settings(*arguments)
+    catalogue = divide(open_catalogue(config.data), config.data)[0]
+    dataset = Objects(catalogue, catalogue.splits["train"], Preparer(config.model), config.data.augment)
+    dataset.use_captions(config.data.describe)
+    order = np.random.default_rng(0).permutation(len(dataset))[: 4 * config.train.batch_size].reshape(4, -1)
+    batches = [collate([dataset[0, int(index)] for index in row]) for row in order]
+    batches = [{key: value.to(device) if key != "caption" else value for key, value in b.items()} for b in batches]
+    backbone = Backbone(config.model)
+    backbone.learn_vocabulary(catalogue.classes, [text for batch in batches for text in batch.get("caption", [])])
+    model = Aligner(backbone, catalogue.classes, config.align).to(device)
+    model.update_step(Clock())
+    optimizer, autocast = build_optimizer(model, config.optim), Precision(config.train, device).autocast
+
+    def run(steps: int) -> None:
+        for step in range(steps):
+            with autocast():
+                loss = model(batches[step % len(batches)])["loss"]
+            loss.backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), config.optim.clip)
+            optimizer.step()
+            optimizer.zero_grad()
+
+    return run
+
+
+SMALL = ["--config", "cls/small", "task=align", "model.text.name=own", "train.precision=fp32", "data.builtin_count=8"]
+
+
+def bare_steps(device: torch.device) -> tuple[list[str], Callable[[int], None]]:
+    """The alignment stage of cls/small, where nearly all of a run's time goes."""
+    return SMALL, alignment_steps(SMALL, device)
+
+
+def matmul_share(device: torch.device) -> list[Row]:
+    run = alignment_steps(SMALL, device)
+    with FlopCounterMode(display=False) as counter:
+        run(1)
+    rate = counter.get_total_flops() / min(seconds(lambda: run(1), device) for _ in range(5))
+    return [Row("cls training step, share of the matmul rate", rate / matmul_rate(device), details={"flops": rate})]
+
+
+def saved_bytes(work: Callable[[], object]) -> int:
+    """The memory that `work` keeps for its backward pass."""
+    storages: dict[int, int] = {}
+
+    def note(tensor: torch.Tensor) -> torch.Tensor:
+        storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        work()
+    return sum(storages.values())
+
+
+def ten_times(device: torch.device) -> list[Row]:
+    """1 is linear growth; more is better."""
+    rows, base = [], [*SMALL, "train.batch_size=4"]
+    usual = alignment_steps(base, device)
+    for what, words in (
+        ("points", ["model.points=5120", "model.encoder.groups=1280"]),
+        ("objects", ["train.batch_size=40"]),
+    ):
+        large = alignment_steps([*base, *words], device)
+        memory = [saved_bytes(lambda run=run: run(1)) for run in (usual, large)]  # type: ignore[misc]
+        work = f"cls step on 10 times the {what}, against 10 usual steps"
+        rows.append(compare(work, None, lambda run=large: run(1), lambda: usual(1), device, 3, 10))  # type: ignore[misc]
+        rows[-1].details["activation_memory_ratio"] = memory[1] / memory[0]
+    return rows
+
+
+ROWS: dict[str, Callable[[torch.device], list[Row]]] = {
+    "prompt": prompt_epoch,
+    "sampling": sampling_and_grouping,
+    "cls-matmul": matmul_share,
+    "cls-10x": ten_times,
+}

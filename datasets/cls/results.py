@@ -1,0 +1,49 @@
+"""A model's results on a data set, as tables and pictures."""
+
+from pathlib import Path
+from typing import Any
+
+from ..io import write_cloud
+from ..render import palette, render_points, save_sheet
+from .objects import Objects
+
+Picture = dict[str, Any]  # caption, points, colors, up
+
+
+def score_tables(scores: dict[str, Any], classes: list[str]) -> list[tuple[str, str, list[str], list, bool]]:
+    """Name, title, header, rows, and whether the cells are shaded."""
+    key = "instance_miou" if "instance_miou" in scores else "accuracy"
+    rivals = {
+        "this model": key,
+        "zero-shot, before tuning": f"zero_shot_{key}",
+        "the commonest answer": f"majority_{key}",
+    }
+    rows = [(title, scores[name]) for title, name in rivals.items() if name in scores]
+    tables: list = [("1-baselines", "Against baselines", ["", key], rows, False)]
+    if "confusion" in scores:
+        counts = [(name, *row) for name, row in zip(classes, scores["confusion"], strict=True)]
+        tables.append(("2-confusion", "Confusion (rows are the truth)", ["", *classes], counts, True))
+    return [*tables, ("4-classes", "By class", ["class", key], list(scores["per_class"].items()), False)]
+
+
+def pictures(dataset: Objects, outcome: Any) -> list[Picture]:
+    """An object with its true and its guessed class, or twice, coloured by its true and its guessed parts."""
+    sample, name, classes = dataset[0, outcome.index], dataset.name(outcome.index), dataset.catalogue.classes
+    shown = {"points": sample["cloud"][:, :3], "colors": None, "up": dataset.preparer.up}
+    if not dataset.parts:
+        return [{**shown, "caption": f"{name}: {classes[outcome.label]} as {classes[int(outcome.guess)]}"}]
+    return [
+        {**shown, "caption": f"{name}: truth", "colors": palette(sample["parts"])},
+        {**shown, "caption": f"{name}: IoU {outcome.merit:.2f}", "colors": palette(outcome.guess)},
+    ]
+
+
+def save_pictures(folder: Path, stem: str, shown: list[Picture]) -> None:
+    """One PLY each, and one PNG of all, in place of the earlier ones of that stem."""
+    for stale in (*folder.glob(f"{stem}-[0-9]*.ply"), *folder.glob(f"{stem}.png")):
+        stale.unlink()
+    for i, picture in enumerate(shown):
+        write_cloud(folder / f"{stem}-{i}.ply", picture["points"], picture["colors"])
+    if shown:
+        images = [render_points(picture["points"], picture["colors"], 160, up=picture["up"]) for picture in shown]
+        save_sheet(folder / f"{stem}.png", [images], [picture["caption"].rpartition(": ")[2] for picture in shown])
