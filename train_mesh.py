@@ -38,16 +38,39 @@ from common.meters import ProgressMeter, format_values
 from common.optim import OptimConfig, build_optimizer, lr_array, set_lr
 from common.parallel import gradient_sync, parallelize
 from common.report import View, save_gallery, save_table
-from common.run import EvaluationBatches, Run, restore_clock, write_evaluation
-from common.schedules import Clock, check_schedule
+from common.run import EvaluationBatches, Run, write_evaluation
+from common.schedules import Clock, check_schedule, restore_clock
 from common.settings import LogConfig, TrainConfig
 from common.warm_start import WarmStartConfig, load_own_weights, warm_start
 from common.weights import read_weights
 from datasets import io
-from datasets.mesh import IMAGE_SUFFIXES, DataConfig, Index, MeshDataset, ModelSide, Shape
-from datasets.mesh import index_folder, open_source, read_image, read_mesh, save_sample_files
-from models.mesh import Frame, LossConfig, Mesh, MeshModel, MeshPredictor, ModelConfig, PredictConfig, Result
-from models.mesh import Tokenizer, TokenizerConfig, metrics, snap
+from datasets.mesh import (
+    IMAGE_SUFFIXES,
+    DataConfig,
+    Index,
+    MeshDataset,
+    ModelSide,
+    Shape,
+    index_folder,
+    open_source,
+    read_image,
+    read_mesh,
+    save_sample_files,
+)
+from models.mesh import (
+    Frame,
+    LossConfig,
+    Mesh,
+    MeshModel,
+    MeshPredictor,
+    ModelConfig,
+    PredictConfig,
+    Result,
+    Tokenizer,
+    TokenizerConfig,
+    metrics,
+    snap,
+)
 from models.mesh.decimate import decimate
 from models.mesh.encoders import is_stored
 from models.mesh.examples import collate, make_example
@@ -136,7 +159,13 @@ def train(config: Config, out: Path, start_from: Path | None, world: World) -> N
         optimizer = build_optimizer(model, config.optim)
         source = train_set.source
         sampler = ResumableSampler(  # a DistributedSampler
-            train_set, world, config.train.batch_size, config.train.accumulate, config.seed, source.weights, source.costs
+            train_set,
+            world,
+            config.train.batch_size,
+            config.train.accumulate,
+            config.seed,
+            source.weights,
+            source.costs,
         )
         architecture = to_dict(replace(config.model, checkpointing=False))
         identity = {"model": architecture, "tokenizer": to_dict(config.tokenizer), "data": source.fingerprint()}
@@ -196,7 +225,9 @@ def train_one_epoch(
             save_samples(run.whole_model(), shown, run.config, run.out, run.world, f"step-{run.progress.step}", run)
 
 
-def loss_terms(sums: dict[str, Any], tokens: float, samples: float, weights: LossConfig, clock: Clock) -> dict[str, Any]:
+def loss_terms(
+    sums: dict[str, Any], tokens: float, samples: float, weights: LossConfig, clock: Clock
+) -> dict[str, Any]:
     means = {name: total / max(tokens if name == "ce" else samples, 1) for name, total in sums.items()}
     loss = sum(clock.value(getattr(weights, name)) * mean for name, mean in means.items())
     return {"loss": loss, **{f"loss_{name}": mean for name, mean in means.items()}}
@@ -207,7 +238,7 @@ def loss_terms(sums: dict[str, Any], tokens: float, samples: float, weights: Los
 
 def build_predictor(model: MeshModel, config: Config, run: Run | None = None, **changes: Any) -> MeshPredictor:
     settings = replace(config.predict, **changes)
-    predictor = MeshPredictor(model, settings, config.data.points, config.data.image_size, config.seed)
+    predictor = MeshPredictor(model, settings, config.data.points, config.data.image_size, config.seed, config.data.up)
     if run is not None:
         predictor.interrupted = lambda: bool(run.stop_reason())
     return predictor
@@ -215,7 +246,13 @@ def build_predictor(model: MeshModel, config: Config, run: Run | None = None, **
 
 @torch.no_grad()
 def evaluate(
-    model: MeshModel, dataset: MeshDataset, config: Config, clock: Clock, out: Path, world: World, run: Run | None = None
+    model: MeshModel,
+    dataset: MeshDataset,
+    config: Config,
+    clock: Clock,
+    out: Path,
+    world: World,
+    run: Run | None = None,
 ) -> dict[str, Any]:
     predictor, meters, records = build_predictor(model, config, run), ProgressMeter(world), []
     poll: Callable[[], None] = run.poll if run else lambda: None
@@ -226,7 +263,11 @@ def evaluate(
             records += [generate_and_score(predictor, shape) for shape in batch.shapes if not predictor.interrupted()]
     sums = {name: total for name, (total, _) in sorted(meters.totals().items())}
     tokens, faces, samples = sums.pop("tokens"), sums.pop("faces"), len(dataset) - batches.unreadable
-    scores = {"samples": samples, "unreadable": batches.unreadable, **loss_terms(sums, tokens, samples, config.loss, clock)}
+    scores = {
+        "samples": samples,
+        "unreadable": batches.unreadable,
+        **loss_terms(sums, tokens, samples, config.loss, clock),
+    }
     if "ce" in sums:
         scores["bits_per_face"] = sums["ce"] / faces / math.log(2)
     scores |= metrics.summarize([record for some in world.gather(records) for record in some])
@@ -265,7 +306,9 @@ def save_samples(
                 continue  # the evaluation names it
             raise
         quick = {"candidates": 1, "max_faces": 2 * len(shape.faces) + 50} if run and not run.at_end else {}
-        result = build_predictor(model, config, run, **quick).generate(shape.points, shape.normals, shape.image, shape.seed)
+        result = build_predictor(model, config, run, **quick).generate(
+            shape.points, shape.normals, shape.image, shape.seed
+        )
         save_sample_files(out / "samples" / name, index, shape, *result.mesh)
         given = View(Path(shape.name).name, shape.points[:4096], image=shape.image)
         chamfer = metrics.compare(result.mesh, Mesh(shape.vertices, shape.faces))["chamfer"]
@@ -279,7 +322,9 @@ def save_samples(
 def score_predictions(config: Config, inputs: list[Path], world: World) -> dict[str, Any]:
     """Meshes made earlier, by any method, against the meshes of the same stem. Both are in their own coordinates."""
     source = open_source(config.data, config.data.split, index_data(config, world), decimate)
-    truths = {stem: index for index, stem in enumerate(unique_stems([Path(source.name(i)) for i in range(len(source))]))}
+    truths = {
+        stem: index for index, stem in enumerate(unique_stems([Path(source.name(i)) for i in range(len(source))]))
+    }
     files = list_inputs(inputs, partial(io.find_files, suffixes=io.MESH_SUFFIXES))
     matched = [path for path in files if path.stem in truths]
     if not matched or len({path.stem for path in matched}) < len(matched):
@@ -287,7 +332,9 @@ def score_predictions(config: Config, inputs: list[Path], world: World) -> dict[
         raise UserError(f"{', '.join(map(str, inputs))}: {problem}; name each prediction after its mesh in --data")
     missing = sorted(truths.keys() - {path.stem for path in matched})
     if missing:
-        log.warning(f"{len(missing)} of {len(truths)} meshes have no prediction and are not scored, such as {missing[0]}")
+        log.warning(
+            f"{len(missing)} of {len(truths)} meshes have no prediction and are not scored, such as {missing[0]}"
+        )
 
     def score(path: Path, _: str) -> dict[str, float]:
         made = read_mesh(path, config.data.read)
@@ -303,7 +350,7 @@ def score_predictions(config: Config, inputs: list[Path], world: World) -> dict[
 
 
 def predict(model: MeshModel, config: Config, inputs: list[Path], out: Path, world: World) -> int:
-    predictor, settings, up = build_predictor(model, config), config.predict, config.data.up
+    predictor, settings = build_predictor(model, config), config.predict
     partial_mesh = read_mesh(Path(settings.start), config.data.read) if settings.start else None
     start = None if partial_mesh is None else (partial_mesh.points, np.asarray(partial_mesh.faces))
     if config.model.condition != "none":
@@ -317,12 +364,12 @@ def predict(model: MeshModel, config: Config, inputs: list[Path], out: Path, wor
     def make(path: Path, stem: str) -> tuple[Path, Path, Result]:
         target = refuse_overwriting(out / f"{stem}.{settings.format}", files)
         if config.model.condition == "none":
-            result = predictor.predict(start=start, up=up, seed=config.seed + files.index(path))
+            result = predictor.predict(start=start, seed=config.seed + files.index(path))
         elif config.model.takes_images:
-            result = predictor.predict(image=read_image(path), start=start, up=up)
+            result = predictor.predict(image=read_image(path), start=start)
         else:
             given = io.read_geometry(path, config.data.read)
-            result = predictor.predict(given.points, given.normals, given.faces, start=start, up=up)
+            result = predictor.predict(given.points, given.normals, given.faces, start=start)
         if len(result.faces) == 0:
             raise UserError(f"{path}: the model made no face for it; is the input a surface, and the model trained?")
         io.write_mesh(target, result.vertices, result.faces)
@@ -340,7 +387,9 @@ def predict(model: MeshModel, config: Config, inputs: list[Path], out: Path, wor
 
 def inspect(config: Config, inputs: list[Path], out: Path | None) -> int:
     tokenizer, status = Tokenizer(config.tokenizer), 0
-    files = list_inputs(inputs, partial(io.find_files, suffixes={*io.MESH_SUFFIXES, *io.CLOUD_SUFFIXES})) if inputs else []
+    files = (
+        list_inputs(inputs, partial(io.find_files, suffixes={*io.MESH_SUFFIXES, *io.CLOUD_SUFFIXES})) if inputs else []
+    )
     for path, stem in zip(files, unique_stems(files), strict=True):
         line = io.describe(path, config.data.read)
         if line.get("kind") == "mesh":

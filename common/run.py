@@ -28,7 +28,7 @@ from .parallel import is_sharded, whole, whole_model
 from .precision import Precision
 from .report import write_report
 from .run_folder import claim_folder, copy_source, write_config
-from .schedules import Clock, update_step, update_step_end
+from .schedules import Clock, restore_clock, update_step, update_step_end
 from .stopping import Stopped, StopRequest
 from .weights import write_weights
 
@@ -399,12 +399,6 @@ def seed_torch(device: torch.device, *key: int) -> None:
     torch.default_generator.manual_seed(seed)
     if device.type == "cuda":
         torch.cuda.manual_seed(seed)
-
-
-def restore_clock(clock: Clock, *owners: Any) -> None:
-    """After weights are loaded: put modules and data sets in the state of the step that was trained."""
-    update_step(clock, *owners)
-    update_step_end(clock, *owners)
 
 
 def write_evaluation(out: Path, scores: dict[str, Any], split: str, world: World) -> None:

@@ -46,6 +46,12 @@ def update_step_end(clock: Clock, *owners: Any) -> None:
     _call("update_step_end", clock, owners)
 
 
+def restore_clock(clock: Clock, *owners: Any) -> None:
+    """After weights are loaded: put modules and data sets in the state of the step that was trained."""
+    update_step(clock, *owners)
+    update_step_end(clock, *owners)
+
+
 def _call(hook: str, clock: Clock, owners: Sequence[Any]) -> None:
     for owner in owners:
         for part in owner.modules() if hasattr(owner, "modules") else [owner]:

@@ -55,3 +55,16 @@ def matmul_rate(device: torch.device, dtype: torch.dtype = torch.float32) -> flo
     size = 8192 if device.type == "cuda" else 1024
     matrix = torch.randn(size, size, device=device, dtype=dtype)
     return 2 * size**3 / min(seconds(lambda: matrix @ matrix, device) for _ in range(6))
+
+
+def saved_bytes(work: Callable[[], object]) -> int:
+    """The memory that `work` keeps for its backward pass."""
+    storages: dict[int, int] = {}
+
+    def note(tensor: torch.Tensor) -> torch.Tensor:
+        storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        work()
+    return sum(storages.values())

@@ -102,7 +102,9 @@ class MeshDataset:
         seed = int(rng.integers(2**31))
         return Shape(self.name(index), vertices, faces, points, normals if has_normals else None, image, seed)
 
-    def _deform(self, vertices: np.ndarray, faces: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    def _deform(
+        self, vertices: np.ndarray, faces: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
         strength, turn = self.strength, self.config.augmentation.turn
         if len(faces) > 200 and rng.random() < strength["decimate"]:
             vertices, faces = self.model.decimate((vertices, faces), max(100, int(len(faces) * rng.uniform(0.25, 1))))

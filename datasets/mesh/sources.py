@@ -49,7 +49,9 @@ class FolderMeshes:
         limit = config.max_faces if config.oversize == "skip" else np.inf
         in_split = [index.splits == SPLITS.index(split) for index in indexes]
         rows = [np.nonzero(mask & (index.faces <= limit))[0] for index, mask in zip(indexes, in_split, strict=True)]
-        self.oversize = sum(int((i.faces[mask] > config.max_faces).sum()) for i, mask in zip(indexes, in_split, strict=True))
+        self.oversize = sum(
+            int((i.faces[mask] > config.max_faces).sum()) for i, mask in zip(indexes, in_split, strict=True)
+        )
         sizes = [len(some) for some in rows]
         self.rows, self.folders = np.concatenate(rows), np.repeat(np.arange(len(rows)), sizes)
         self.faces = np.concatenate([index.faces[some] for index, some in zip(indexes, rows, strict=True)])
@@ -59,7 +61,9 @@ class FolderMeshes:
             if len(config.weights) != len(indexes):
                 raise DataError(f"data.weights has {len(config.weights)} entries for {len(indexes)} --data folders")
             if 0 in sizes:
-                raise DataError(f"{indexes[sizes.index(0)].root} has a weight, but no training mesh within data.max_faces")
+                raise DataError(
+                    f"{indexes[sizes.index(0)].root} has a weight, but no training mesh within data.max_faces"
+                )
             self.weights = (np.array(config.weights) / sizes)[self.folders]
 
     def __len__(self) -> int:
@@ -76,7 +80,9 @@ class FolderMeshes:
             return {"vertices": geometry.points, "faces": geometry.faces}
 
         def reduced() -> dict[str, Any]:
-            return dict(zip(("vertices", "faces"), self.decimate(tuple(read().values()), config.max_faces), strict=True))
+            return dict(
+                zip(("vertices", "faces"), self.decimate(tuple(read().values()), config.max_faces), strict=True)
+            )
 
         if self.faces[index] > config.max_faces:
             key = digest("decimated 1", bytes(folder.contents[row]), config.max_faces, asdict(config.read))
@@ -99,13 +105,17 @@ class FolderMeshes:
         good = self.faces[self.faces != UNREADABLE]
         return {
             "meshes": len(good),
-            "triangles": dict(zip(("min", "median", "max"), np.quantile(good, [0, 0.5, 1]).tolist(), strict=True)) if len(good) else {},
+            "triangles": dict(zip(("min", "median", "max"), np.quantile(good, [0, 0.5, 1]).tolist(), strict=True))
+            if len(good)
+            else {},
             "skipped" if self.config.oversize == "skip" else "decimated": self.oversize,
             "unreadable": [self.name(int(index)) for index in np.nonzero(self.faces == UNREADABLE)[0]],
         }
 
 
-def open_source(config: DataConfig, split: str, indexes: list[Index], decimate: Decimate) -> BuiltInMeshes | FolderMeshes:
+def open_source(
+    config: DataConfig, split: str, indexes: list[Index], decimate: Decimate
+) -> BuiltInMeshes | FolderMeshes:
     if not config.path:
         return BuiltInMeshes(config, split)
     source = FolderMeshes(config, split, indexes, decimate)

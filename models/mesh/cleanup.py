@@ -23,7 +23,11 @@ def clean(mesh: Mesh, is_on_input: Callable[[Mesh], bool]) -> tuple[Mesh, dict[s
     known = {frozenset(face) for face in faces.tolist()}
     for loop in _holes(edges):
         patch = _least_area_patch(mesh.vertices, loop, edges)
-        if patch and not any(frozenset(face) in known for face in patch) and is_on_input(Mesh(mesh.vertices, np.array(patch))):
+        if (
+            patch
+            and not any(frozenset(face) in known for face in patch)
+            and is_on_input(Mesh(mesh.vertices, np.array(patch)))
+        ):
             faces = np.concatenate([faces, patch])
             edges |= {(face[k - 1], face[k]) for face in patch for k in range(3)}
             done["holes_filled"] += 1
@@ -74,7 +78,10 @@ def _least_area_patch(vertices: np.ndarray, loop: list[int], edges: set[tuple[in
             return np.inf, []
         splits = [(middle, best(first, middle), best(middle, last)) for middle in range(first + 1, last)]
         return min(
-            (left[0] + right[0] + areas[first, middle, last], [*left[1], *right[1], (loop[first], loop[middle], loop[last])])
+            (
+                left[0] + right[0] + areas[first, middle, last],
+                [*left[1], *right[1], (loop[first], loop[middle], loop[last])],
+            )
             for middle, left, right in splits
         )
 

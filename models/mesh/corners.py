@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..jit import jit
+from ..jit import jit, kernel
 from .vectors import Vector, cross, distance, dot, length, minus, plus, row, scaled, unit
 
 # Columns of a proposal, after x, y, z.
@@ -49,7 +49,7 @@ def outline_regions(points: np.ndarray, regions: np.ndarray, planes: np.ndarray)
     return Regions(points, planes, members, starts, hulls, hull_starts, areas)
 
 
-@jit
+@kernel
 def _turn(points: np.ndarray, a: int, b: int, c: int, normal: Vector) -> float:
     """The signed area of a triangle, seen along `normal`."""
     return dot(cross(minus(row(points, b), row(points, a)), minus(row(points, c), row(points, a))), normal) / 2
@@ -123,7 +123,7 @@ def plane_meetings(
     return proposals, nearest
 
 
-@jit
+@kernel
 def _in_box(place: Vector, boxes: np.ndarray, region: int) -> bool:
     inside = True
     for axis in range(3):
@@ -145,7 +145,7 @@ def _sides(shape: Regions, others: list[np.ndarray], tolerance: float) -> np.nda
     return sides
 
 
-@jit
+@kernel
 def _added_area(shape: Regions, region: int, place: Vector) -> float:
     """How much the region's outline would grow to reach `place`."""
     first, end = shape.hull_starts[region], shape.hull_starts[region + 1]
@@ -157,7 +157,7 @@ def _added_area(shape: Regions, region: int, place: Vector) -> float:
     return area
 
 
-@jit
+@kernel
 def _gap(shape: Regions, region: int, place: Vector, spacing: float) -> tuple[float, int, float]:
     """About how many points are missing if the region does reach `place`; its nearest point; how it surrounds it."""
     nearest, closest, pull, around = 0, np.inf, (0.0, 0.0, 0.0), 0
@@ -204,7 +204,9 @@ def merge_meetings(proposals: np.ndarray, witnesses: np.ndarray, radius: float, 
 
 
 @jit
-def outline_corners(shape: Regions, known: np.ndarray, spacing: float, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
+def outline_corners(
+    shape: Regions, known: np.ndarray, spacing: float, tolerance: float
+) -> tuple[np.ndarray, np.ndarray]:
     """Turns of the regions' outlines that no `known` proposal explains: open borders, and patches of curved surfaces.
 
     Turns of several regions at one place become one proposal, as near to all their planes as it can be.
@@ -234,7 +236,11 @@ def outline_corners(shape: Regions, known: np.ndarray, spacing: float, tolerance
             group, closest = size, 3 * spacing
             for other in range(size):
                 away = distance(place, scaled(row(sums, other), 1 / counts[other]))
-                if away < closest and owners[other, -1] != region and dot(normal, row(shape.planes, owners[other, 0])) > -0.7:
+                if (
+                    away < closest
+                    and owners[other, -1] != region
+                    and dot(normal, row(shape.planes, owners[other, 0])) > -0.7
+                ):
                     group, closest = other, away
             size = max(size, group + 1)
             slot = min(counts[group], WITNESSES - 1)

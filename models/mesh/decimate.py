@@ -44,7 +44,11 @@ def _quadrics(mesh: Mesh) -> np.ndarray:
     starts, ends = mesh.faces.ravel()[border], np.roll(mesh.faces, -1, 1).ravel()[border]
     walls = np.cross(mesh.vertices[ends] - mesh.vertices[starts], np.repeat(normals / areas, 3, 0)[border])
     quadrics = np.zeros((len(mesh.vertices), 4, 4))
-    for owners, scaled in [*((corner, normals / areas**0.5) for corner in mesh.faces.T), (starts, walls), (ends, walls)]:
+    for owners, scaled in [
+        *((corner, normals / areas**0.5) for corner in mesh.faces.T),
+        (starts, walls),
+        (ends, walls),
+    ]:
         planes = np.hstack([scaled, -(scaled * mesh.vertices[owners]).sum(1, keepdims=True)])
         np.add.at(quadrics, owners, planes[:, :, None] * planes[:, None])
     return quadrics

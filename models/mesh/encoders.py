@@ -24,12 +24,18 @@ class Attention(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
-        self.query, self.key_value, self.out = nn.Linear(width, width), nn.Linear(width, 2 * width), nn.Linear(width, width)
+        self.query, self.key_value, self.out = (
+            nn.Linear(width, width),
+            nn.Linear(width, 2 * width),
+            nn.Linear(width, width),
+        )
 
     def forward(self, x: Tensor, context: Tensor) -> Tensor:
         """[B, L, width] reads [B, N, width]."""
         parts = (self.query(x), *self.key_value(context).chunk(2, -1))
-        mixed = F.scaled_dot_product_attention(*(part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts))
+        mixed = F.scaled_dot_product_attention(
+            *(part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts)
+        )
         return self.out(mixed.transpose(1, 2).flatten(2))
 
 
@@ -98,7 +104,9 @@ class FrozenTower(nn.Module):
         }
         family = next((key for key in statistics if whole.config.model_type.startswith(key)), None)
         if family is None:
-            raise ModelError(f"model.encoder.tower: '{name}' is a {whole.config.model_type}, not DINOv2, SigLIP or CLIP")
+            raise ModelError(
+                f"model.encoder.tower: '{name}' is a {whole.config.model_type}, not DINOv2, SigLIP or CLIP"
+            )
         self.frozen = getattr(whole, "vision_model", whole).requires_grad_(False)
         settings = getattr(whole.config, "vision_config", whole.config)
         self.width, self.size = settings.hidden_size, 224 if family == "dinov2" else settings.image_size

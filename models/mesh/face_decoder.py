@@ -30,9 +30,15 @@ class CoordinateHead(nn.Module):
         self.sizes = [bins, WAVES, 2 * REACH + 1, ECHOES, listed_width]
         self.out = nn.Sequential(nn.ReLU(), mlp(width, width, sum(self.sizes)))
 
-    def forward(self, hidden: Tensor, listed: Tensor, steps: Steps, choices: Tensor, cells: Tensor, table: Tensor) -> Tensor:
+    def forward(
+        self, hidden: Tensor, listed: Tensor, steps: Steps, choices: Tensor, cells: Tensor, table: Tensor
+    ) -> Tensor:
         """Logits [S, 3, bins]. Those of an axis depend on `cells` [S, 3] of the earlier axes only."""
-        rows, rank, free = torch.arange(len(hidden), device=hidden.device), choices % SHORTLIST, choices[:, None] == FREE
+        rows, rank, free = (
+            torch.arange(len(hidden), device=hidden.device),
+            choices % SHORTLIST,
+            choices[:, None] == FREE,
+        )
         a, b, behind = steps["gate"].unbind(1)
         anchor = torch.where(free, a, steps["cells"][rows, rank])
         echoes = torch.stack([anchor, a, b, behind, a + b - behind, self.bins - a, self.bins - b], -1)  # [S, 3, ECHOES]

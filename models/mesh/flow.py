@@ -68,6 +68,8 @@ class LatentFlow(nn.Module):
         context = self.features(images).float()
         context, x = torch.cat([context, self.no_image.expand_as(context)]), noise
         for step in range(steps):
-            seeing, blind = self.velocity(x.repeat(2, 1, 1), x.new_full((len(context),), step / steps), context).chunk(2)
+            seeing, blind = self.velocity(x.repeat(2, 1, 1), x.new_full((len(context),), step / steps), context).chunk(
+                2
+            )
             x = x + torch.lerp(blind, seeing, guidance) / steps
         return x * self.deviation + self.mean

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..jit import jit
+from ..jit import jit, kernel
 
 CLOSED, OPEN, GIVEN_UP = 0, 1, 2
 FACES, STACKED = 0, 1  # entries of Front.counts
@@ -40,17 +40,17 @@ def new_front(max_faces: int, max_vertices: int) -> Front:
     )
 
 
-@jit
+@kernel
 def following(edge: int) -> int:
     return edge - 2 if edge % 3 == 2 else edge + 1
 
 
-@jit
+@kernel
 def _bucket(front: Front, start: int, end: int) -> int:
     return (start * 7919 + end * 104729 + start * end) % len(front.buckets)
 
 
-@jit
+@kernel
 def find_edge(front: Front, start: int, end: int, only_open: bool = False, tip: int = -1) -> int:
     """A half-edge from `start` to `end`, or -1. With `tip`, it must belong to the face (start, end, tip)."""
     edge = front.buckets[_bucket(front, start, end)]
@@ -63,7 +63,7 @@ def find_edge(front: Front, start: int, end: int, only_open: bool = False, tip: 
     return -1
 
 
-@jit
+@kernel
 def add_face(front: Front, a: int, b: int, c: int, gate: int) -> None:
     """Add (a, b, c) across `gate`, or as the start of a piece if that is -1."""
     first = 3 * front.counts[FACES]
@@ -83,7 +83,7 @@ def add_face(front: Front, a: int, b: int, c: int, gate: int) -> None:
         front.same_start[edge], front.leaving[start] = front.leaving[start], edge
 
 
-@jit
+@kernel
 def current_gate(front: Front) -> int:
     """The gate, or -1 when the piece is finished."""
     while front.counts[STACKED]:
@@ -94,13 +94,13 @@ def current_gate(front: Front) -> int:
     return -1
 
 
-@jit
+@kernel
 def give_up(front: Front, edge: int) -> None:
     if front.status[edge] == OPEN:
         front.status[edge] = GIVEN_UP
 
 
-@jit
+@kernel
 def leave_piece(front: Front) -> None:
     for depth in range(front.counts[STACKED]):
         give_up(front, front.stack[depth])

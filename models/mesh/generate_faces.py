@@ -60,7 +60,7 @@ def generate_faces(
     start: Mesh | None = None,
 ) -> list[tuple[Mesh, bool]]:
     """For each condition: a tidy mesh, and whether it ended by itself. All continue from the tidy mesh `start`."""
-    device, guided = condition.device, config.guided and len(scaffolds[0].points) > 0
+    device, guided = condition.device, config.guided and scaffolds[0].count > 0
     given = np.zeros(0, int) if start is None else walk(start)[:, 1]
     given = given[: np.nonzero(given >= 0)[0].max(initial=-1) + 1]  # its last open edges stay open
     max_steps = min(len(given) + 3 * max_faces + 64, decoder.transformer.longest)
@@ -114,7 +114,9 @@ def generate_faces(
         going = []
         for slot, index in enumerate(live):
             site = sites[index]
-            ended = _answer(scaffolds[index], site, questions, slot, choices[slot], cells[slot], fallbacks[slot], guided)
+            ended = _answer(
+                scaffolds[index], site, questions, slot, choices[slot], cells[slot], fallbacks[slot], guided
+            )
             completed[index] = ended
             if not ended and site.front.counts[FACES] < max_faces:
                 going.append(slot)
@@ -150,7 +152,7 @@ def _ask(
             best_gain = max(best_gain, checks[GAIN])
     if site.now[QUESTION] == TIP:
         bias[SKIP_GATE - SHORTLIST] = bias[LEAVE_PIECE - SHORTLIST] = -np.log1p(best_gain)
-    bare = 1 - site.now[POINTS_COVERED] / len(site.cover)
+    bare = 1 - site.now[POINTS_COVERED] / scaffold.count
     if bare > uncovered and questions.allowed[slot, 0]:
         bias[STOP_MESH - SHORTLIST] = -np.inf
 
@@ -188,7 +190,7 @@ def _answer(
         if good and guided and site.now[QUESTION] == TIP:
             a, b = row(site.cells, site.now[A]), row(site.cells, site.now[B])
             scratch = np.zeros(FACE_EVIDENCE, np.float32)
-            good = weigh_face(scaffold, site.cover, a, b, cell, site.blocks, scratch)[0] < OFF_SURFACE
+            good = weigh_face(scaffold, site.survey, a, b, cell, scratch)[0] < OFF_SURFACE
         if good or fallback < 0:
             answer_vertex(scaffold, site, cell, -1 if choice == FREE else questions.vertices[slot, choice - SHORTLIST])
             return False

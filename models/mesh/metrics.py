@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.spatial import ConvexHull, cKDTree
 
-from ..jit import jit
+from ..jit import jit, kernel
 from .grid import Mesh
 from .vectors import Vector, cross, dot, length, minus, row, to_segment, unit
 
@@ -62,7 +62,7 @@ def _nearest_faces(
     return distances, nearest
 
 
-@jit
+@kernel
 def _to_face(point: Vector, corners: np.ndarray, face: int) -> float:
     a, b, c = row(corners, 3 * face), row(corners, 3 * face + 1), row(corners, 3 * face + 2)
     normal = cross(minus(b, a), minus(c, a))
@@ -84,7 +84,9 @@ def weld(mesh: Mesh) -> Mesh:
 def unpaired_edges(faces: np.ndarray) -> np.ndarray:
     """[3F]: the half-edges that do not have exactly one reverse and no double."""
     starts, ends = faces.astype(np.int64).ravel(), np.roll(faces, -1, 1).astype(np.int64).ravel()
-    _, edge, counts = np.unique(np.minimum(starts, ends) << 32 | np.maximum(starts, ends), return_inverse=True, return_counts=True)
+    _, edge, counts = np.unique(
+        np.minimum(starts, ends) << 32 | np.maximum(starts, ends), return_inverse=True, return_counts=True
+    )
     return ((counts != 2) | (np.bincount(edge, np.sign(ends - starts), len(counts)) != 0))[edge]
 
 
@@ -108,7 +110,11 @@ def compare(result: Mesh, truth: Mesh) -> dict[str, float]:
             theirs = theirs[solid][nearest]
             distances.append(away / diagonal)
             agreements.append(np.abs((normals * theirs).sum(1)) / np.linalg.norm(theirs, axis=1))
-        scores = {"chamfer": np.mean(distances), "hausdorff": np.max(distances), "normal_consistency": np.mean(agreements)}
+        scores = {
+            "chamfer": np.mean(distances),
+            "hausdorff": np.max(distances),
+            "normal_consistency": np.mean(agreements),
+        }
     counts = {"faces": float(len(result.faces)), "watertight": float(is_watertight(result))}
     return {name: float(value) for name, value in scores.items()} | counts
 

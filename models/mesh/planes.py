@@ -3,22 +3,21 @@
 import math
 
 import numpy as np
-from scipy.spatial import cKDTree
 
 from ..jit import jit
+from .blocks import nearest_neighbours
 from .vectors import cross, dot, length, minus, plus, row, scaled, unit
 
 # Largest angle (degrees) and distance (point spacings) from a region's plane, from exact facets to coarse patches.
 LEVELS = ((0.5, 0.02), (4, 0.08), (8, 0.15), (12, 0.25), (17, 0.4), (24, 0.7), (33, 1.2), (45, 2.0), (60, 4.0))
 
 
-def estimate_normals(tree: cKDTree, spacing: float) -> np.ndarray:
+def estimate_normals(points: np.ndarray, boxes: np.ndarray, spacing: float) -> np.ndarray:
     """Unit normals of either sign that stay sharp at creases."""
-    points = tree.data
-    normals, residuals = _best_planes(points, tree.query(points, min(16, len(points)), eps=0.5)[1])
-    noise = 2.5 * np.median(residuals)
+    normals, residuals = _best_planes(points, nearest_neighbours(points, boxes, 16))
+    noise = 2.5 * np.median(np.sort(residuals[::8])[:, 6])
     if noise > 0.01 * spacing:  # no plane fits exactly: average the neighbours that lie near the best one
-        offsets = points[tree.query(points, min(32, len(points)), eps=0.5)[1]] - points[:, None]
+        offsets = points[nearest_neighbours(points, boxes, min(32, len(points)))] - points[:, None]
         weights = np.exp(-((np.einsum("nkc,nc->nk", offsets, normals) / (4 * noise)) ** 2))[..., None]
         offsets -= (weights * offsets).sum(1, keepdims=True) / weights.sum(1, keepdims=True)
         normals = np.ascontiguousarray(np.linalg.eigh((weights * offsets).transpose(0, 2, 1) @ offsets)[1][..., 0])
@@ -27,9 +26,9 @@ def estimate_normals(tree: cKDTree, spacing: float) -> np.ndarray:
 
 @jit
 def _best_planes(points: np.ndarray, neighbours: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each point, the plane through it and two neighbours that most others lie on, and their typical distance."""
+    """For each point, the plane through it and two neighbours that most others lie on, and their distances."""
     count, k = neighbours.shape
-    normals, residuals = np.zeros((count, 3)), np.zeros(count)
+    normals, residuals = np.zeros((count, 3)), np.zeros((count, k))
     normals[:, 1] = 1
     offsets = np.empty((k, 3))
     for i in range(count):
@@ -47,7 +46,8 @@ def _best_planes(points: np.ndarray, neighbours: np.ndarray) -> tuple[np.ndarray
                         best, normals[i] = votes, normal
             if best > k - 0.1:
                 break
-        residuals[i] = np.sort(np.abs((offsets * normals[i]).sum(1)))[k * 2 // 5]
+        for j in range(k):
+            residuals[i, j] = abs(dot(row(normals, i), row(offsets, j)))
     return normals, residuals
 
 
@@ -65,11 +65,13 @@ def find_regions(
     order = _flattest_first(normals, neighbours)
     for level, (angle, reach) in enumerate(LEVELS):
         tolerance = max(reach * spacing, 3 * noise)
-        regions = _grow(points, normals, neighbours, order, math.cos(math.radians(angle)), tolerance, signed)
-        sizes = np.bincount(regions)
         exact = level == 0 and noise < 0.01 * spacing
+        by_side = signed and not exact  # both sides of a double-sided facet are one region
+        regions = _grow(points, normals, neighbours, order, math.cos(math.radians(angle)), tolerance, by_side)
+        sizes = np.bincount(regions)
         smallest = 1 if exact and signed else 5  # only a given, exact normal lets one point vouch for a plane
-        if (sizes >= smallest).sum() + sizes[sizes < smallest].sum() / smallest <= most:
+        few_enough = (sizes >= smallest).sum() + sizes[sizes < smallest].sum() / smallest <= most
+        if few_enough and sizes[sizes < max(smallest, 3)].sum() < (0.5 if exact else 0.25) * len(points):
             break
     kept = sizes >= smallest
     regions = np.where(kept, np.cumsum(kept) - 1, -1)[regions]
@@ -121,15 +123,18 @@ def _grow(
 @jit
 def _fit_planes(points: np.ndarray, normals: np.ndarray, regions: np.ndarray, count: int) -> np.ndarray:
     normal_sums, point_sums, sizes = np.zeros((count, 3)), np.zeros((count, 3)), np.zeros(count)
+    signs = np.zeros(count)
     for i, region in enumerate(regions):
         if region >= 0:
             sign = math.copysign(1.0, dot(row(normal_sums, region), row(normals, i))) if sizes[region] else 1.0
             normal_sums[region] = plus(row(normal_sums, region), row(normals, i), sign)
             point_sums[region] = plus(row(point_sums, region), row(points, i), 1.0)
-            sizes[region] += 1
+            sizes[region], signs[region] = sizes[region] + 1, signs[region] + sign
     planes = np.empty((count, 4))
     for region in range(count):
         normal = unit(row(normal_sums, region))
+        two_sided = abs(signs[region]) < sizes[region] / 2  # these follow one rule, so that neighbours agree
+        normal = scaled(normal, math.copysign(1.0, dot(normal, (0.46, 0.83, 0.31)) if two_sided else signs[region]))
         planes[region] = *normal, dot(normal, row(point_sums, region)) / sizes[region]
     return planes
 

@@ -48,11 +48,19 @@ class Result:
 
 
 class MeshPredictor:
-    """`points` and `image_size` are those of the training data."""
+    """`points`, `image_size` and `up` are those of the training data."""
 
-    def __init__(self, model: MeshModel, config: PredictConfig, points: int, image_size: int, seed: int = 0) -> None:
-        self.model, self.config, self.points, self.image_size, self.seed = model.eval(), config, points, image_size, seed
-        self.device = model.face_count.weight.device
+    def __init__(
+        self, model: MeshModel, config: PredictConfig, points: int, image_size: int, seed: int = 0, up: str = "y"
+    ) -> None:
+        self.model, self.config, self.points, self.image_size, self.seed = (
+            model.eval(),
+            config,
+            points,
+            image_size,
+            seed,
+        )
+        self.up, self.device = up, model.face_count.weight.device
         self.interrupted: Callable[[], bool] = lambda: False
 
     def predict(
@@ -62,7 +70,7 @@ class MeshPredictor:
         faces: np.ndarray | None = None,
         image: np.ndarray | None = None,
         start: tuple[np.ndarray, np.ndarray] | None = None,
-        up: str = "y",
+        up: str | None = None,
         seed: int | None = None,
     ) -> Result:
         """A mesh for a cloud, a dense mesh (`points` with `faces`) or an image, in the input's own coordinates.
@@ -74,6 +82,7 @@ class MeshPredictor:
         if (points is not None, image is not None) != wanted:
             what = {"point": "a cloud or a mesh", "none": "no input"}.get(condition, "an image")
             raise ModelError(f"this model (model.condition={condition}) takes {what}")
+        up = up or self.up
         if up not in TO_Y_UP:
             raise ModelError(f"up is '{up}', but must be x, y or z")
         frame, turn = Frame(np.zeros(3), 1.0), np.array(TO_Y_UP[up])
@@ -145,7 +154,12 @@ class MeshPredictor:
         return None if latent is None else latent.expand(count, -1, -1)
 
     def _decode(
-        self, condition: Tensor, points: np.ndarray | None, normals: np.ndarray | None, sampler: Sampler, start: Mesh | None
+        self,
+        condition: Tensor,
+        points: np.ndarray | None,
+        normals: np.ndarray | None,
+        sampler: Sampler,
+        start: Mesh | None,
     ) -> list[tuple[Mesh, bool]]:
         config, model, tokenizer = self.config, self.model, self.model.tokenizer
         start = None if start is None else snap(*start, tokenizer.bins)
@@ -185,7 +199,9 @@ class MeshPredictor:
             points, normals = spread_points(mesh, count)
         else:
             if normals is not None and np.shape(normals) != points.shape:
-                raise ModelError(f"normals must have the points' shape {list(points.shape)}, not {list(np.shape(normals))}")
+                raise ModelError(
+                    f"normals must have the points' shape {list(points.shape)}, not {list(np.shape(normals))}"
+                )
             distinct = np.unique(points, axis=0, return_index=True)[1] if len(points) < 8 * count else slice(None)
             points, normals = points[distinct], None if normals is None else np.asarray(normals, np.float64)[distinct]
             if len(points) < MIN_POINTS:

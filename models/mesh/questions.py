@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..jit import jit
+from ..jit import jit, kernel
 from . import corners
+from .blocks import cheapest
 from .evidence import BARE, EDGE_EVIDENCE, FACE_EVIDENCE, HINGES, weigh_edge, weigh_face
 from .front import CLOSED, FACES, STACKED, find_edge, following
 from .scaffold import Scaffold
@@ -84,7 +85,7 @@ def ask(scaffold: Scaffold, site: Site, out: Questions, index: int) -> None:
         for corner, vertex in enumerate((a, b, np.int64(behind))):
             for axis in range(3):
                 out.gate[index, corner, axis] = site.cells[vertex, axis]
-        weigh_edge(scaffold, site.cover, row(site.cells, a), row(site.cells, b), site.blocks, out.step[index, 20:], hinges)
+        weigh_edge(scaffold, site.survey, row(site.cells, a), row(site.cells, b), out.step[index, 20:], hinges)
         ranked = _nearest_on_hinges(scaffold, site, a, b, hinges)
     _describe_step(scaffold, site, row(out.gate[index], 0), row(out.gate[index], 1), hinges, out.step[index])
 
@@ -101,12 +102,12 @@ def ask(scaffold: Scaffold, site: Site, out: Questions, index: int) -> None:
         start = row(site.cells, a)
         if question == SECOND:
             evidence = features[_EDGE_POINTS:]
-            checks[SHORTFALL], checks[GAIN] = weigh_edge(scaffold, site.cover, start, c, site.blocks, evidence, hinges)
+            checks[SHORTFALL], checks[GAIN] = weigh_edge(scaffold, site.survey, start, c, evidence, hinges)
             continue
         _describe_edge(scaffold, site, b, vertex, features[_EDGE_BC:])
         _describe_shape(scaffold, site, vertex, row(out.gate[index], 2), ranked, features[_SHAPE:])
         checks[SHORTFALL], checks[GAIN], checks[OVERLAP] = weigh_face(
-            scaffold, site.cover, start, row(site.cells, b), c, site.blocks, features[_FACE_POINTS:]
+            scaffold, site.survey, start, row(site.cells, b), c, features[_FACE_POINTS:]
         )
         checks[CONFLICT] = features[_EDGE_AC + 4] + features[_EDGE_BC + 4]
     out.allowed[index, FREE] = True
@@ -114,26 +115,19 @@ def ask(scaffold: Scaffold, site: Site, out: Questions, index: int) -> None:
     out.allowed[index, STOP_MESH] = question == FIRST and site.front.counts[FACES] > 0
 
 
-@jit
+@kernel
 def _bare_share(scaffold: Scaffold, site: Site, vertex: int) -> float:
     bare = 0
     if vertex < len(scaffold.witnesses):
         for slot in range(corners.WITNESSES):
-            bare += site.cover[scaffold.witnesses[vertex, slot]] == BARE
+            bare += site.survey.cover[scaffold.witnesses[vertex, slot]] == BARE
     return bare / corners.WITNESSES
 
 
 @jit
 def _cheapest(costs: np.ndarray, count: int) -> np.ndarray:
-    """The indices of the lowest finite costs, in order."""
-    best, size = np.empty(count + 1, np.int64), 0
-    for index in range(len(costs)):
-        if costs[index] < (np.inf if size < count else costs[best[count - 1]]):
-            slot = size
-            while slot > 0 and costs[best[slot - 1]] > costs[index]:
-                best[slot], slot = best[slot - 1], slot - 1
-            best[slot], size = index, min(size + 1, count)
-    return best[:size]
+    best = np.empty(count, np.int64)
+    return best[: cheapest(costs, best)]
 
 
 @jit
@@ -147,7 +141,7 @@ def _lowest_bare(scaffold: Scaffold, site: Site) -> np.ndarray:
     return _cheapest(costs, SHORTLIST)
 
 
-@jit
+@kernel
 def _has_open_edge(site: Site, vertex: int) -> tuple[bool, int]:
     """And how many faces hold the vertex."""
     edge, found, faces = site.front.leaving[vertex], False, 0
@@ -197,7 +191,7 @@ def _nearest_on_hinges(scaffold: Scaffold, site: Site, a: int, b: int, hinges: n
 
 @jit
 def _describe_step(scaffold: Scaffold, site: Site, a: Vector, b: Vector, hinges: np.ndarray, out: np.ndarray) -> None:
-    now, points = site.now, len(site.cover)
+    now, points = site.now, scaffold.count
     out[now[QUESTION]] = 1
     out[3], out[4], out[5] = now[QUESTION] == TIP and now[GATE] < 0, now[LAST_WAS_NEW], math.log1p(distance(a, b)) / 3
     out[6:9] = unit(minus(b, a))
@@ -208,7 +202,7 @@ def _describe_step(scaffold: Scaffold, site: Site, a: Vector, b: Vector, hinges:
     out[17], out[18], out[19] = scaffold.signed, math.log(scaffold.spacing), math.log(scaffold.tolerance)
 
 
-@jit
+@kernel
 def _describe_vertex(scaffold: Scaffold, site: Site, vertex: int, rank: int, out: np.ndarray) -> None:
     is_open, faces = _has_open_edge(site, vertex)
     out[0], out[1], out[2] = site.state[vertex] == PLACED, is_open, math.log1p(faces)
@@ -220,7 +214,7 @@ def _describe_vertex(scaffold: Scaffold, site: Site, vertex: int, rank: int, out
         out[8] = 2 * proposal[corners.SURROUNDED]
 
 
-@jit
+@kernel
 def _describe_edge(scaffold: Scaffold, site: Site, start: int, end: int, out: np.ndarray) -> None:
     step = minus(row(site.cells, end), row(site.cells, start))
     out[0], out[1] = math.log(length(step) / scaffold.spacing + 0.1) / 2, unit(step)[1]
@@ -229,8 +223,10 @@ def _describe_edge(scaffold: Scaffold, site: Site, start: int, end: int, out: np
     out[5] = find_edge(site.front, end, start, True, -1) >= 0  # it would close an open edge
 
 
-@jit
-def _describe_shape(scaffold: Scaffold, site: Site, tip: int, behind: Vector, others: np.ndarray, out: np.ndarray) -> None:
+@kernel
+def _describe_shape(
+    scaffold: Scaffold, site: Site, tip: int, behind: Vector, others: np.ndarray, out: np.ndarray
+) -> None:
     ids = site.now[A], site.now[B], tip
     a, b, c = row(site.cells, ids[0]), row(site.cells, ids[1]), row(site.cells, tip)
     ab, bc, ca = unit(minus(b, a)), unit(minus(c, b)), unit(minus(a, c))
@@ -251,7 +247,9 @@ def _describe_shape(scaffold: Scaffold, site: Site, tip: int, behind: Vector, ot
                 if site.state[other] == PLACED:
                     out[10] = min(out[10] + 1, 2)
                 else:
-                    doubt = scaffold.proposals[other, corners.OVERSHOOT] + 2 * scaffold.proposals[other, corners.IS_OUTLINE]
+                    doubt = (
+                        scaffold.proposals[other, corners.OVERSHOOT] + 2 * scaffold.proposals[other, corners.IS_OUTLINE]
+                    )
                     sure = math.exp(-doubt - 3 * scaffold.proposals[other, corners.SURROUNDED])
                     out[11 + (depth > 0.6)] = max(out[11 + (depth > 0.6)], 2 * sure)
     for corner in range(3):  # edges of earlier faces that run into this one

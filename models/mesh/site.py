@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..jit import jit
-from .evidence import mark_covered
+from ..jit import jit, kernel
+from .evidence import Survey, mark_covered, new_survey
 from .front import Front, add_face, current_gate, find_edge, following, give_up, leave_piece, new_front
 from .scaffold import Scaffold
 from .vectors import Vector, distance, row
@@ -21,8 +21,7 @@ class Site(NamedTuple):
     state: np.ndarray  # [V] PROPOSED, PLACED or RETIRED
     starts: np.ndarray  # [V] how often a piece was begun here
     partner: np.ndarray  # [V] the second vertex of the last such piece
-    cover: np.ndarray  # [N] BARE, FRINGE or COVERED for each input point
-    blocks: np.ndarray  # scratch space for searches
+    survey: Survey
     now: np.ndarray
 
 
@@ -39,13 +38,12 @@ def new_site(scaffold: Scaffold, max_steps: int) -> Site:
         np.zeros(size, np.int8),
         np.zeros(size, np.int32),
         np.full(size, -1, np.int32),
-        np.zeros(len(scaffold.points), np.int8),
-        np.zeros(len(scaffold.blocks), np.int64),
+        new_survey(scaffold),
         now,
     )
 
 
-@jit
+@kernel
 def placed_at(site: Site, cell: Vector) -> int:
     for vertex in range(site.now[VERTICES]):
         if site.state[vertex] == PLACED and row(site.cells, vertex) == cell:
@@ -53,7 +51,7 @@ def placed_at(site: Site, cell: Vector) -> int:
     return -1
 
 
-@jit
+@kernel
 def is_allowed(site: Site, vertex: int) -> bool:
     """False if this answer would make a collapsed or a repeated face."""
     a, b = site.now[A], site.now[B]
@@ -82,7 +80,7 @@ def answer_vertex(scaffold: Scaffold, site: Site, cell: Vector, proposal: int) -
     else:
         add_face(site.front, now[A], now[B], vertex, now[GATE])
         a, b = row(site.cells, now[A]), row(site.cells, now[B])
-        fresh = mark_covered(scaffold, site.cover, a, b, cell, site.blocks)
+        fresh = mark_covered(scaffold, site.survey, a, b, cell)
         now[POINTS_COVERED] += fresh
         now[IDLE_STEPS] = 0 if fresh else now[IDLE_STEPS] + 1
         _next_question(site)

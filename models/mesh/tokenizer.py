@@ -1,8 +1,8 @@
 """Meshes as token streams, for the token-level decoder. Both tokenizers are lossless on a tidy mesh.
 
-    edge   PIECE and nine coordinates make a face (a, b, c). LEFT or RIGHT and three coordinates add a face
-           across its edge b-c or c-a. BACK does so at the newest open edge of an older face; PASS gives that up.
-    plain  nine coordinates a face.
+edge   PIECE and nine coordinates make a face (a, b, c). LEFT or RIGHT and three coordinates add a face
+       across its edge b-c or c-a. BACK does so at the newest open edge of an older face; PASS gives that up.
+plain  nine coordinates a face.
 """
 
 from dataclasses import dataclass

@@ -3,6 +3,7 @@
 Every sequence starts with `prefix` condition vectors, which stay visible however far the window slides.
 """
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -10,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from ..errors import ModelError
 from .config import ModelConfig
+from .cpu_step import MAX_SEQUENCES, block_step
 
 Rotation = tuple[Tensor, Tensor]
 
@@ -20,6 +22,7 @@ class Cache:
     def __init__(self, layers: int, shape: tuple[int, int, int, int], like: Tensor, static: bool) -> None:
         self.memory = [like.new_zeros(2, *shape) for _ in range(layers)]  # each [2, B, heads, slots, head width]
         self.length = 0
+        self.weights: list[tuple[np.ndarray, ...]] | None = None  # of each block, if the compiled step may be used
         # A static step reads its position from a tensor and masks the free slots, so a CUDA graph can capture it.
         self.position = torch.zeros(1, dtype=torch.long, device=like.device) if static else None
 
@@ -126,11 +129,15 @@ class Transformer(nn.Module):
         cache.length = self.prefix
         if cache.position is not None:
             cache.position.fill_(self.prefix)
+        elif x.is_cpu and projected[0].dtype == torch.float32 and config.width <= 512 and not self.training:
+            cache.weights = [tuple(value.detach().numpy() for value in block.parameters()) for block in self.blocks]
         return cache
 
     def step(self, x: Tensor, cache: Cache) -> Tensor:
         """One more step of every sequence: [B, width] -> [B, width]."""
         slots = cache.memory[0].shape[3]
+        if cache.weights is not None and len(x) <= MAX_SEQUENCES:
+            return self._compiled_step(x, cache, cache.weights)
         position = cache.position if cache.position is not None else torch.full((1,), cache.length, device=x.device)
         slot = self.prefix + (position - self.prefix) % (slots - self.prefix)
         cache.length += 1
@@ -142,6 +149,19 @@ class Transformer(nn.Module):
             keys, values = memory if mask is not None else memory[:, :, :, : cache.length]
             x = block.finish(x, F.scaled_dot_product_attention(q.unsqueeze(2), keys, values, mask))
         position += 1
+        return self.norm(x)
+
+    def _compiled_step(self, x: Tensor, cache: Cache, weights: list[tuple[np.ndarray, ...]]) -> Tensor:
+        position, slots, frequencies = cache.length, cache.memory[0].shape[3], self.frequencies.numpy()
+        x = x.detach().clone() if self.positions is None else (x + self.positions[position]).detach()
+        angles = frequencies * (position if self.positions is None else 0)
+        turn, slot = (
+            np.array([np.cos(angles), np.sin(angles)]),
+            self.prefix + (position - self.prefix) % (slots - self.prefix),
+        )
+        cache.length += 1
+        for own, memory in zip(weights, cache.memory, strict=True):
+            block_step(x.numpy(), own, memory.numpy(), slot, min(cache.length, slots), turn)
         return self.norm(x)
 
     def _place(self, x: Tensor, position: Tensor) -> tuple[Tensor, Rotation | None]:

@@ -4,58 +4,64 @@ import math
 
 import numpy as np
 
-from ..jit import jit
+from ..jit import kernel
 
 Vector = tuple[float, float, float]
 
 
-@jit
+@kernel
 def row(array: np.ndarray, index: int) -> Vector:
     return np.float64(array[index, 0]), np.float64(array[index, 1]), np.float64(array[index, 2])
 
 
-@jit
+@kernel
+def narrow(u: Vector) -> Vector:
+    """In float32, of which twice as many fit a vector register."""
+    return np.float32(u[0]), np.float32(u[1]), np.float32(u[2])  # type: ignore[return-value]
+
+
+@kernel
 def minus(u: Vector, v: Vector) -> Vector:
     return u[0] - v[0], u[1] - v[1], u[2] - v[2]
 
 
-@jit
+@kernel
 def plus(u: Vector, v: Vector, times: float) -> Vector:
     return u[0] + times * v[0], u[1] + times * v[1], u[2] + times * v[2]
 
 
-@jit
+@kernel
 def scaled(u: Vector, times: float) -> Vector:
     return u[0] * times, u[1] * times, u[2] * times
 
 
-@jit
+@kernel
 def dot(u: Vector, v: Vector) -> float:
     return u[0] * v[0] + u[1] * v[1] + u[2] * v[2]
 
 
-@jit
+@kernel
 def cross(u: Vector, v: Vector) -> Vector:
     return u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2], u[0] * v[1] - u[1] * v[0]
 
 
-@jit
+@kernel
 def length(u: Vector) -> float:
     return math.sqrt(dot(u, u))
 
 
-@jit
+@kernel
 def distance(u: Vector, v: Vector) -> float:
     return length(minus(u, v))
 
 
-@jit
+@kernel
 def unit(u: Vector) -> Vector:
     """Zero stays zero."""
     return scaled(u, 1 / max(length(u), 1e-12))
 
 
-@jit
+@kernel
 def to_segment(point: Vector, start: Vector, end: Vector) -> Vector:
     """From `point` to the nearest place on the segment."""
     along, offset = minus(end, start), minus(start, point)

@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+SOURCE := common models datasets benchmarks console.py train_mesh.py train_cls.py train_seg.py
+
+.PHONY: demo test lint bench
+
+demo: .venv/.base  # train all three on built-in data, and write runs/demo/report.html
+	$(BIN)/python -m benchmarks.demo
+
+test: lint
+	$(BIN)/python -m pytest -n 2 --dist worksteal
+
+lint: .venv/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy $(SOURCE)
+	@# api.py exists only inside the package, so it is checked under that name.
+	mkdir -p .venv/package && ln -sfn $(CURDIR) .venv/package/tercet
+	cd .venv/package && ../bin/mypy --config-file $(CURDIR)/pyproject.toml --follow-imports silent -m tercet -m tercet.api
+
+bench: .venv/.bench  # one row alone: make bench ROWS=tokenise
+	$(BIN)/python -m benchmarks.speed $(ROWS)
+
+.venv/.base: setup.py
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet torch==2.13.0
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/.test .venv/.bench: .venv/.%: .venv/.base
+	$(BIN)/pip install --quiet --editable ".[$*]"
+	touch $@

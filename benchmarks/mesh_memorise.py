@@ -1,0 +1,63 @@
+"""Train on 8 meshes until each can be generated back, face for face, from a fresh cloud of its surface.
+
+    python -m benchmarks.mesh_memorise MESHES [key=value ...]
+
+The meshes are evenly spaced among those of 40 to 200 triangles in MESHES/train.
+"""
+
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import train_mesh
+from common.config import from_dict
+from common.warm_start import load_own_weights
+from common.weights import read_weights
+from datasets.io import ReadOptions
+from datasets.mesh import index_folder, read_mesh
+from datasets.surface import sample_surface
+from models.mesh import MeshModel, Tokenizer, snap
+
+from .launch import launch
+
+RECIPE = ["data.augment=false", "eval.mode=none", "train.max_steps=400", "train.batch_size=8", "data.points=2048"]
+
+
+def memorise(files: list[Path], folder: Path, settings: list[str]) -> list[bool]:
+    (folder / "data/train").mkdir(parents=True)
+    for path in files:
+        shutil.copy(path, folder / "data/train")
+    words = ["--config", "mesh/small", "--data", folder / "data", "--out", folder / "run", *RECIPE, *settings]
+    launch("mesh", words).finish(timeout=3600)
+    weights = read_weights(folder / "run")
+    config = from_dict(train_mesh.Config, weights.config)
+    model = MeshModel(config.model, Tokenizer(config.tokenizer))
+    load_own_weights(model, weights)
+    predictor, same = train_mesh.build_predictor(model, config, candidates=1), []
+    for path in files:
+        given = read_mesh(path)
+        vertices, faces = train_mesh.fit_unit_cube(given.points), np.asarray(given.faces)
+        points, normals, _ = sample_surface(vertices, faces, config.data.points, np.random.default_rng(12345))
+        result = predictor.generate(points, normals, None, 0).raw
+        made, truth = snap(*result, config.tokenizer.bins), snap(vertices, faces, config.tokenizer.bins)
+        same.append(all(np.array_equal(*pair) for pair in zip(made, truth, strict=True)))
+        print(
+            f"{path.name}: {len(truth.faces)} faces, {'identical' if same[-1] else f'differs ({len(made.faces)} faces)'}"
+        )
+    return same
+
+
+def main() -> None:
+    index = index_folder(Path(sys.argv[1]) / "train", ReadOptions())
+    files = sorted(index.path(row) for row in np.nonzero((index.faces >= 40) & (index.faces <= 200))[0])
+    with tempfile.TemporaryDirectory() as folder:
+        same = memorise(files[:: len(files) // 8][:8], Path(folder), sys.argv[2:])
+    print(f"{sum(same)} of {len(same)} came back face for face")
+    sys.exit(not all(same))
+
+
+if __name__ == "__main__":
+    main()

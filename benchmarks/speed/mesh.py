@@ -1,0 +1,232 @@
+"""The mesh rows. The peer is what EdgeRunner is built on: `transformers`' OPT, here at our width and depth."""
+
+import importlib.util
+import os
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+import train_mesh
+from common.cli import parse_args, resolve_config
+from common.distributed import World
+from common.loader import to_device
+from common.optim import build_optimizer
+from common.schedules import Clock
+from models.mesh import Mesh, MeshModel, PredictConfig, Tokenizer, TokenizerConfig, snap
+from models.mesh.examples import Batch, collate, encoder_cloud
+from models.mesh.face_decoder import FaceDecoder
+from models.mesh.generate_faces import generate_faces
+from models.mesh.sampler import Sampler
+from models.mesh.scaffold import build_scaffold
+
+from .harness import Row, compare, matmul_rate, saved_bytes, seconds
+
+TOKENS_PER_FACE = 4.34  # EdgeRunner's, on artist meshes
+RECORDED_TOKENIZER_RATE = 290_000  # faces a second of EdgeRunner's C++, on one core of an AVX2 EPYC
+DATA = ["--data", os.environ["MESHES"]] if os.environ.get("MESHES") else []
+SMALL = ["--config", "mesh/small", *DATA]
+WIDE = [*SMALL, "model.width=192", "model.depth=6", "model.heads=6"]  # 2.7 million parameters in the decoder
+
+
+class Training:
+    """A model with its data and optimiser, and none of the script's bookkeeping."""
+
+    def __init__(self, words: list[str], device: torch.device) -> None:
+        self.config = config = resolve_config(train_mesh.Config, parse_args("mesh", None, words))
+        self.data = train_mesh.build_dataset(config, "train", train_mesh.index_data(config, World()), training=True)
+        self.data.update_step(Clock())
+        self.order, self.device = np.random.default_rng([config.seed, 0]).permutation(len(self.data)), device
+        torch.manual_seed(0)
+        self.model = MeshModel(config.model, Tokenizer(config.tokenizer)).to(device)
+        self.optimizer = build_optimizer(self.model, config.optim)
+
+    def batch(self, number: int) -> Batch:
+        chosen = self.order[number * self.config.train.batch_size :][: self.config.train.batch_size]
+        return to_device(collate([self.data[0, int(index)] for index in chosen], keep_shapes=True), self.device)
+
+    def step(self, batch: Batch) -> None:
+        descend(self.model(batch)["ce"] / sum(batch.lengths), self.model, self.optimizer)
+
+
+def descend(loss: torch.Tensor, model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> None:
+    loss.backward()
+    torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+    optimizer.step()
+    optimizer.zero_grad()
+
+
+def build_opt(ours: MeshModel, device: torch.device) -> Any:
+    from transformers import OPTConfig, OPTForCausalLM
+
+    size = ours.config
+    sizes = {"hidden_size": size.width, "word_embed_proj_dim": size.width, "ffn_dim": 4 * size.width}
+    counts = {"num_hidden_layers": size.depth, "num_attention_heads": size.heads, "max_position_embeddings": 8192}
+    peer = OPTForCausalLM(OPTConfig(vocab_size=ours.tokenizer.vocabulary, dropout=0.0, **sizes, **counts)).to(device)
+    blocks = (peer.model.decoder.layers, ours.decoder.transformer.blocks)
+    if len({sum(value.numel() for value in some.parameters()) for some in blocks}) != 1:
+        raise AssertionError("the two decoders differ in size")
+    return peer
+
+
+def generation(device: torch.device) -> list[Row]:
+    training = Training([*WIDE, "data.max_faces=400", "optim.lr=1e-3"], device)
+    for number in range(50):  # untrained weights would not make the choices that real use does
+        training.step(training.batch(number))
+    model, config = training.model.eval(), training.config
+    shapes = [training.data.shape(0, int(index)) for index in training.order[-16:]]
+    shapes.sort(key=lambda shape: abs(len(shape.faces) - 150))
+
+    @torch.inference_mode()
+    def ours(count: int) -> int:
+        """From the clouds, so the analysis of each input counts too."""
+        some = shapes[:count]
+        clouds = np.stack([encoder_cloud(shape.points, shape.normals, config.model.encoder.points) for shape in some])
+        latent = model.encode({"cloud": torch.from_numpy(clouds).to(device)})
+        condition = model.condition(latent, torch.zeros(count, dtype=torch.long, device=device))
+        scaffolds = [build_scaffold(s.points, s.normals, config.tokenizer.bins, config.model.max_regions) for s in some]
+        assert isinstance(model.decoder, FaceDecoder)
+        made = generate_faces(
+            model.decoder, condition, scaffolds, Sampler(torch.zeros(count, device=device)), 400, PredictConfig()
+        )
+        return sum(len(mesh.faces) for mesh, _ in made)
+
+    peer, grammar = build_opt(model, device).eval(), model.tokenizer.grammar()
+    grammar[:, 1] = -1  # it may not end early
+    allowed = [np.nonzero(row >= 0)[0].tolist() for row in grammar]
+    prefix = torch.randn(1, model.decoder.transformer.prefix + 1, config.model.width, device=device)
+
+    def theirs(faces: int) -> None:
+        state, tokens = 0, round(TOKENS_PER_FACE * faces)
+
+        def callback(_: int, ids: torch.Tensor) -> list[int]:
+            nonlocal state
+            state = grammar[state, int(ids[-1])] if len(ids) else 0
+            return allowed[state]
+
+        made = peer.generate(
+            inputs_embeds=prefix, max_new_tokens=tokens, eos_token_id=None, prefix_allowed_tokens_fn=callback
+        )
+        if made.shape[1] != tokens:
+            raise AssertionError("the peer stopped early")
+
+    theirs(4)
+    one, all_16 = ours(1), ours(16)
+    # One after another, 16 meshes take 16 times as long as one of their mean size.
+    rows = [
+        compare("mesh generation, one mesh", 12, lambda: ours(1), lambda: theirs(one), device, 3),
+        compare("mesh generation, 16 meshes", 30, lambda: ours(16), lambda: theirs(all_16 // 16), device, 3, 16),
+    ]
+    for row, faces in zip(rows, (one, all_16), strict=True):
+        row.details["faces_per_second"] = faces / row.details["seconds"]
+    return rows
+
+
+def training_speed(device: torch.device) -> list[Row]:
+    training = Training(WIDE, device)
+    batches, tokenizer = [training.batch(number) for number in range(4)], training.model.tokenizer
+    peer = build_opt(training.model, device)
+    optimizer, padded = torch.optim.AdamW(peer.parameters(), fused=True), []
+    for batch in batches:
+        meshes = [snap(shape.vertices, shape.faces, tokenizer.bins) for shape in batch.shapes]
+        if sum(len(mesh.faces) for mesh in meshes) != batch.faces:
+            raise AssertionError("the two sides train on different faces")
+        streams = [torch.from_numpy(tokenizer.encode(mesh)).long() for mesh in meshes]
+        padded.append(torch.nn.utils.rnn.pad_sequence(streams, batch_first=True, padding_value=-100).to(device))
+
+    def theirs() -> None:
+        for labels in padded:
+            descend(peer(input_ids=labels.clamp(min=0), labels=labels, use_cache=False).loss, peer, optimizer)
+
+    def ours() -> None:
+        for number in range(len(batches)):
+            training.step(training.batch(number))
+
+    training.step(batches[0])
+    row = compare("mesh training, our data preparation included", 4, ours, theirs, device, 3)
+    ready = seconds(lambda: list(map(training.step, batches)), device)
+    row.details["ratio_on_ready_batches"] = row.details["peer_seconds"] / ready
+    row.details["faces_per_second"] = sum(batch.faces for batch in batches) / row.details["seconds"]
+    return [row]
+
+
+def sheet(faces: int) -> Mesh:
+    """A wavy sheet in the unit cube."""
+    side = round((faces / 2) ** 0.5) + 1
+    x, z = (axis.ravel() for axis in np.meshgrid(*[np.linspace(-0.9, 0.9, side)] * 2))
+    corner = (np.arange(side - 1)[:, None] * side + np.arange(side - 1)).ravel()[:, None]
+    triangles = np.concatenate([corner + [0, side, 1], corner + [1, side, side + 1]])
+    return Mesh(np.stack([x, 0.2 * np.sin(5 * x) * np.cos(4 * z), z], 1), triangles)
+
+
+def tokenising(device: torch.device) -> list[Row]:
+    data = Training([*SMALL, "data.max_faces=8000", "data.augment=false", "data.points=64"], torch.device("cpu")).data
+    meshes = [(shape.vertices, shape.faces) for shape in (data.shape(0, index) for index in range(0, len(data), 8))]
+    tokenizer, faces = Tokenizer(TokenizerConfig(512)), sum(len(mesh[1]) for mesh in meshes)
+
+    def ours() -> list[np.ndarray]:
+        return [tokenizer.encode(snap(*mesh, 512)) for mesh in meshes]
+
+    ours()
+    if importlib.util.find_spec("meto"):  # EdgeRunner's own, which its licence keeps out of our dependencies
+        engine = importlib.import_module("meto").Engine(discrete_bins=512)
+        row = compare("tokenising", 1, ours, lambda: [engine.encode(*mesh) for mesh in meshes], device)
+    else:
+        ratios = sorted(faces / seconds(ours, device) / RECORDED_TOKENIZER_RATE for _ in range(5))
+        row = Row("tokenising", ratios[2], 1, (ratios[0], ratios[-1]), {"peer": "not installed: its recorded rate"})
+    row.details["faces_per_second"] = faces / seconds(ours, device)
+    fine, small, large = Tokenizer(TokenizerConfig(4096)), sheet(100_000), sheet(1_000_000)
+    work = "tokenising 1 M faces, against 10 times 100,000"
+    encode = [lambda mesh=mesh: fine.encode(snap(*mesh, 4096)) for mesh in (large, small)]
+    return [row, compare(work, None, encode[0], encode[1], device, 3, 10)]
+
+
+@cache
+def _ready(device: torch.device) -> tuple[Training, list[Batch]]:
+    training = Training(SMALL, device)
+    return training, [training.batch(number) for number in range(40)]
+
+
+def bare_steps(device: torch.device) -> tuple[list[str], Callable[[int], None]]:
+    training, batches = _ready(device)
+
+    def run(steps: int) -> None:
+        for number in range(steps):
+            training.step(batches[number % len(batches)])
+
+    return SMALL, run
+
+
+def matmul_share(device: torch.device) -> list[Row]:
+    run = bare_steps(device)[1]
+    with FlopCounterMode(display=False) as counter:
+        run(5)
+    rate = counter.get_total_flops() / seconds(lambda: run(5), device)
+    return [Row("mesh training step, share of the matmul rate", rate / matmul_rate(device), details={"flops": rate})]
+
+
+def ten_times(device: torch.device) -> list[Row]:
+    """1 is linear growth. Without a window, attention grows with the square of the length."""
+    training = Training([*SMALL, "model.window=256", "tokenizer.bins=512", "data.augment=false"], device)
+
+    def step(faces: int) -> None:
+        training.data.source.load = lambda index: sheet(faces)  # type: ignore[method-assign]
+        training.step(to_device(collate([training.data[0, 0]]), device))
+
+    memory = [saved_bytes(lambda faces=faces: step(faces)) for faces in (800, 8000)]  # type: ignore[misc]
+    work = "mesh step on 10 times the faces (window 256), against 10 usual steps"
+    row = compare(work, None, lambda: step(8000), lambda: step(800), device, 3, 10)
+    row.details["activation_memory_ratio"] = memory[1] / memory[0]
+    return [row]
+
+
+ROWS: dict[str, Callable[[torch.device], list[Row]]] = {
+    "generation": generation,
+    "mesh-training": training_speed,
+    "tokenise": tokenising,
+    "mesh-matmul": matmul_share,
+    "mesh-10x": ten_times,
+}

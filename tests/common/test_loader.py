@@ -1,0 +1,98 @@
+from collections import namedtuple
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from common.distributed import World, launch_variables
+from common.errors import UserError
+from common.loader import ResumableSampler, evaluation_requests, load_steps, to_device
+from common.schedules import Clock
+
+
+def steps_of_all_ranks(count, ranks, batch, accumulate, position=0, **options):
+    samplers = [
+        ResumableSampler(range(count), World(rank, ranks), batch, accumulate, **options) for rank in range(ranks)
+    ]
+    return [
+        sorted(key for own in step for keys in own for key in keys)
+        for step in zip(*(s.steps(position) for s in samplers), strict=True)
+    ]
+
+
+@given(st.integers(1, 60), st.integers(1, 4), st.integers(1, 3), st.integers(1, 3), st.booleans())
+def test_a_step_holds_the_same_samples_however_it_is_shared_out(count, ranks, batch, accumulate, balanced):
+    costs = np.arange(count) % 7 if balanced else None
+    steps = steps_of_all_ranks(count, ranks, batch, accumulate, costs=costs)
+    assert steps == steps_of_all_ranks(count, 1, ranks * batch * accumulate, 1)
+    keys = [key for step in steps for key in step]
+    assert {index for _, index in keys} == set(range(count)) and len(set(keys)) == len(keys)
+    assert steps_of_all_ranks(count, ranks, batch, accumulate, ranks * batch * accumulate) == steps[1:]
+
+
+@given(st.integers(0, 40), st.integers(1, 5), st.integers(1, 4))
+def test_evaluation_takes_each_sample_once_in_equally_many_rounds(count, batch, ranks):
+    requests = [evaluation_requests(count, batch, World(rank, ranks)) for rank in range(ranks)]
+    assert sorted(i for own in requests for _, step in own for keys in step for _, i in keys) == list(range(count))
+    assert len({len(own) for own in requests}) == 1
+
+
+def test_weights_set_how_often_a_sample_is_drawn_and_epochs_differ():
+    sampler = ResumableSampler(range(100), World(), 10, weights=np.array([9.0] * 10 + [1 / 9] * 90))
+    first = list(sampler)
+    assert sum(index < 10 for _, index in first) == 90 and len(set(first)) == len(sampler) == 100
+    sampler.set_epoch(1)
+    assert [index for _, index in sampler] != [index for _, index in first]
+
+
+class Data:
+    step = None
+
+    def __len__(self):
+        return 4
+
+    def name(self, index):
+        return f"sample {index}"
+
+    def update_step(self, clock):
+        self.step = clock.step
+
+    def __getitem__(self, key):
+        if key[1] == 0:
+            raise UserError("broken")
+        return key[1], self.step
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_unreadable_samples_are_named_and_workers_know_their_step(workers):
+    requests = [(Clock(5), [[(0, 0), (0, 2)]]), (Clock(6), [[(0, 0)], [(0, 3)]])]
+    first, second = load_steps(Data(), list, requests, torch.device("cpu"), workers, training=True)
+    assert (first.parts[0].batch, first.parts[0].names, first.unreadable) == (
+        [(2, 5)],
+        ["sample 2"],
+        {"sample 0": "broken"},
+    )
+    assert [(part.weight, part.names, part.last) for part in second.parts] == [(0, [], False), (1, ["sample 3"], True)]
+    assert second.parts[1].batch == [(3, 6)]
+
+
+def test_tensors_move_inside_containers():
+    @dataclass
+    class Batch:
+        items: dict
+        name: str
+
+    Pair = namedtuple("Pair", "left right")
+    moved = to_device(Batch({"a": [Pair(torch.ones(1), 2)]}, "x"), torch.device("meta"))
+    assert moved.items["a"][0].left.is_meta and moved.items["a"][0].right == 2 and moved.name == "x"
+
+
+def test_launchers_variables():
+    assert launch_variables({}) == launch_variables({"SLURM_PROCID": "0", "SLURM_NTASKS": "8"}) == {}
+    slurm = {"SLURM_PROCID": "9", "SLURM_STEP_NUM_TASKS": "16", "SLURM_LOCALID": "1", "SLURM_JOB_ID": "123456"}
+    slurm |= {"SLURM_JOB_NODELIST": "gpu[03-05,07],big1", "SLURM_STEP_TASKS_PER_NODE": "8(x2)"}
+    assert list(launch_variables(slurm).values()) == ["9", "16", "1", "8", "gpu03", "23456"]
+    assert launch_variables({**slurm, "RANK": "2", "WORLD_SIZE": "4"})["RANK"] == "2"  # torchrun under srun wins

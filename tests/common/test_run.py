@@ -1,0 +1,227 @@
+"""The run's bookkeeping around a toy model. Signals and ranks are in tests/scripts/test_faults.py."""
+
+import io
+import sys
+import zipfile
+from dataclasses import dataclass, field
+
+import pytest
+import torch
+from torch import nn
+
+from common.distributed import World
+from common.errors import RunError, UserError
+from common.inputs import for_each_input, list_inputs, refuse_overwriting
+from common.loader import ResumableSampler
+from common.logs import read_metrics, start_logging
+from common.meters import AverageMeter, ProgressMeter
+from common.optim import OptimConfig, build_optimizer, lr_array, set_lr
+from common.run import EvaluationBatches, Run
+from common.settings import LogConfig, TrainConfig
+from common.weights import read_weights
+
+
+@dataclass
+class Section:
+    workers: int = 0
+    mode: str = "loss"
+
+
+@dataclass
+class Config:
+    train: TrainConfig
+    optim: OptimConfig = field(default_factory=OptimConfig)
+    log: LogConfig = field(default_factory=lambda: LogConfig(copy_source=False))
+    data: Section = field(default_factory=Section)
+    eval: Section = field(default_factory=Section)
+    seed: int = 0
+
+
+class Data:
+    def __init__(self, bad=(), poisoned=()):
+        self.bad, self.poisoned = bad, poisoned
+
+    def __len__(self):
+        return 8
+
+    def name(self, index):
+        return f"sample-{index}"
+
+    def __getitem__(self, key):
+        if key[1] in self.bad:
+            raise UserError("cut short")
+        return torch.tensor([1.0, torch.nan if key[1] in self.poisoned else key[1]])
+
+
+class Model(nn.Sequential):
+    def __init__(self):
+        super().__init__(nn.Linear(2, 2), nn.BatchNorm1d(2), nn.Linear(2, 1))
+        self.idle, self.clocks = nn.Parameter(torch.zeros(1)), []
+
+    def update_step(self, clock):
+        self.clocks.append(clock)
+
+
+def train(out, data=None, merits=(), log=None, optim=None, **settings):
+    config = Config(TrainConfig(**{"epochs": 2, "batch_size": 4, "log_every": 1, "eval_every": 1, **settings}))
+    config.log, config.optim, merits = log or config.log, optim or config.optim, list(merits)
+    start_logging()
+    torch.manual_seed(0)
+    with Run(out, "toy", config, World()) as run:
+        model, sampler = Model(), ResumableSampler(data or Data(), World(), config.train.batch_size)
+        optimizer = build_optimizer(model, config.optim)
+        run.start(model, optimizer, sampler, {})
+        rates = lr_array(config.optim, run.total_steps, sampler.steps_per_epoch)
+        while not run.finished:
+            for step in run.epoch_steps(torch.stack):
+                set_lr(optimizer, rates[run.schedule_step])
+                with run.precision.autocast():
+                    loss = (model(step.parts[0].batch).float() - 3).square().mean()
+                run.guard.backward(loss, step.parts[0])
+                if run.optimizer_step():
+                    run.meters.update({"loss": loss})
+                run.end_step(rates[run.schedule_step])
+            run.end_epoch({"samples": 1}, merits.pop(0) if merits else 0)
+    return run
+
+
+def test_a_run_keeps_two_checkpoints_its_best_weights_and_its_source(tmp_path):
+    train(tmp_path, merits=[1, 5, 2], epochs=3, log=LogConfig())
+    assert sorted(path.name for path in (tmp_path / "checkpoints").iterdir()) == [
+        "step-00000004-closed",
+        "step-00000006-closed",
+    ]
+    assert [read_weights(tmp_path / name).metadata["step"] for name in ("best.safetensors", "model.safetensors")] == [
+        4,
+        6,
+    ]
+    assert "common/run.py" in zipfile.ZipFile(tmp_path / "source.zip").namelist()
+    assert f"torch {torch.__version__}" in (tmp_path / "log.txt").read_text().splitlines()[0]
+    assert {"step", "epoch", "split", "loss", "lr", "data_time", "step_time", "memory_gb"} <= read_metrics(tmp_path)[
+        0
+    ].keys()
+
+
+def test_modules_see_the_clock_in_training_and_after_loading(tmp_path):
+    clocks = train(tmp_path, progress_offset=0.4).model.clocks
+    assert [(clock.step, clock.epoch, round(clock.progress, 6)) for clock in clocks] == [
+        (0, 0, 0.4),
+        (1, 0.5, 0.6),
+        (2, 1, 0.8),
+        (3, 1.5, 1),
+    ]
+    assert train(tmp_path, progress_offset=0.4).model.clocks == [clocks[-1]] == [read_weights(tmp_path).clock]
+
+
+def test_a_nan_sample_reaches_neither_weights_nor_batch_statistics(tmp_path, capsys):
+    run = train(tmp_path, Data(poisoned=[3]))
+    assert all(tensor.isfinite().all() for tensor in run.model.state_dict().values())
+    assert run.model[1].num_batches_tracked == 2 and capsys.readouterr().err.count("sample-3") == 2
+
+
+def test_weights_that_overflow_are_not_saved(tmp_path):
+    with pytest.raises(RunError, match="lower optim.lr"):
+        train(tmp_path, optim=OptimConfig(name="sgd", lr=3e38, clip=0), save_every=1)
+    assert not (tmp_path / "model.safetensors").exists()
+
+
+def test_clipping_bounds_the_update(tmp_path):
+    moved = train(tmp_path, optim=OptimConfig(name="sgd", lr=1.0, clip=0.01, weight_decay=0), max_steps=1).model
+    torch.manual_seed(0)
+    steps = [(after - before).flatten() for after, before in zip(moved.parameters(), Model().parameters(), strict=True)]
+    assert torch.cat(steps).norm().item() == pytest.approx(0.01, rel=1e-3)
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_mixed_precision_learns_and_its_scaler_is_resumed(tmp_path, precision):
+    settings = {"precision": precision, "epochs": 15, "eval_every": 15, "optim": OptimConfig(lr=0.3)}
+    scale = train(tmp_path, **settings).precision.scaler.get_scale()
+    losses = [record["loss"] for record in read_metrics(tmp_path) if "loss" in record]
+    assert losses[-1] < losses[0] / 10 and (1 < scale < 65536 if precision == "fp16" else scale == 1)
+    assert train(tmp_path, **settings).precision.scaler.get_scale() == scale
+
+
+def test_unreadable_samples_are_named_once_and_too_many_stop_the_run(tmp_path, capsys):
+    assert train(tmp_path / "few", Data(bad=[2]), max_unreadable=0.2).progress.unreadable == ["sample-2"]
+    assert capsys.readouterr().err.count("sample-2") == 1
+    with pytest.raises(UserError, match="2 of 8 samples cannot be read"):
+        train(tmp_path / "many", Data(bad=[2, 5]), max_unreadable=0.2)
+    batches = EvaluationBatches(
+        Data(bad=[0, 1, 7]), torch.stack, Config(TrainConfig(batch_size=2, free_memory=True)), World()
+    )
+    assert torch.cat(list(batches))[:, 1].tolist() == [2, 3, 4, 5, 6] and batches.unreadable == 3
+
+
+def test_debug_switch_names_idle_parameters(tmp_path, capsys):
+    train(tmp_path, debug_gradients=True)
+    assert capsys.readouterr().err == "warning: parameters without a gradient: idle\n"
+
+
+def test_a_users_files_are_never_overwritten(tmp_path):
+    (tmp_path / "model.safetensors").write_text("mine")
+    with pytest.raises(UserError, match="holds model.safetensors"):
+        train(tmp_path)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_no_sound_checkpoint_is_an_error_not_a_fresh_start(tmp_path):
+    train(tmp_path)
+    for path in tmp_path.glob("checkpoints/*/state.json"):
+        path.write_text(path.read_text().replace('"bad_steps": 0', '"bad_steps": 1'))
+    with pytest.raises(UserError, match="every checkpoint is damaged"):
+        train(tmp_path)
+
+
+def test_tensorboard_and_wandb_get_the_curves(tmp_path, monkeypatch):
+    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    sent = []
+
+    class FakeWandb:
+        init = staticmethod(lambda **settings: sent.append(settings["project"]) or FakeWandb)
+        log = staticmethod(lambda curves, step: sent.append((step, curves.get("train/loss"))))
+        finish = staticmethod(lambda: sent.append("finished"))
+
+    monkeypatch.setitem(sys.modules, "wandb", FakeWandb)
+    train(tmp_path, log=LogConfig(tensorboard=True, wandb="project", copy_source=False), max_steps=1)
+    loss = read_metrics(tmp_path)[0]["loss"]
+    assert sent == ["project", (1, loss), (1, None), "finished"]
+    assert events.EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("train/loss")[
+        0
+    ].value == pytest.approx(loss)
+    monkeypatch.setitem(sys.modules, "wandb", None)
+    with pytest.raises(UserError, match="pip install wandb"):
+        train(tmp_path / "other", log=LogConfig(wandb="project"))
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+def test_meters_weigh_by_count_and_draw_a_bar_only_on_a_terminal(terminal, monkeypatch):
+    meter = AverageMeter()
+    meter.update(torch.tensor(1.0), 3)
+    meter.update(5.0)
+    assert meter.average == 2
+    screen = io.StringIO()
+    screen.isatty = lambda: terminal
+    monkeypatch.setattr(sys, "stdout", screen)
+    start_logging()
+    progress = ProgressMeter(World())
+    progress.begin(0, 10)
+    progress.update({"loss": 0.5})
+    progress.display(5, 10, 0, progress.averages())
+    progress.close()
+    assert ("\r" in screen.getvalue()) == terminal == ("step 5/10  loss 0.5  eta" not in screen.getvalue())
+
+
+def test_a_bad_input_does_not_stop_the_others(tmp_path, capsys):
+    start_logging()
+
+    def work(path, stem):
+        if path.suffix == ".bad":
+            raise UserError("no points")
+        return stem
+
+    files = list_inputs([tmp_path / "a.bad", tmp_path], lambda folder: [folder / "a.ply"])
+    assert for_each_input(files, World(), work) == (["a-2"], 2)
+    assert capsys.readouterr().err == f"error: {files[0]}: no points\n"
+    files[1].touch()
+    with pytest.raises(UserError, match="overwrite"):
+        refuse_overwriting(tmp_path / "." / "a.ply", files)

@@ -1,0 +1,255 @@
+"""What clusters do to a run, done to all three scripts with real processes and real signals."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+from safetensors.torch import load_file
+
+from benchmarks.kills import outcome, wait_for_training
+from benchmarks.launch import ROOT, free_port, launch
+from common.logs import read_metrics
+
+TASKS = ["mesh", "cls", "seg"]
+every_task = pytest.mark.parametrize("task", TASKS)
+
+
+def arguments(task, out, *more):
+    config = ROOT / f"tests/configs/{task}.yaml"
+    return ["--config", config, "--out", out, "train.max_steps=10", "train.save_every=3", "train.log_every=2", *more]
+
+
+def at_call(target, number, action, rank=0):
+    """Source that runs `action` on one rank just before the `number`-th call of `target`."""
+    return f"""
+import os, signal, resource, torch, common.run, common.guard, common.checkpoint
+original, calls = {target}, []
+def planted(*args, **kwargs):
+    calls.append(1)
+    if RANK == {rank} and len(calls) == {number}:
+        {action}
+    return original(*args, **kwargs)
+{target} = planted
+"""
+
+
+KILL = "os.kill(os.getpid(), signal.SIGKILL)"
+END_STEP = "common.run.Run.end_step"
+
+
+@pytest.fixture(scope="session")
+def undisturbed(tmp_path_factory):
+    runs = {}
+
+    def run(task, ranks=1):
+        if (task, ranks) not in runs:
+            runs[task, ranks] = tmp_path_factory.mktemp(f"{task}-{ranks}")
+            launch(task, arguments(task, runs[task, ranks]), ranks).finish()
+        return runs[task, ranks]
+
+    return run
+
+
+@every_task
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_kills_change_nothing(task, ranks, undisturbed, tmp_path):
+    between_steps = at_call(END_STEP, 5, KILL, rank=ranks - 1)
+    inside_a_save = at_call("common.checkpoint.sha256", 3, KILL)
+    before_the_weights = at_call("common.run.write_weights", 2, KILL)
+    for fault in (between_steps, inside_a_save, before_the_weights):
+        job = launch(task, arguments(task, tmp_path), ranks, fault)
+        assert -signal.SIGKILL in job.wait(), job.output
+        assert ranks == 1 or fault is not between_steps or "rank 1 has exited" in job.output
+    assert "resumed from" in launch(task, arguments(task, tmp_path), ranks).finish()
+    assert outcome(tmp_path) == outcome(undisturbed(task, ranks))
+    assert [record["step"] for record in read_metrics(tmp_path) if record["split"] == "train"] == [2, 4, 6, 8, 10]
+    assert not list(tmp_path.rglob(".*partial"))
+
+
+@every_task
+def test_a_signal_to_one_rank_stops_all_at_one_step_and_also_in_evaluation(task, undisturbed, tmp_path):
+    evaluation = "common.run.EvaluationBatches.__iter__"
+    for target, call, number in (
+        (END_STEP, 2, signal.SIGTERM),
+        (END_STEP, 2, signal.SIGUSR1),
+        (evaluation, 1, signal.SIGINT),
+    ):
+        fault = at_call(target, call, f"os.kill(os.getpid(), {int(number)})", rank=1)
+        output = launch(task, arguments(task, tmp_path), 2, fault).finish(128 + number)
+        assert f"stopped by {number.name}" in output and "Traceback" not in output
+    launch(task, arguments(task, tmp_path), 2).finish()
+    assert outcome(tmp_path) == outcome(undisturbed(task, 2))
+
+
+@every_task
+def test_time_limit_saves_and_loader_workers_change_nothing(task, undisturbed, tmp_path):
+    output = launch(task, arguments(task, tmp_path, "train.time_limit=1e-6")).finish()
+    assert "stopped by train.time_limit: saved step 1" in output
+    launch(task, arguments(task, tmp_path, "data.workers=1")).finish()
+    assert outcome(tmp_path) == outcome(undisturbed(task))
+
+
+def test_a_signal_to_the_loader_workers_too_does_not_spoil_the_save(tmp_path):
+    fault = "import os; os.setpgid(0, 0)"
+    job = launch(
+        "mesh", arguments("mesh", tmp_path, "data.workers=1", "data.shapes=4000", "train.max_steps=2000"), 1, fault
+    )
+    wait_for_training(job, 2)
+    sender = f"import os; os.killpg({job.processes[0].pid}, {int(signal.SIGTERM)})"
+    subprocess.run([sys.executable, "-c", sender], check=True)
+    assert "saved step" in job.finish(128 + signal.SIGTERM, timeout=30)
+
+
+@every_task
+def test_a_rank_that_raises_is_named_and_ends_the_other(task, tmp_path):
+    fault = at_call(END_STEP, 2, "raise ZeroDivisionError('planted')", rank=1)
+    launch(task, arguments(task, tmp_path), 2, fault).finish(1)
+    assert "error on rank 1: ZeroDivisionError: planted" in "".join(
+        path.read_text() for path in tmp_path.rglob("log.txt")
+    )
+
+
+@every_task
+@pytest.mark.parametrize("damage", ["truncate", "alter"])
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(task, damage, undisturbed, tmp_path):
+    out = shutil.copytree(undisturbed(task), tmp_path / "run")
+    path = max((out / "checkpoints").iterdir()) / "state.safetensors"
+    content = path.read_bytes()
+    path.write_bytes(content[:-100] if damage == "truncate" else content[:-1] + bytes([content[-1] ^ 1]))
+    output = launch(task, arguments(task, out)).finish()
+    assert "warning: checkpoint" in output and "fails its checksum" in output
+    assert outcome(out) == outcome(undisturbed(task))
+
+
+@every_task
+def test_a_full_disk_keeps_the_last_checkpoint(task, undisturbed, tmp_path):
+    # From the second save on, no file may grow past 8 KB: a real failure inside a real write.
+    fill = "signal.signal(signal.SIGXFSZ, signal.SIG_IGN); resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))"
+    output = launch(task, arguments(task, tmp_path), 1, at_call("common.checkpoint.save_checkpoint", 2, fill)).finish(1)
+    assert "free some disk space" in output and "Traceback" not in output
+    assert "at step 3" in launch(task, arguments(task, tmp_path)).finish()
+    assert outcome(tmp_path) == outcome(undisturbed(task))
+
+
+POISON = """
+import common.guard
+original, calls = common.guard.GuardedStep.backward, []
+def poisoned(self, loss, part):
+    calls.append(1)
+    if RANK == {rank} and len(calls) in {calls}:
+        print("poisoned", part.names[0], flush=True)
+        loss = loss * float("nan")
+    original(self, loss, part)
+common.guard.GuardedStep.backward = poisoned
+"""
+
+
+@every_task
+def test_all_ranks_skip_a_non_finite_step_and_several_stop_the_run(task, tmp_path):
+    output = launch(task, arguments(task, tmp_path / "one"), 2, POISON.format(rank=1, calls="[3]")).finish()
+    name = output.split("poisoned ")[1].splitlines()[0]
+    assert f"step 3 skipped: non-finite loss or gradient in {name}" in output
+    output = launch(task, arguments(task, tmp_path / "many"), 1, POISON.format(rank=0, calls="range(3, 99)")).finish(1)
+    assert "5 non-finite steps in a row" in output
+    files = list(tmp_path.rglob("*.safetensors"))
+    assert any("many" in path.parts for path in files)
+    assert all(tensor.isfinite().all() for path in files for tensor in load_file(path).values())
+
+
+@every_task
+def test_out_of_memory_names_the_setting(task, tmp_path):
+    output = launch(
+        task, arguments(task, tmp_path), 1, at_call(END_STEP, 1, "torch.empty(2**60, dtype=torch.uint8)")
+    ).finish(1)
+    assert "out of memory: lower train.batch_size" in output and "Traceback" not in output
+
+
+@every_task
+def test_a_folder_in_use_is_refused_and_other_files_survive(task, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    first = launch(task, arguments(task, tmp_path), 1, at_call(END_STEP, 3, "os.kill(os.getpid(), signal.SIGSTOP)"))
+    try:
+        wait_for_training(first, 1)
+        impatient = "import common.run_folder as folder; folder.LOCK_PATIENCE = 0"
+        assert "in use by another run" in launch(task, arguments(task, tmp_path), 1, impatient).finish(2)
+    finally:
+        while first.running:
+            first.send(signal.SIGCONT)
+            time.sleep(0.05)
+    first.finish()
+    assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("task", "model", "data"),
+    [
+        ("mesh", "model.depth=2", "data.shapes=15"),
+        ("cls", "model.embedding=16", "data.builtin_count=6"),
+        ("seg", "model.embedding=4", "data.room_points=1400"),
+    ],
+)
+def test_a_resume_with_another_model_or_data_set_is_refused(task, model, data, undisturbed, tmp_path):
+    out = shutil.copytree(undisturbed(task), tmp_path / "run")
+    for change in (model, data):
+        output = launch(task, arguments(task, out, change)).finish(2)
+        assert " -> " in output and "Traceback" not in output
+    assert (out / "config.yaml").read_text() == (undisturbed(task) / "config.yaml").read_text()
+    assert outcome(out) == outcome(undisturbed(task))
+
+
+@every_task
+def test_sharding_matches_ddp_and_a_run_extends_on_another_number_of_processes(task, undisturbed, tmp_path):
+    sharded = arguments(task, tmp_path, "train.shard=true")
+    launch(task, sharded, 2, at_call(END_STEP, 5, "os.kill(os.getpid(), signal.SIGTERM)")).finish(128 + signal.SIGTERM)
+    launch(task, sharded, 2).finish()
+    assert len(list(max((tmp_path / "checkpoints").iterdir()).glob("shard-*.safetensors"))) == 2
+    losses = [
+        [record["loss"] for record in read_metrics(out) if record["split"] == "train"]
+        for out in (tmp_path, undisturbed(task, 2))
+    ]
+    assert losses[0] == pytest.approx(losses[1], abs=1e-4)
+    shapes = [
+        {name: value.shape for name, value in load_file(out / "model.safetensors").items()}
+        for out in (tmp_path, undisturbed(task, 2))
+    ]
+    assert shapes[0] == shapes[1]
+    assert "resumed from" in launch(task, [*sharded, "train.max_steps=12"], 1).finish()
+    assert "resumed from" in launch(task, [*sharded, "train.max_steps=14"], 3).finish()
+    assert [record["step"] for record in read_metrics(tmp_path) if record["split"] == "train"] == list(range(2, 15, 2))
+
+
+def torchrun(*words):
+    command = [sys.executable, "-m", "torch.distributed.run", "--local-addr", "127.0.0.1", *map(str, words)]
+    environment = {**os.environ, "OMP_NUM_THREADS": "1"}
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=environment)
+
+
+def test_two_torchrun_agents_meet_and_carry_on_after_a_rank_dies(undisturbed, tmp_path):
+    script, out = tmp_path / "faulty.py", tmp_path / "run"
+    script.write_text(
+        f"import os, runpy, sys\nsys.path.insert(0, {str(ROOT)!r})\nRANK = int(os.environ['RANK'])\n"
+        f"if not os.path.exists({str(out / 'model.safetensors')!r}):\n    exec({at_call(END_STEP, 5, KILL, rank=1)!r})\n"
+        f"runpy.run_path({str(ROOT / 'train_mesh.py')!r}, run_name='__main__')\n"
+    )
+    meeting = ["--rdzv-backend", "c10d", "--rdzv-endpoint", f"127.0.0.1:{free_port()}", "--rdzv-id", "test"]
+    options = ["--nnodes", 2, "--nproc-per-node", 1, "--max-restarts", 2, *meeting]
+    agents = [torchrun(*options, script, *arguments("mesh", out)) for _ in range(2)]
+    try:
+        outputs = [agent.communicate(timeout=300)[0] for agent in agents]
+    finally:
+        for agent in agents:
+            agent.terminate()
+    assert [agent.returncode for agent in agents] == [0, 0], outputs
+    assert "resumed from" in (out / "log.txt").read_text()
+    assert outcome(out) == outcome(undisturbed("mesh", 2))
+
+
+def test_slurm_variables_are_enough(undisturbed, tmp_path):
+    launch("mesh", arguments("mesh", tmp_path), 2, slurm=True).finish()
+    assert outcome(tmp_path) == outcome(undisturbed("mesh", 2))
+    assert json.loads((tmp_path / "eval.json").read_text())["samples"] == 3
