@@ -33,7 +33,8 @@ from common.config import apply_overrides, differences, from_dict, require, to_d
 from common.distributed import World, init_distributed
 from common.errors import UserError
 from common.exits import run_script
-from common.files import to_json, unique_stems, write_json
+from common.files import to_json, write_json
+from common.inputs import for_each_input, list_inputs, refuse_overwriting
 from common.loader import ResumableSampler, to_device
 from common.logs import log, log_to_file
 from common.optim import GroupConfig, OptimConfig, build_optimizer, lr_array, set_lr
@@ -165,7 +166,7 @@ def fit(run: Run, model: Classifier, training: Any, validation: Objects, metadat
     while not run.finished:
         train_one_epoch(run, parallel, optimizer, rates)
         scores = None
-        if run.evaluation_due or run.schedule_step >= run.total_steps:
+        if run.evaluation_due or run.at_end:
             whole = run.whole_model()
             whole.share_statistics()
             with run.precision.autocast():
@@ -416,7 +417,7 @@ def report(out: Path, model: Classifier, dataset: Objects, scores: dict[str, Any
 def save_samples(run: Run) -> None:
     """A few training objects as the model names them now."""
     model, world, shown = run.whole_model().eval(), run.world, []
-    dataset = getattr(run.sampler.dataset, "objects", run.sampler.dataset)
+    dataset: Any = getattr(run.sampler.dataset, "objects", run.sampler.dataset)
     labelled = [index for index, item in enumerate(dataset.items) if item.label >= 0][world.rank :: world.size]
     for index in labelled[:: len(labelled) // 4 + 1] if world.rank < run.config.train.sample_ranks else ():
         with suppress(DataError):  # the loader names it
@@ -426,49 +427,32 @@ def save_samples(run: Run) -> None:
     model.train()
 
 
-def predict(weights: Weights, config: Config, inputs: list[Path], out: Path, world: World) -> int:
+def predict(weights: Weights, config: Config, files: list[Path], out: Path, world: World) -> int:
     predictor = Predictor(to_dict(config), weights.tensors, weights.metadata, world.device, weights.path.parent)
-    classes = config.predict.classes
-    classes = read_class_names(classes)[0] if isinstance(classes, str) else classes
-    options: dict[str, Any] = {"classes": classes, "top_k": config.predict.top_k, "category": config.predict.category}
-    predictor.check(classes, config.predict.category)
-    files = input_files(inputs)
-    rows: list[Any] = []
-    failures: list[Any] = []
-    doubts: list[Any] = []
-    for number, (path, stem) in list(enumerate(zip(files, unique_stems(files), strict=True)))[world.rank :: world.size]:
-        try:
-            geometry = read_geometry(path, without_fields(config.data.read))
-            points, normals, _ = surface_cloud(geometry, predictor.preparer.pool)
-            result = predictor.predict(points, normals, **options, onto=geometry.points)
-            doubts += [predictor.confidence_by_up_axis(points, normals, classes)] if number < 32 else []
-            if "parts" in result:
-                if (out / f"{stem}.ply").resolve() == path.resolve():
-                    raise DataError(f"{path}: its parts would overwrite it; choose another --out")
-                write_cloud(out / f"{stem}.ply", geometry.points, palette(result["parts"]), {"label": result["labels"]})
-            rows.append((number, [str(path), *itertools.chain(*((name, round(p, 6)) for name, p in result["top"]))]))
-        except (DataError, ModelError) as error:
-            failures.append(str(error) if isinstance(error, DataError) else f"{path}: {error}")
-    rows, failures, doubts = (list(itertools.chain(*world.gather(found))) for found in (rows, failures, doubts))
-    if warning := predictor.doubt_up_axis(doubts):
+    doubts = []
+
+    def name(path: Path, stem: str) -> list[Any]:
+        geometry = read_geometry(path, without_fields(config.data.read))
+        points, normals, _ = surface_cloud(geometry, predictor.preparer.pool)
+        result = predictor.predict(points, normals, onto=geometry.points)
+        if path in files[:32]:
+            doubts.append(predictor.confidence_by_up_axis(points, normals))
+        if "parts" in result:
+            target = refuse_overwriting(out / f"{stem}.ply", files)
+            write_cloud(target, geometry.points, palette(result["parts"]), {"label": result["labels"]})
+        return [str(path), *itertools.chain(*((label, round(share, 6)) for label, share in result["top"]))]
+
+    rows, status = for_each_input(files, world, name)
+    if warning := predictor.doubt_up_axis(list(itertools.chain(*world.gather(doubts)))):
         log.warning(warning)
     if world.is_main:
-        ranks = range(2, len(rows[0][1]) // 2 + 1) if rows else ()
+        ranks = range(2, len(rows[0]) // 2 + 1) if rows else ()
         header = ["file", "label", "probability", *(f"{word}_{k}" for k in ranks for word in ("label", "probability"))]
-        write_csv(out / "predictions.csv", [header, *(row for _, row in sorted(rows))])
-        if isinstance(predictor.model, PartSegmenter):
+        write_csv(refuse_overwriting(out / "predictions.csv", files), [header, *rows])
+        if predictor.part_table:
             write_csv(out / "parts.csv", [("class", "label", "part"), *predictor.part_table])
-        for failure in failures:
-            log.error(f"error: {failure}")
     log.info(f"wrote {out / 'predictions.csv'} for {len(rows)} of {len(files)} files")
-    return 2 if failures else 0
-
-
-def input_files(inputs: list[Path]) -> list[Path]:
-    files = [file for path in inputs for file in (find_files(path, SUFFIXES) if path.is_dir() else [path])]
-    if not files:
-        raise UserError(f"no mesh or cloud in {', '.join(map(str, inputs)) or '--input'}; name files or folders there")
-    return files
+    return status
 
 
 def main(args: Namespace) -> int:
@@ -476,8 +460,10 @@ def main(args: Namespace) -> int:
     if args.stage in ("eval", "predict") and not args.keys:
         weights = read_weights(args.weights, None if args.config else "cls")
     config = resolve_config(Config, args, weights.metadata.get("config") if weights else None)
+    wanted = args.input or args.stage == "predict"
+    files = list_inputs(args.input, lambda folder: find_files(folder, SUFFIXES)) if wanted else []
     if args.stage == "inspect":
-        lines = [describe(path, config.data.read) for path in (input_files(args.input) if args.input else [])]
+        lines = [describe(path, config.data.read) for path in files]
         if args.data or not args.input:
             lines.append(summarize(open_catalogue(config.data, config.task == "parts")))
         print("\n".join(map(to_json, lines)))
@@ -493,7 +479,9 @@ def main(args: Namespace) -> int:
         stored = from_dict(Config, apply_overrides(weights.config, own))
         config.model, config.prompt = stored.model, stored.prompt
     if args.stage == "predict":
-        return predict(weights, config, args.input, out, world)
+        if isinstance(config.predict.classes, str):
+            config.predict.classes = read_class_names(config.predict.classes)[0]
+        return predict(weights, config, files, out, world)
     evaluate_weights(weights, config, out, world)
     return 0
 

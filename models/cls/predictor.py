@@ -63,6 +63,9 @@ class Predictor:
         parts = (metadata.get(key, []) for key in ("part_categories", "part_labels", "part_names"))
         self.part_table = [(self.class_names[i], label, name) for i, label, name in zip(*parts, strict=True)]
         self._texts: dict[tuple[str, ...], Tensor] = {}
+        self.defaults = config["predict"]
+        if self.class_names or self.defaults["classes"]:
+            self.check(self.defaults["classes"], self.defaults["category"])
 
     @torch.no_grad()
     def predict(
@@ -72,17 +75,18 @@ class Predictor:
         *,
         up: str | None = None,
         classes: list[str] | None = None,
-        top_k: int = 5,
+        top_k: int | None = None,
         category: str | None = None,
         onto: np.ndarray | None = None,
     ) -> dict[str, Any]:
-        """Name the object whose surface `points` [N, 3] lie on. `up` defaults to the training data's up axis.
+        """Name the object whose surface `points` [N, 3] lie on. The options default to the run's settings.
 
         Returns `label`, `probability` and `top`, a list of (name, probability). `classes` may be names that were
         never trained. A part model takes the object's `category` if it is known, and adds for each point (or for each
         of `onto`, such as a mesh's vertices) `parts`, an index into `part_names`, and `labels`, as the training
         files number the parts.
         """
+        classes, category = classes or self.defaults["classes"], category or self.defaults["category"]
         self.check(classes, category)
         onto = points if onto is None else onto
         points, normals = (
@@ -104,7 +108,8 @@ class Predictor:
             names = list(dict.fromkeys(classes or self.class_names))
             texts = self.text_embeddings(names)
             shares = self.model.probabilities(rows[None, : self.config.points], texts, self.votes)[0]
-        top = [(names[i], float(shares[i])) for i in shares.argsort(descending=True, stable=True)[: max(top_k, 1)]]
+        top = [(names[i], float(shares[i])) for i in shares.argsort(descending=True, stable=True)]
+        top = top[: max(top_k or self.defaults["top_k"], 1)]
         return {"label": top[0][0], "probability": top[0][1], "top": top, **result}
 
     def check(self, classes: list[str] | None, category: str | None) -> None:
@@ -118,9 +123,9 @@ class Predictor:
         elif category is not None and category not in self.class_names:
             raise ModelError(f"predict.category is {category!r}; choose from {', '.join(self.class_names)}")
 
-    def confidence_by_up_axis(self, points: np.ndarray, normals: np.ndarray | None, classes: list[str] | None) -> list:
+    def confidence_by_up_axis(self, points: np.ndarray, normals: np.ndarray | None) -> list[float]:
         """The top probability if x, y or z is taken to be up."""
-        return [self.predict(points, normals, up=up, classes=classes, onto=points[:1])["probability"] for up in "xyz"]
+        return [self.predict(points, normals, up=up, onto=points[:1])["probability"] for up in "xyz"]
 
     def doubt_up_axis(self, confidences: list[list[float]]) -> str | None:
         """A warning if the model is clearly surer of these inputs with another axis up."""

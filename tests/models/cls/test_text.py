@@ -1,10 +1,8 @@
 """Tokenizer, towers, prompts, and ULIP's checkpoints. transformers' CLIP is the independent truth."""
 
-import gzip
-
 import pytest
 import torch
-from tiny_hub import hub_models  # noqa: F401
+from tiny_models import hub_models, ulip_file, write_vocabulary  # noqa: F401
 
 from models.cls.backbone import Backbone
 from models.cls.classifier import Classifier
@@ -14,45 +12,13 @@ from models.cls.tokenizer import Tokenizer, learn_merges, read_merges
 from models.cls.ulip import from_ulip
 from models.errors import ModelError
 
-MERGES = ["c h", "a i", "ch ai", "chai r</w>", "Ã ©</w>"]
 NAMES = ["chair", "night_stand", "é"]
 
 
 @pytest.fixture
 def config(tmp_path):
-    (tmp_path / "bpe.txt.gz").write_bytes(gzip.compress("\n".join(["#version: 0.2", *MERGES]).encode()))
-    text = TextConfig(width=16, depth=2, merges=len(MERGES), vocabulary=str(tmp_path / "bpe.txt.gz"))
+    text = TextConfig(width=16, depth=2, merges=5, vocabulary=write_vocabulary(tmp_path))
     return ModelConfig(EncoderConfig("pointbert", 8, 2, 8, 4, patch_width=6), text, points=32, embedding=4)
-
-
-def ulip_file():
-    """The names and shapes of a ULIP checkpoint, at a small size."""
-    shapes = {"pc_projection": (16, 4), "text_projection": (16, 4), "logit_scale": (), "visual.norm.weight": (3,)}
-    shapes |= {"token_embedding.weight": (519, 16), "positional_embedding": (77, 16)}
-    layers = {"ln_final": (16,)}
-    point = {"reduce_dim": (8, 6), "pos_embed.0": (128, 3), "pos_embed.2": (8, 128), "norm": (8,)}
-    for name, sizes in (("first_conv", (3, 3, 6)), ("second_conv", (12, 12, 6))):
-        point |= {f"encoder.{name}.0": (sizes[1], sizes[0], 1), f"encoder.{name}.1": (sizes[1],)}
-        point[f"encoder.{name}.3"] = (sizes[2], sizes[1], 1)
-        for statistic, shape in (
-            ("running_mean", sizes[1:2]),
-            ("running_var", sizes[1:2]),
-            ("num_batches_tracked", ()),
-        ):
-            shapes[f"point_encoder.encoder.{name}.1.{statistic}"] = shape
-    for i in range(2):
-        block = {"norm1": (8,), "norm2": (8,), "attn.proj": (8, 8), "mlp.fc1": (32, 8), "mlp.fc2": (8, 32)}
-        point |= {f"blocks.blocks.{i}.{name}": shape for name, shape in block.items()}
-        block = {"ln_1": (16,), "ln_2": (16,), "attn.out_proj": (16, 16), "mlp.c_fc": (64, 16), "mlp.c_proj": (16, 64)}
-        layers |= {f"transformer.resblocks.{i}.{name}": shape for name, shape in block.items()}
-        shapes[f"point_encoder.blocks.blocks.{i}.attn.qkv.weight"] = (24, 8)
-        shapes[f"transformer.resblocks.{i}.attn.in_proj_weight"] = (48, 16)
-        shapes[f"transformer.resblocks.{i}.attn.in_proj_bias"] = (48,)
-    for name, shape in (layers | {f"point_encoder.{name}": shape for name, shape in point.items()}).items():
-        shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
-    shapes |= {"point_encoder.cls_token": (1, 1, 8), "point_encoder.cls_pos": (1, 1, 8)}
-    torch.manual_seed(0)
-    return {name: torch.rand(shape) - 0.5 * ("running_var" not in name) for name, shape in shapes.items()}
 
 
 def load(config, file):

@@ -6,7 +6,6 @@ import logging
 import os
 import shutil
 import signal
-import subprocess
 import sys
 from pathlib import Path
 
@@ -16,9 +15,10 @@ import pytest
 import torch
 import trimesh
 from safetensors.torch import load_file
-from tiny_hub import hub_models  # noqa: F401
+from tiny_models import hub_models, ulip_file, write_vocabulary  # noqa: F401
 
 import train_cls
+from benchmarks.launch import launch
 from common.cli import parse_args
 from common.config import config_names
 from common.errors import UserError
@@ -29,7 +29,7 @@ from datasets.surface import sample_surface
 from models.cls import hub
 from models.errors import ModelError
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 TINY = ["--config", ROOT / "tests/configs/cls.yaml"]
 ABLE = [*TINY, "model.encoder.width=8", "model.encoder.norm=batch", "model.embedding=16", "model.text.width=16"]
 ABLE += [
@@ -47,10 +47,8 @@ def run(*words):
     return train_cls.main(parse_args("cls", None, list(map(str, words))))
 
 
-def torchrun(*words):
-    command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc_per_node=2", "train_cls.py"]
-    done = subprocess.run([*command, *map(str, words)], cwd=ROOT, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stdout + done.stderr
+def on_two_ranks(*words):
+    launch("cls", words, ranks=2).finish()
 
 
 def scores(folder):
@@ -221,11 +219,53 @@ def test_accumulation_equals_one_large_batch(tmp_path):
 def test_two_processes_equal_one_with_the_contrastive_loss_gathered(tmp_path):
     settings = [*TINY, "data.describe=true", "optim.lr=0.002", "data.draws=2", "data.holdout=[mug,tree,lamp]"]
     run(*settings, "--out", tmp_path / "one", "train.batch_size=4")
-    torchrun(*settings, "--out", tmp_path / "two", "train.batch_size=2")
+    on_two_ranks(*settings, "--out", tmp_path / "two", "train.batch_size=2")
     for stage in ("draw-0/align", "draw-1"):
         assert losses(tmp_path / "one" / stage) == pytest.approx(losses(tmp_path / "two" / stage), abs=1e-4)
     run("eval", "--weights", tmp_path / "two/draw-1", "--out", tmp_path / "again")
     assert scores(tmp_path / "again") == scores(tmp_path / "two/draw-1") and scores(tmp_path / "again")["samples"] == 9
+
+
+@pytest.mark.parametrize("setting", ["prompt.adapter=block", "task=parts"])
+def test_sharding_gives_the_losses_of_replication(tmp_path, setting):
+    settings = [
+        *TINY,
+        setting,
+        "prompt.anchor=1",
+        "model.encoder.norm=batch",
+        "train.max_steps=4",
+        "train.sample_every=3",
+    ]
+    for shard in ("true", "false"):
+        on_two_ranks(
+            *settings, "--out", tmp_path / shard, f"train.shard={shard}", "train.log_every=1", "optim.name=sgd"
+        )
+    for stage in ("align", "."):
+        assert losses(tmp_path / "true" / stage) == pytest.approx(losses(tmp_path / "false" / stage), abs=1e-4)
+    run("eval", "--weights", tmp_path / "true", "--out", tmp_path, "data.split=val")
+    assert scores(tmp_path)["loss"] == pytest.approx(scores(tmp_path / "true")["loss"], abs=1e-5)
+
+
+def test_a_ulip_checkpoint_scores_and_tunes_and_is_then_no_longer_needed(folder, tmp_path):
+    torch.save({"state_dict": {f"module.{name}": value for name, value in ulip_file().items()}}, tmp_path / "ulip.pt")
+    sizes = ["model.encoder={width: 8, depth: 2, groups: 8, neighbours: 4, patch_width: 6}", "model.embedding=4"]
+    sizes += [
+        "model.text={width: 16, depth: 2, merges: 5}",
+        "model.points=32",
+        "data.workers=0",
+        "train.precision=fp32",
+    ]
+    command = ["--config", "cls/modelnet40", "--weights", tmp_path / "ulip.pt", "--data", folder / "meshes", *sizes]
+    with pytest.raises(ModelError, match="model.text.vocabulary"):
+        run("eval", *command, "--out", tmp_path / "zero")
+    command.append(f"model.text.vocabulary={write_vocabulary(tmp_path)}")
+    run("eval", *command, "--out", tmp_path / "zero")
+    assert run("predict", *command, "--input", folder / "meshes/val", "--out", tmp_path, "predict.classes=[a,b]") == 0
+    run(*command, "--out", tmp_path / "run", "train.epochs=2", "train.batch_size=8", "prompt.adapter=ffn")
+    for name in ("ulip.pt", "bpe.txt.gz"):
+        (tmp_path / name).unlink()
+    run("eval", "--weights", tmp_path / "run")
+    assert scores(tmp_path / "run")["zero_shot_accuracy"] == scores(tmp_path / "zero")["accuracy"]
 
 
 def test_unreadable_samples_are_named_and_counted(folder, tmp_path, messages):
