@@ -26,7 +26,8 @@ from common.config import require, to_dict
 from common.distributed import World, init_distributed
 from common.errors import UserError
 from common.exits import run_script
-from common.files import to_json, unique_stems
+from common.files import to_json, unique_stems, write_json
+from common.inputs import for_each_input, list_inputs, refuse_overwriting
 from common.loader import ResumableSampler
 from common.logs import log
 from common.optim import OptimConfig, build_optimizer, lr_array, set_lr
@@ -38,15 +39,14 @@ from common.settings import LogConfig, TrainConfig
 from common.warm_start import WarmStartConfig, warm_start
 from common.weights import Weights, read_weights
 from datasets.errors import DataError
-from datasets.io import describe, find_files, read_geometry
+from datasets.io import describe, find_files, read_geometry, write_cloud, write_las
 from datasets.seg import scannet
 from datasets.seg.augment import STRENGTHS, AugmentConfig
 from datasets.seg.dataset import TrainingScenes, WholeScenes, open_source
 from datasets.seg.folder import SUFFIXES
-from datasets.seg.predictions import find_predictions, read_prediction, write_prediction, write_sample
+from datasets.seg.predictions import find_predictions, read_prediction, write_sample
 from datasets.seg.scene import ClassList, DataConfig, Entry, Scene, Source
 from datasets.seg.survey import some_scenes, survey
-from models.errors import ModelError
 from models.seg.batch import collate, encode_scene
 from models.seg.config import GroupingConfig, LossConfig, ModelConfig, SuperpointConfig, TileConfig
 from models.seg.metrics import judge, summarise
@@ -257,31 +257,31 @@ def evaluate_stage(args: Namespace, config: Config, weights: Weights | None, wor
 
 
 def predict(args: Namespace, config: Config, weights: Weights, world: World) -> int:
-    files, out, failed = input_files(args), out_folder(args), []
+    files, out = list_inputs(args.input, find_scenes), out_folder(args)
     predictor = Predictor(to_dict(config), weights.tensors, weights.metadata, world.device)
-    originals = {path.resolve() for path in files}
-    for path, stem in list(zip(files, unique_stems(files), strict=True))[world.rank :: world.size]:
-        try:
-            geometry = read_geometry(path, config.data.read)
-            if geometry.dropped:
-                log.warning(f"{path}: {geometry.dropped:,} rows without a position are left out")
-            arrays = geometry.points, geometry.colors, geometry.faces, geometry.fields.get("superpoint")
-            found = predictor.predict(*arrays, up=config.data.up, scale=config.data.scale, name=str(path))
-            labels = np.array(predictor.classes.ids)[found.labels]
-            fields = {"label": labels, "instance": found.instances, "score": found.point_scores}
-            objects = found.objects(geometry.points, predictor.classes)
-            write_prediction(out / stem, path, geometry, fields, objects, config.predict.las, originals)
-            log.info(f"{path}: {len(objects)} objects in {len(labels):,} points -> {out / stem}.ply")
-        except (DataError, ModelError) as error:
-            failed.append(str(error) if str(path) in str(error) else f"{path}: {error}")
-    failed = [message for messages in world.gather(failed) for message in messages]
-    for message in failed if world.is_main else []:
-        log.error(f"error: {message}")
-    return 2 if failed else 0
+
+    def label_file(path: Path, stem: str) -> None:
+        copies = [path.suffix.lower()] if config.predict.las and path.suffix.lower() in (".las", ".laz") else []
+        cloud, summary, *surveys = (refuse_overwriting(out / (stem + end), files) for end in (".ply", ".json", *copies))
+        given = read_geometry(path, config.data.read)
+        if given.dropped:
+            log.warning(f"{path}: {given.dropped:,} rows without a position are left out")
+        found = predictor.predict(
+            given.points, given.colors, given.faces, given.fields.get("superpoint"), name=str(path)
+        )
+        labels, objects = np.array(predictor.classes.ids)[found.labels], found.objects(given.points, predictor.classes)
+        fields = {"label": labels, "instance": found.instances, "score": found.point_scores}
+        write_cloud(cloud, given.points, given.colors, fields)
+        write_json(summary, {"file": str(path), "points": len(labels), "objects": objects})
+        for target in surveys:
+            write_las(target, path, fields)
+        log.info(f"{cloud}: {len(objects)} objects in {len(labels):,} points")
+
+    return for_each_input(files, world, label_file)[1]
 
 
 def inspect(args: Namespace, config: Config, world: World) -> int:
-    lines = [describe(path, config.data.read) for path in input_files(args)] if args.input else []
+    lines = [describe(path, config.data.read) for path in list_inputs(args.input, find_scenes)] if args.input else []
     if args.data or not args.input:
         lines.append(describe_data(config, world))
     for line in lines if world.is_main else []:
@@ -368,11 +368,8 @@ def training_scenes(config: Config, source: Source) -> TrainingScenes:
     return TrainingScenes(source, *settings, prepare, asdict(config.superpoints), partial(encode_scene, config.model))
 
 
-def input_files(args: Namespace) -> list[Path]:
-    files = [file for path in args.input for file in (find_files(path, SUFFIXES) if path.is_dir() else [path])]
-    if not files:
-        raise UserError("--input names no cloud or mesh; give files, or folders that hold some")
-    return files
+def find_scenes(folder: Path) -> list[Path]:
+    return find_files(folder, SUFFIXES)
 
 
 def translated(weights: Weights) -> Weights:

@@ -36,12 +36,14 @@ def remove_plane_and_cluster(points: np.ndarray, thickness: float, radius: float
     normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1e-30
     offsets = (a * normals).sum(1)
     best = ((np.abs(points[::20] @ normals.T - offsets) < thickness / 2).sum(0) * normals.any(1)).argmax()
-    labels = (np.abs(points @ normals[best] - offsets[best]) > thickness).astype(np.int64)
+    plane = points[np.abs(points @ normals[best] - offsets[best]) < thickness]
+    normal = np.linalg.eigh(np.cov(plane.T))[1][:, 0]
+    labels = ((points - plane.mean(0)) @ (normal * np.sign(normal[2])) > thickness).astype(np.int64)
     instances = np.full(len(points), -1)
     instances[labels == 1] = euclidean_clusters(points[labels == 1], radius)
     sizes = np.bincount(instances + 1)[1:]
     pieces = Segmentation(labels, instances, np.ones(len(sizes), np.int64), sizes / len(points))
-    return finish(pieces, np.arange(len(sizes)), GroupingConfig())
+    return finish(pieces, np.arange(len(sizes)), GroupingConfig(min_score=0))
 
 
 def main(run: str, split: str = "test") -> None:
@@ -75,7 +77,7 @@ def main(run: str, split: str = "test") -> None:
 
     if stuff == [True, False]:
         known = [entry.read() for entry in source.splits["train"] + source.splits["val"]]
-        grid = itertools.product(voxel * np.array([0.5, 0.75, 1, 1.5]), voxel * np.array([0.7, 0.85, 1, 1.5, 2]))
+        grid = itertools.product(voxel * np.array([0.3, 0.5, 0.75, 1]), voxel * np.array([0.8, 0.9, 1, 1.2, 1.5, 2]))
         best = max(
             grid, key=lambda pair: score(known, [remove_plane_and_cluster(s.points, *pair) for s in known])["ap"]
         )

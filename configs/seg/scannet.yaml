@@ -20,7 +20,7 @@ model:
   drop_odd_slab: true
   fusion_epochs: 128
   score_epochs: 160
-group: {linkage: average, class_weight: 1, thresholds: [0.5], refine: false, min_proposal: 50, min_points: 101}
+group: {linkage: average, class_weight: 1, thresholds: [0.5], refine: false, min_proposal: 50, min_points: 101, min_score: 0}
 loss: {refine: 0, score_ramp: [0.25, 0.75]}
 tile: {points: 1000000}
 train: {epochs: 512, batch_size: 4, eval_every: 8, save_every: 1000}

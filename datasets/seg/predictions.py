@@ -1,13 +1,12 @@
-"""Segmentations on disk: writing ours, and reading back anyone's to score them."""
+"""Segmentations on disk: samples beside their truth, and any method's predictions read back for scoring."""
 
-import json
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ..errors import DataError
-from ..io import CLOUD_SUFFIXES, Geometry, find_files, read_geometry, write_cloud, write_las
+from ..io import CLOUD_SUFFIXES, find_files, read_geometry, write_cloud
 from ..render import palette, render_points, save_sheet
 from .scene import ClassList, Scene, index_labels
 
@@ -22,27 +21,6 @@ class Masks(NamedTuple):
     points: np.ndarray  # [Q]
     classes: np.ndarray  # [P]
     scores: np.ndarray  # [P]
-
-
-def write_prediction(
-    base: Path,
-    source: Path,
-    geometry: Geometry,
-    fields: dict[str, np.ndarray],
-    objects: list[Any],
-    las: bool,
-    inputs: set[Path],
-) -> None:
-    """`<base>.ply` and `<base>.json`, and with `las` a copy of a LAS or LAZ source with the new fields."""
-    surveys = [source.suffix.lower()] if las and source.suffix.lower() in (".las", ".laz") else []
-    targets = {suffix: base.with_name(base.name + suffix) for suffix in (".ply", ".json", *surveys)}
-    if any(target.resolve() in inputs for target in targets.values()):
-        raise DataError(f"{source}: its result would replace an input; choose another --out")
-    write_cloud(targets[".ply"], geometry.points, geometry.colors, fields)
-    summary = {"file": str(source), "points": len(geometry.points), "objects": objects}
-    targets[".json"].write_text(json.dumps(summary, indent=1) + "\n")
-    for suffix in surveys:
-        write_las(targets[suffix], source, fields)
 
 
 def write_sample(

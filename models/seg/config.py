@@ -90,7 +90,7 @@ class GroupingConfig:
     nms_iou: float = 0.3  # a proposal that overlaps a better one by more is dropped
     min_proposal: int = 15  # fewest points of a proposal, after thinning
     min_points: int = 25  # fewest points of an object
-    min_score: float = 0.0  # lowest score of an object
+    min_score: float = 0.1  # lowest score of an object
 
     def __post_init__(self) -> None:
         _require("group", self, "above 0", "radius", "min_proposal", "min_points")

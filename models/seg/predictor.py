@@ -110,6 +110,7 @@ class Predictor(Segmenter):
         self, config: dict[str, Any], tensors: dict[str, Any], metadata: dict[str, Any], device: Any = "cpu"
     ) -> None:
         self.classes, self.trained_on = Classes(**metadata["classes"]), metadata.get("trained_on", {})
+        self.up, self.scale = config["data"]["up"], config["data"]["scale"]
         model = SSTNet(ModelConfig(**config["model"]), GroupingConfig(**config["group"]), self.classes.stuff)
         expected = model.state_dict()
         for name in sorted({*expected, *tensors}):
@@ -127,13 +128,16 @@ class Predictor(Segmenter):
         colors: Any = None,
         faces: Any = None,
         superpoints: Any = None,
-        up: str = "z",
-        scale: float = 1.0,
+        up: str | None = None,
+        scale: float | None = None,
         name: str = "the input",
     ) -> Segmentation:
-        """`points` [N, 3] with axis `up` upwards; times `scale`, they are in the model's unit. `colors` [N, 3] are
-        floats in 0..1 or uint8. Labels index `self.classes.names`, and `self.classes.ids` has the training files' ids.
+        """Segment `points` [N, 3], with `colors` [N, 3] as floats in 0..1 or as uint8.
+
+        `up` and `scale` default to the run's `data.up` and `data.scale`. The result's labels index
+        `self.classes.names`; `self.classes.ids` has the numbers that the training files used.
         """
+        up, scale = up or self.up, self.scale if scale is None else scale
         points = np.asarray(points, np.float64)
         if points.ndim != 2 or points.shape[1] != 3 or not len(points) or not np.isfinite(points).all():
             raise ModelError(f"{name}: points must be finite and shaped [N, 3], not {list(points.shape)} or NaN")

@@ -19,7 +19,7 @@ def cluster_classes(points: np.ndarray, labels: np.ndarray, stuff: list[bool], v
             classes += [label] * (clusters.max() + 1)
     sizes = np.bincount(instances + 1, minlength=len(classes) + 1)[1:]
     pieces = Segmentation(labels, instances, np.array(classes, np.int64), sizes / len(points))
-    return finish(pieces, np.arange(len(classes)), GroupingConfig())
+    return finish(pieces, np.arange(len(classes)), GroupingConfig(min_score=0))
 
 
 def best_possible(superpoints: np.ndarray, labels: np.ndarray, instances: np.ndarray) -> tuple[Segmentation, float]:

@@ -1,7 +1,5 @@
 import json
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import laspy
@@ -13,6 +11,7 @@ from plyfile import PlyData
 from safetensors.torch import load_file
 
 import train_seg
+from benchmarks.launch import launch
 from common.cli import parse_args
 from common.errors import UserError
 from common.run import Run
@@ -166,21 +165,13 @@ def test_two_processes_resume_exactly_with_a_scene_of_nothing_but_floor(scans, t
     shutil.copytree(scans, tmp_path / "data")
     floor = np.random.default_rng(0).random((300, 3)) * (3, 3, 0)
     write_cloud(tmp_path / "data/train/floor.ply", floor, None, {"label": np.full(300, 10)})
-    launch = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--standalone",
-        "--nproc_per_node=2",
-        ROOT / "train_seg.py",
-    ]
-    launch += [*TINY, "--data", tmp_path / "data", "train.batch_size=1", "train.save_every=7", "train.eval_every=9"]
-    subprocess.run([*launch, "--out", tmp_path / "whole"], check=True, timeout=300, capture_output=True)
+    settings = [*TINY, "--data", tmp_path / "data", "train.batch_size=1", "train.save_every=7", "train.eval_every=9"]
+    launch("seg", [*settings, "--out", tmp_path / "whole"], ranks=2).finish()
     assert "loss_score" in metrics(tmp_path / "whole")[-1]
 
     shutil.copytree(tmp_path / "whole", tmp_path / "parts")
     shutil.rmtree(max((tmp_path / "parts/checkpoints").iterdir()))  # leaves step 7, in the tree's stage
-    subprocess.run([*launch, "--out", tmp_path / "parts"], check=True, timeout=300, capture_output=True)
+    launch("seg", [*settings, "--out", tmp_path / "parts"], ranks=2).finish()
     assert "at step 7" in (tmp_path / "parts/log.txt").read_text()
     same_weights(tmp_path / "whole", tmp_path / "parts")
 

@@ -63,8 +63,11 @@ def remembered_trial(device: torch.device) -> dict[str, Any]:
 
 def try_in_child(device: torch.device) -> dict[str, Any]:
     code = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import compare; compare({str(device)!r})"
+    environment = {**os.environ, "OMP_WAIT_POLICY": "passive"}  # spinning threads crawl on a busy machine
     try:
-        child = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=TIMEOUT)
+        child = subprocess.run(
+            [sys.executable, "-c", code], env=environment, capture_output=True, text=True, timeout=TIMEOUT
+        )
     except subprocess.TimeoutExpired:
         return {"problem": f"gave no answer in {TIMEOUT} seconds"}
     if child.returncode < 0:
@@ -82,16 +85,16 @@ def compare(device: str) -> None:
     coords = occupy(torch.stack([0 * x, x, y, (8 + 4 * (x / 7).sin() + 4 * (y / 9).sin()).long()], 1))[0].to(device)
     net, features = UNet([32, 64], 1).to(device), torch.randn(len(coords), 32, device=device)
     results: dict[str, list[torch.Tensor]] = {}
-    seconds = {}
+    seconds, clock = {}, time.perf_counter if device.startswith("cuda") else time.process_time
     for backend, threads in (("spconv", 2), ("torch", 1), ("spconv", 1), ("torch", 1)):
         torch.set_num_threads(threads)  # the first round is compared, as the known wrong rows need two threads
         use_backend(net, backend)
-        start = time.perf_counter()
+        start = clock()
         out = net(features, Grid(coords))
         gradients = torch.autograd.grad(out.square().mean(), list(net.parameters()))
         results.setdefault(backend, [tensor.cpu() for tensor in (out, *gradients)])
         float(gradients[0].sum())  # waits for a GPU
-        seconds[backend] = time.perf_counter() - start
+        seconds[backend] = clock() - start
     pairs = zip(results["spconv"], results["torch"], strict=True)
     error = float(torch.stack([(a - b).abs().max() / b.abs().max() for a, b in pairs]).max().detach())
     wrong = {"problem": f"disagrees with the built-in back end (by {error:.0%})"}
