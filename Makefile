@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCE := common models datasets benchmarks console.py train_mesh.py train_cls.py train_seg.py
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench keys
 
 demo: .venv/.base  # train all three on built-in data, and write runs/demo/report.html
 	$(BIN)/python -m benchmarks.demo
@@ -30,3 +30,9 @@ bench: .venv/.bench  # one row alone: make bench ROWS=tokenise
 .venv/.test .venv/.bench: .venv/.%: .venv/.base
 	$(BIN)/pip install --quiet --editable ".[$*]"
 	touch $@
+
+keys: .venv/.base  # rewrite docs/keys.md from the comments beside the settings
+	{ printf '# Every key\n\nThe values are those of the `default` configs. `make keys` writes this page.\n'; \
+	  for task in mesh cls seg; do \
+	    printf '\n## train_%s.py\n\n```\n' $$task; $(BIN)/python train_$$task.py --keys; echo '```'; \
+	  done; } > docs/keys.md

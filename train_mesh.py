@@ -155,7 +155,7 @@ def train(config: Config, out: Path, start_from: Path | None, world: World) -> N
         model = MeshModel(config.model, Tokenizer(config.tokenizer))
         if not run.resuming:
             initialize(model, start_from, train_set, config, world)
-        parallel = parallelize(model.to(world.device), world, config.train, blocks=(Block, FlowBlock))
+        parallel = parallelize(model.to(world.device), world, config.train, (Block, FlowBlock), uses_all=True)
         optimizer = build_optimizer(model, config.optim)
         source = train_set.source
         sampler = ResumableSampler(  # a DistributedSampler

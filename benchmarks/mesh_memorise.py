@@ -44,15 +44,13 @@ def memorise(files: list[Path], folder: Path, settings: list[str]) -> list[bool]
         result = predictor.generate(points, normals, None, 0).raw
         made, truth = snap(*result, config.tokenizer.bins), snap(vertices, faces, config.tokenizer.bins)
         same.append(all(np.array_equal(*pair) for pair in zip(made, truth, strict=True)))
-        print(
-            f"{path.name}: {len(truth.faces)} faces, {'identical' if same[-1] else f'differs ({len(made.faces)} faces)'}"
-        )
+        print(f"{path.name}: {len(truth.faces)} faces, {len(made.faces)} made, identical: {same[-1]}")
     return same
 
 
 def main() -> None:
     index = index_folder(Path(sys.argv[1]) / "train", ReadOptions())
-    files = sorted(index.path(row) for row in np.nonzero((index.faces >= 40) & (index.faces <= 200))[0])
+    files = sorted(index.path(int(row)) for row in np.nonzero((index.faces >= 40) & (index.faces <= 200))[0])
     with tempfile.TemporaryDirectory() as folder:
         same = memorise(files[:: len(files) // 8][:8], Path(folder), sys.argv[2:])
     print(f"{sum(same)} of {len(same)} came back face for face")

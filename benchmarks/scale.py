@@ -41,7 +41,8 @@ def shard(folder: Path) -> None:
         )
         last = read_metrics(out)[-1]
         print(
-            f"{output.split(';')[0]}; train.shard={setting}: peak {last['memory_gb']:.2f} GB on rank 0 of 2, loss {last['loss']:.5f}"
+            f"{output.split(';')[0]}; train.shard={setting}: "
+            f"peak {last['memory_gb']:.2f} GB on rank 0 of 2, loss {last['loss']:.5f}"
         )
 
 

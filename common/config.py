@@ -71,7 +71,7 @@ def apply_overrides(values: dict[str, Any], overrides: Sequence[str]) -> dict[st
     for override in overrides:
         key, _, text = override.partition("=")
         # Only lists, mappings and quoted text go through YAML, so a `#` or `: ` in a path stays as typed.
-        value = parse_yaml(text, key) if text.startswith(("[", "{", '"', "'")) else Unquoted(text)
+        value: Any = parse_yaml(text, key) if text.startswith(("[", "{", '"', "'")) else Unquoted(text)
         for part in reversed(key.split(".")):
             value = {part: value}
         values = merge(values, value)

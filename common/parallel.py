@@ -15,10 +15,13 @@ from .logs import log
 from .settings import TrainConfig
 
 
-def parallelize(model: nn.Module, world: World, config: TrainConfig, blocks: tuple[type, ...] = ()) -> nn.Module:
+def parallelize(
+    model: nn.Module, world: World, config: TrainConfig, blocks: tuple[type, ...] = (), uses_all: bool = False
+) -> nn.Module:
     """The module to call in training. Build the optimiser afterwards: sharding replaces the parameters.
 
     `blocks` are the classes that are sharded and compiled one by one. They must run equally often on every rank.
+    `uses_all` promises that every pass reaches every trainable parameter.
     """
     units = [module for module in model.modules() if isinstance(module, blocks)]
     if config.shard and world.size == 1:
@@ -30,9 +33,10 @@ def parallelize(model: nn.Module, world: World, config: TrainConfig, blocks: tup
             unit.compile(dynamic=True)
     if world.size == 1 or config.shard:
         return model
-    # Looking for unused parameters lets stages train different heads. It also keeps DDP's buckets
-    # fixed, and with them the order of its sums, which an exact resume needs.
-    return DistributedDataParallel(model, find_unused_parameters=True, gradient_as_bucket_view=True)
+    # Looking for unused parameters also keeps DDP's buckets fixed, and with them the order
+    # of its sums, which an exact resume needs from three ranks on.
+    search = not uses_all or world.size > 2
+    return DistributedDataParallel(model, find_unused_parameters=search, gradient_as_bucket_view=True)
 
 
 def _shard(model: nn.Module, units: list[nn.Module], world: World) -> None:

@@ -260,7 +260,7 @@ class Run:
             "config": self.settings,
         }
         try:
-            self.world.on_main(lambda: self.metrics and self.metrics.flush())
+            self.world.on_main(lambda: self.metrics.flush() if self.metrics else None)
             folder = self.out / "checkpoints" / name
             checkpoint.save_checkpoint(folder, tensors, state, self.world, is_sharded(self.model))
             self._saved = name

@@ -164,7 +164,7 @@ def sheet(faces: int) -> Mesh:
 
 def tokenising(device: torch.device) -> list[Row]:
     data = Training([*SMALL, "data.max_faces=8000", "data.augment=false", "data.points=64"], torch.device("cpu")).data
-    meshes = [(shape.vertices, shape.faces) for shape in (data.shape(0, index) for index in range(0, len(data), 8))]
+    meshes = [Mesh(shape.vertices, shape.faces) for shape in (data.shape(0, index) for index in range(0, len(data), 8))]
     tokenizer, faces = Tokenizer(TokenizerConfig(512)), sum(len(mesh[1]) for mesh in meshes)
 
     def ours() -> list[np.ndarray]:
@@ -180,7 +180,7 @@ def tokenising(device: torch.device) -> list[Row]:
     row.details["faces_per_second"] = faces / seconds(ours, device)
     fine, small, large = Tokenizer(TokenizerConfig(4096)), sheet(100_000), sheet(1_000_000)
     work = "tokenising 1 M faces, against 10 times 100,000"
-    encode = [lambda mesh=mesh: fine.encode(snap(*mesh, 4096)) for mesh in (large, small)]
+    encode = [lambda mesh=mesh: fine.encode(snap(mesh.vertices, mesh.faces, 4096)) for mesh in (large, small)]
     return [row, compare(work, None, encode[0], encode[1], device, 3, 10)]
 
 

@@ -6,7 +6,7 @@ model:
     width: 96
     depth: 2
 train:
-  max_steps: 1000
+  max_steps: 800
   batch_size: 16
 optim:
   lr: 2e-3

@@ -4,6 +4,6 @@ base: latent
 model:
   condition: image
 train:
-  max_steps: 1200
+  max_steps: 800
 optim:
   lr: 2e-3

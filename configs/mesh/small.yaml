@@ -8,7 +8,7 @@ model:
   depth: 3
   heads: 4
 train:
-  max_steps: 1500
+  max_steps: 1200
   batch_size: 4
   save_every: 100
 optim:

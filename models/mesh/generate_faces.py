@@ -60,7 +60,7 @@ def generate_faces(
     start: Mesh | None = None,
 ) -> list[tuple[Mesh, bool]]:
     """For each condition: a tidy mesh, and whether it ended by itself. All continue from the tidy mesh `start`."""
-    device, guided = condition.device, config.guided and scaffolds[0].count > 0
+    device, guided = condition.device, config.guided and scaffolds[0].size > 0
     given = np.zeros(0, int) if start is None else walk(start)[:, 1]
     given = given[: np.nonzero(given >= 0)[0].max(initial=-1) + 1]  # its last open edges stay open
     max_steps = min(len(given) + 3 * max_faces + 64, decoder.transformer.longest)
@@ -152,7 +152,7 @@ def _ask(
             best_gain = max(best_gain, checks[GAIN])
     if site.now[QUESTION] == TIP:
         bias[SKIP_GATE - SHORTLIST] = bias[LEAVE_PIECE - SHORTLIST] = -np.log1p(best_gain)
-    bare = 1 - site.now[POINTS_COVERED] / scaffold.count
+    bare = 1 - site.now[POINTS_COVERED] / scaffold.size
     if bare > uncovered and questions.allowed[slot, 0]:
         bias[STOP_MESH - SHORTLIST] = -np.inf
 

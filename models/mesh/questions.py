@@ -157,7 +157,7 @@ def _nearest_on_hinges(scaffold: Scaffold, site: Site, a: int, b: int, hinges: n
     start, end, front = row(site.cells, a), row(site.cells, b), site.front
     costs = np.full(site.now[VERTICES], np.inf)
     for vertex in range(len(costs)):
-        if site.state[vertex] == RETIRED or vertex == a or vertex == b:
+        if site.state[vertex] == RETIRED or vertex in (a, b):
             continue
         c = row(site.cells, vertex)
         least = second = 30.0
@@ -191,7 +191,7 @@ def _nearest_on_hinges(scaffold: Scaffold, site: Site, a: int, b: int, hinges: n
 
 @jit
 def _describe_step(scaffold: Scaffold, site: Site, a: Vector, b: Vector, hinges: np.ndarray, out: np.ndarray) -> None:
-    now, points = site.now, scaffold.count
+    now, points = site.now, scaffold.size
     out[now[QUESTION]] = 1
     out[3], out[4], out[5] = now[QUESTION] == TIP and now[GATE] < 0, now[LAST_WAS_NEW], math.log1p(distance(a, b)) / 3
     out[6:9] = unit(minus(b, a))

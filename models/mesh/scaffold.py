@@ -21,7 +21,7 @@ class Scaffold(NamedTuple):
     blocks: np.ndarray  # [6, N / BLOCK] centre and half-size of each block's box
     proposals: np.ndarray  # [C, corners.COLUMNS]
     witnesses: np.ndarray  # [C, corners.WITNESSES] point indices
-    count: int  # points, without the filling
+    size: int  # points, without the filling
     spacing: float  # the side of the square that one point stands for
     tolerance: float  # how far a point may lie from a face that covers it
     signed: bool  # whether the normals were given, so that their sign can be trusted

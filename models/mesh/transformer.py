@@ -3,6 +3,8 @@
 Every sequence starts with `prefix` condition vectors, which stay visible however far the window slides.
 """
 
+from typing import Any
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -74,6 +76,7 @@ class Block(nn.Module):
 
 class Transformer(nn.Module):
     frequencies: Tensor
+    blocks: Any  # of Block
 
     def __init__(self, config: ModelConfig, prefix: int) -> None:
         super().__init__()

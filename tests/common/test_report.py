@@ -41,7 +41,8 @@ def test_a_browser_shows_names_as_text_and_turns_the_shapes(page, tmp_path):
         shape.onpointermove({buttons: 1, movementX: 40, movementY: 0});
         document.body.dataset.turned = before != shape.toDataURL();</script>"""
     page.write_text(page.read_text() + probe)
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
+    flags += " --disable-component-update --disable-sync"
     command = [
         browser,
         *flags.split(),

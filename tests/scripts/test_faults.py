@@ -233,7 +233,8 @@ def test_two_torchrun_agents_meet_and_carry_on_after_a_rank_dies(undisturbed, tm
     script, out = tmp_path / "faulty.py", tmp_path / "run"
     script.write_text(
         f"import os, runpy, sys\nsys.path.insert(0, {str(ROOT)!r})\nRANK = int(os.environ['RANK'])\n"
-        f"if not os.path.exists({str(out / 'model.safetensors')!r}):\n    exec({at_call(END_STEP, 5, KILL, rank=1)!r})\n"
+        f"if not os.path.exists({str(out / 'model.safetensors')!r}):\n"
+        f"    exec({at_call(END_STEP, 5, KILL, rank=1)!r})\n"
         f"runpy.run_path({str(ROOT / 'train_mesh.py')!r}, run_name='__main__')\n"
     )
     meeting = ["--rdzv-backend", "c10d", "--rdzv-endpoint", f"127.0.0.1:{free_port()}", "--rdzv-id", "test"]

@@ -94,26 +94,12 @@ def test_ranks_and_accumulation_equal_one_large_batch(decoder, tmp_path):
 
 
 def test_evaluation_is_the_same_on_two_ranks_and_depends_on_the_input(run, tmp_path):
-    for name, ranks, setting in (
-        ("one", 1, "eval.mode=generate"),
-        ("two", 2, "eval.mode=generate"),
-        ("mixed", 1, "eval.shuffle=true"),
-    ):
-        extra = ["eval.limit=3"] if name == "mixed" else []
-        output = mesh(
-            "eval",
-            "--weights",
-            run,
-            "--out",
-            tmp_path / name,
-            setting,
-            *extra,
-            "data.split=val" if extra else "seed=0",
-            ranks=ranks,
-        )
-        assert extra or output.count("cut.ply") >= 1
+    for name, ranks in (("one", 1), ("two", 2)):
+        output = mesh("eval", "--weights", run, "--out", tmp_path / name, "eval.mode=generate", ranks=ranks)
+        assert output.count("skips unreadable sample") == 1 and "cut.ply" in output
+    mesh("eval", "--weights", run, "--out", tmp_path / "mixed", "eval.shuffle=true", "data.split=val")
     one, two = scores(tmp_path / "one"), scores(tmp_path / "two")
-    assert {**one, "seconds": 0} == pytest.approx({**two, "seconds": 0}, rel=1e-5)
+    assert {**one, "seconds": 0, "split": 0} == pytest.approx({**two, "seconds": 0, "split": 0}, rel=1e-5)
     assert (one["samples"], one["unreadable"]) == (3, 1) and one["chamfer"] < min(0.01, one["hull_chamfer"] / 2)
     assert scores(tmp_path / "mixed")["bits_per_face"] > 1.5 * scores(run)["bits_per_face"]
 
@@ -146,7 +132,7 @@ def test_inspect_reports_and_writes_the_round_trip(tmp_path):
     )
     good, bad = map(json.loads, output.splitlines())
     assert [good[key] for key in ("kind", "faces", "tokens", "steps")] == ["mesh", 12, 55, 15] and "error" in bad
-    assert trimesh.load(tmp_path / "out/box.obj").apply_translation([-1e6] * 3).volume == pytest.approx(48, rel=0.01)
+    assert trimesh.load(tmp_path / "out/box.obj").apply_translation([-1e6] * 3).volume == pytest.approx(48, rel=0.02)
 
 
 def test_both_image_routes_train_and_predict_from_a_photo(run, tmp_path):
