@@ -242,10 +242,10 @@ def evaluate_stage(args: Namespace, config: Config, weights: Weights | None, wor
     else:
         predictions = Predictor(to_dict(config), weights.tensors, weights.metadata, world.device)
         source = open_data(config, world, ClassList(*predictions.classes))
-    entries, out = source.splits[config.data.split], out_folder(args)
+    entries, out = source.entries(config.data.split), out_folder(args)
     if not entries:
         counts = ", ".join(f"{len(found)} in {split}" for split, found in source.splits.items())
-        raise UserError(f"{config.data.path}: has no scene in {config.data.split} ({counts}); set data.split")
+        raise UserError(f"{config.data.path}: has no scene in {config.data.split} ({counts}); try data.split=all")
     if isinstance(predictions, dict):
         stems = unique_stems([Path(f"{entry.stem}.ply") for entry in entries])
         if missing := [stem for stem in stems if stem not in predictions]:
@@ -292,7 +292,7 @@ def inspect(args: Namespace, config: Config, world: World) -> int:
 def describe_data(config: Config, world: World) -> dict[str, Any]:
     """Counts and problems, suitable lengths, and how well the superpoints follow the objects."""
     source = open_data(config, world)
-    classes, entries = source.classes, [entry for found in source.splits.values() for entry in found]
+    classes, entries = source.classes, source.entries("all")
     derive_lengths(config, source, world, source.splits["train"] or entries)
     prepare = partial(prepare_scene, config.model.lengths[0], config.superpoints)
     judged, purities, counts, problems = [], [], [], list(source.notes)

@@ -2,7 +2,7 @@
 
     python -m benchmarks.seg_quality runs/s [test]
 
-The run's own data is used. The baseline's two lengths are tuned on the train and val splits.
+The run's own data is used. The radius is tuned on the val split, and plane removal on train and val.
 """
 
 import itertools
@@ -24,7 +24,7 @@ from models.seg.predictor import Predictor, Segmentation, finish
 from models.seg.references import cluster_classes
 from train_seg import Config
 
-VARIANTS = ["model.backend=torch", "group.method=radius", "group.refine=false", "group.score=false"]
+VARIANTS = ["model.backend=torch", "group.refine=false", "group.score=false"]
 VARIANTS += ["group.linkage=average", "model.backend=spconv"]
 
 
@@ -63,20 +63,25 @@ def main(run: str, split: str = "test") -> None:
         print(f"| {name} | " + " | ".join(f"{scores[key]:.3f}" for key in ("ap", "ap50", "ap25", "miou")) + " |")
         return found
 
+    def model(variant: str) -> Callable[[Scene], Segmentation]:
+        values = apply_overrides(weights.config, ["model.backend=torch", *variant.split()])
+        predictor = Predictor(to_dict(from_dict(Config, values)), weights.tensors, weights.metadata)
+        return lambda scene: predictor.segment(scene.points, scene.colors, scene.faces, scene.superpoints)
+
+    validation = [entry.read() for entry in source.splits["val"]]
+    radii = [f"group.method=radius group.radius={radius}" for radius in (0.04, 0.06, 0.08, 0.11, 0.15, 0.2)]
+    by_radius = max(radii, key=lambda variant: score(validation, list(map(model(variant), validation)))["ap"])
     print(f"| {len(scenes)} {split} scenes | AP | AP50 | AP25 | mIoU |")
     results = {}
-    for variant in VARIANTS:
-        values = apply_overrides(weights.config, ["model.backend=torch", variant])
+    for variant in (*VARIANTS, by_radius):
         try:
-            model = Predictor(to_dict(from_dict(Config, values)), weights.tensors, weights.metadata)
+            results[variant] = report(variant, model(variant))
         except ModelError as error:
             print(error)
-            continue
-        results[variant] = report(variant, lambda s, m=model: m.segment(s.points, s.colors, s.faces, s.superpoints))  # type: ignore[misc]
     report("connected pieces of the true classes", lambda s: cluster_classes(s.points, s.labels, stuff, voxel))
 
     if stuff == [True, False]:
-        known = [entry.read() for entry in source.splits["train"] + source.splits["val"]]
+        known = [entry.read() for entry in source.splits["train"]] + validation
         grid = itertools.product(voxel * np.array([0.3, 0.5, 0.75, 1]), voxel * np.array([0.8, 0.9, 1, 1.2, 1.5, 2]))
         best = max(
             grid, key=lambda pair: score(known, [remove_plane_and_cluster(s.points, *pair) for s in known])["ap"]

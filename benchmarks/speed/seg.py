@@ -185,8 +185,8 @@ def matmul_share(device: torch.device) -> list[Row]:
 def ten_times(device: torch.device) -> list[Row]:
     """A ratio of 1 is linear growth. Memory is what the step keeps for its backward pass."""
     measured = []
-    for size in (2, 20):
-        arguments = ["--config", "seg/default", "data.rooms=[2,0,0]", f"train.batch_size={size}"]
+    for size in (1, 10):
+        arguments = ["--config", "seg/default", "data.rooms=[1,0,0]", f"train.batch_size={size}"]
         model, [batch], run = ready_steps(device, arguments, 1)
         kept: dict[int, int] = {}
 

@@ -1,9 +1,11 @@
 # Built-in rooms, in a few minutes on 2 cores. Lengths are derived from the data.
 augment:
-  crop_voxels: 4500
+  crop_voxels: 9000  # nearly a whole room
+  jitter: 0.02
+  elastic: 0.01
 train:
-  max_steps: 1300
-  batch_size: 2
+  max_steps: 1500
+  batch_size: 1
   log_every: 50
 optim:
   lr: 8e-3

@@ -1,9 +1,12 @@
-# A folder of your own scans, in at most 20 minutes on 2 cores. Steps and crops are fixed, so more data takes no longer.
+# A folder of your own scans, in at most 20 minutes on 2 cores. The number of steps and their size are fixed.
 base: default
 augment:
   crop_voxels: 3500
-  paste: 5
+  jitter: 0.04
+  elastic: 0.02
+  paste: 5  # a few scans then show many more ways for objects to touch
 train:
   max_steps: 5000
+  batch_size: 2
   log_every: 100
   save_every: 500

@@ -29,9 +29,8 @@ def open_rooms(config: DataConfig) -> Source:
 def make_room(seed: tuple[int, ...], samples: int) -> Scene:
     rng = np.random.default_rng(seed)
     width, depth = rng.uniform(4, 5.5, 2)
-    pieces = [_sheet(0, [0, 0, 0], [width, 0, 0], [0, depth, 0], rng)]
-    pieces += [_sheet(1, [0, 0, 0], *sides, rng) for sides in (([0, 0, WALL_HEIGHT], [width, 0, 0]),)]
-    pieces += [_sheet(1, [0, 0, 0], [0, depth, 0], [0, 0, WALL_HEIGHT], rng), *_furnish(width, depth, rng)]
+    x, y, z = np.diag([width, depth, WALL_HEIGHT])
+    pieces = [_sheet(0, x, y, rng), _sheet(1, z, x, rng), _sheet(1, y, z, rng), *_furnish(width, depth, rng)]
     labels, meshes, face_lists, colors = zip(*pieces, strict=True)
     starts = np.cumsum([0, *map(len, meshes)])
     faces = np.concatenate([piece + start for piece, start in zip(face_lists, starts, strict=False)])
@@ -51,8 +50,9 @@ def make_room(seed: tuple[int, ...], samples: int) -> Scene:
     return make_scene(f"room {seed}", CLASSES, points, paint.clip(0, 1), np.array(labels)[owner], owner)
 
 
-def _sheet(label: int, corner: list, first: list, second: list, rng: np.random.Generator) -> tuple:
-    vertices = corner + np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) @ np.array([first, second], float)
+def _sheet(label: int, first: np.ndarray, second: np.ndarray, rng: np.random.Generator) -> tuple:
+    """A floor or a wall. Like every piece, it is (class, vertices, faces, colour)."""
+    vertices = np.array([np.zeros(3), first, first + second, second])
     return label, vertices, np.array([[0, 1, 2], [0, 2, 3]]), rng.uniform(0.3, 0.8) + rng.uniform(-0.15, 0.15, 3)
 
 

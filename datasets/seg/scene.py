@@ -17,7 +17,7 @@ from ..io import ReadOptions
 @dataclass
 class DataConfig:
     path: str | None = None  # folder of labelled scenes, ScanNet or S3DIS; default: built-in rooms
-    split: Literal["train", "val", "test"] = "test"  # what eval scores
+    split: Literal["train", "val", "test", "all"] = "test"  # what eval scores
     workers: int = 0  # loader processes of each rank
     up: Literal["x", "y", "z"] = "z"  # the up axis of the files
     scale: float = 1.0  # multiplies the files' coordinates: 0.001 turns millimetres into metres
@@ -80,6 +80,9 @@ class Source:
     classes: ClassList
     splits: dict[str, list[Entry]]
     notes: list[str] = field(default_factory=list)  # what was assumed, for the log
+
+    def entries(self, split: str) -> list[Entry]:
+        return [entry for name, entries in self.splits.items() if split in (name, "all") for entry in entries]
 
 
 def make_scene(

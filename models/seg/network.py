@@ -74,9 +74,8 @@ class SSTNet(nn.Module):
 
         out.leaves = (~self.is_stuff[probabilities.argmax(1)]).nonzero()[:, 0]
         no_variance = sizes.new_zeros(len(sizes), 2)
-        leaves = Nodes(sizes, pooled, probabilities, mean_votes.detach(), positions, colors, no_variance).take(
-            out.leaves
-        )
+        superpoints = Nodes(sizes, pooled, probabilities, mean_votes.detach(), positions, colors, no_variance)
+        leaves = superpoints.take(out.leaves)
         leaves = leaves._replace(features=self.superpoint_layers(leaves.features).float())
         if not self.training and (stage == HEADS or self.grouping.method == "radius"):
             proposals, verdicts = self.propose_by_radius(batch, leaves, out)
@@ -85,8 +84,8 @@ class SSTNet(nn.Module):
         out.members, out.proposal_probabilities = out.candidates, proposals.probabilities
 
         if self.refiner is not None and stage >= TREE and (self.training or self.grouping.refine):
-            owners, superpoints = out.candidates
-            members = leaves.take(torch.searchsorted(out.leaves, superpoints))
+            owners, member_ids = out.candidates
+            members = leaves.take(torch.searchsorted(out.leaves, member_ids))
             out.refine_logits = self.refiner(proposals, members, owners)
             if self.grouping.refine:
                 out.members = out.candidates[:, out.refine_logits > 0]

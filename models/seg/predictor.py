@@ -72,9 +72,8 @@ class Segmenter:
         points = points[kept]
         labels, instances, tile_of = (np.empty(len(points), np.int64) for _ in range(3))
         rims, classes, scores, objects = [], [], [], 0
-        for number, (core, rim) in enumerate(
-            split_into_tiles(points, self.tile.points, self.tile.margin * object_size)
-        ):
+        tiles = split_into_tiles(points, self.tile.points, self.tile.margin * object_size)
+        for number, (core, rim) in enumerate(tiles):
             rows = np.concatenate([core, rim])
             part = self._segment_tile(points[rows], _rows(colors, kept[rows]), _rows(ids, rows))
             found = np.where(part.instances < 0, -1, part.instances + objects)
@@ -115,9 +114,7 @@ class Predictor(Segmenter):
         expected = model.state_dict()
         for name in sorted({*expected, *tensors}):
             if name not in expected or name not in tensors or expected[name].shape != tensors[name].shape:
-                raise ModelError(
-                    f"the weights do not fit these `model` settings, first at {name}; leave them as trained"
-                )
+                raise ModelError(f"{name} does not fit these settings; leave the model's keys as trained")
         model.load_state_dict(tensors)
         use_backend(model, choose_backend(model.config.backend, torch.device(device)))
         super().__init__(model.to(device), SuperpointConfig(**config["superpoints"]), TileConfig(**config["tile"]))
