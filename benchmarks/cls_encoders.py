@@ -1,6 +1,6 @@
 """Each encoder after equal training time on a folder of classes.
 
-    python -m benchmarks.cls_encoders meshes runs/encoders 50
+    python -m benchmarks.cls_encoders meshes runs/encoders 25
 
 The last number is CPU-seconds of training for each. A short run first measures how many steps that buys.
 Each aligns with MiniLM on the other classes, then is scored on the test objects of 8 classes that it never saw.

@@ -4,7 +4,7 @@
         "data.holdout=[animal,boat,bottle,car,chair,flag,lamp,rock]"
     python -m benchmarks.cls_few_shot runs/views/model.safetensors runs/few
 
-Every method sees the same five draws. Finished runs are reused.
+Every method sees the same five draws. Finished runs are reused. Further arguments choose the numbers of shots.
 """
 
 import json
@@ -27,7 +27,7 @@ from models.cls.classifier import quarter_turn
 from models.cls.predictor import restore
 from models.cls.prepare import Preparer
 
-SHOTS, DRAWS = (1, 4, 16), 5
+DRAWS = 5
 METHODS = {
     "linear probe": ["--config", "cls/probe"],
     "prompts": ["--config", "cls/fewshot"],
@@ -59,7 +59,7 @@ def logistic_regression(weights: Weights, shots: int) -> list[float]:
     return max(by_penalty.values(), key=sum)
 
 
-def main(path: Path, out: Path) -> None:
+def main(path: Path, out: Path, counts: list[int]) -> None:
     weights = read_weights(path, "cls")
     data = weights.config["data"]
     common = ["--weights", str(path), "--data", data["path"], f"data.holdout={json.dumps(data['holdout'])}"]
@@ -67,11 +67,11 @@ def main(path: Path, out: Path) -> None:
     def show(name: str, rows: list[list[float]]) -> None:
         print(f"| {name} |", *(f"{np.mean(row):.3f} ± {np.std(row, ddof=1):.3f} |" for row in rows), flush=True)
 
-    print("| method |", *(f"{shots} shots |" for shots in SHOTS))
-    show("logistic regression", [logistic_regression(weights, shots) for shots in SHOTS])
+    print("| method |", *(f"{shots} shots |" for shots in counts))
+    show("logistic regression", [logistic_regression(weights, shots) for shots in counts])
     for number, (name, words) in enumerate(METHODS.items()):
         results = []
-        for shots in SHOTS:
+        for shots in counts:
             folder = out / f"method-{number}-shots-{shots}"
             if not (folder / "eval.json").exists():
                 settings = ["--out", str(folder), f"data.shots={shots}", f"data.draws={DRAWS}"]
@@ -82,4 +82,4 @@ def main(path: Path, out: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]))
+    main(Path(sys.argv[1]), Path(sys.argv[2]), [int(word) for word in sys.argv[3:]] or [1, 4, 16])

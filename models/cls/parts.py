@@ -11,7 +11,9 @@ from ..sampling import interpolate, nearest_neighbours, neighbour_max
 from .backbone import Backbone
 from .classifier import Classifier
 from .config import PromptConfig
-from .encoders.base import Level, mlp
+from .encoders.base import BatchNorm, Level, mlp
+
+OCTAVES = 3
 
 
 class PartHead(nn.Module):
@@ -19,21 +21,33 @@ class PartHead(nn.Module):
 
     def __init__(self, channels: int, level_widths: list[int], width: int) -> None:
         super().__init__()
-        self.lateral = nn.ModuleList(mlp(level_width, width) for level_width in level_widths)
-        self.whole = nn.Linear(level_widths[-1], width)
-        self.point = mlp(channels, width)
-        self.fuse = mlp(width * (len(level_widths) + 1), width)
+        self.whole = mlp(level_widths[-1], 2 * width)
+        self.lift = nn.ModuleList(mlp(2 * width + level_width, 2 * width) for level_width in level_widths)
+        self.narrow = nn.Linear(2 * width, width, bias=False)
+        self.point = nn.Linear(channels + 3 * (1 + 2 * OCTAVES), width, bias=False)
+        self.fuse = nn.Sequential(BatchNorm(width), nn.ReLU(), mlp(width, width))
         self.edge = nn.Linear(width + 3, width, bias=False)
         self.out = mlp(2 * width, width)
 
     def forward(self, point_features: Tensor, levels: list[Level]) -> Tensor:
-        positions = point_features[..., :3]
-        lifted = [interpolate(layer(x), at, positions) for layer, (at, x) in zip(self.lateral, levels, strict=True)]
-        own = self.point(point_features) + self.whole(levels[-1][1].amax(1, keepdim=True))
-        x = self.fuse(torch.cat([own, *lifted], -1))
+        positions, (source, top) = point_features[..., :3], levels[-1]
+        x = self.whole(top).amax(1, keepdim=True).expand(-1, top.shape[1], -1)
+        for lift, (centres, features) in zip(reversed(self.lift), reversed(levels), strict=True):  # coarse to fine
+            x = x if centres is source else interpolate(x, source, centres)
+            x, source = lift(torch.cat([x, features.to(x.dtype)], -1)), centres
+        own = self.point(torch.cat([point_features, _place_in_box(positions)], -1))
+        x = self.fuse(own + interpolate(self.narrow(x), source, positions))
         u = self.edge(torch.cat([x, 10 * positions.to(x.dtype)], -1))  # an edge convolution, to sharpen the borders
         edges = neighbour_max(u, nearest_neighbours(positions, positions, 12)) - u
         return self.out(torch.cat([x, edges], -1))
+
+
+def _place_in_box(positions: Tensor) -> Tensor:
+    """Coordinates within the bounding box, with their waves: parts often end at a set share of the height or length."""
+    low, high = positions.amin(1, keepdim=True), positions.amax(1, keepdim=True)
+    box = (2 * positions - low - high) / (high - low).clamp(min=1e-3)
+    angles = torch.cat([box * torch.pi * 2**octave for octave in range(OCTAVES)], -1)
+    return torch.cat([box, angles.sin(), angles.cos()], -1)
 
 
 class PartSegmenter(Classifier):
@@ -65,6 +79,11 @@ class PartSegmenter(Classifier):
 
     def forward(self, batch: dict[str, Any], smoothing: float = 0.0) -> dict[str, Tensor]:
         self.get_buffer("class_embeddings").zero_()
-        logits, parts = self.part_logits(batch["cloud"], self.text_embeddings()).flatten(0, 1), batch["parts"].flatten()
-        total = F.cross_entropy(logits, parts, ignore_index=-1, reduction="sum", label_smoothing=smoothing)
-        return {"loss": total / len(parts), "accuracy": (logits.argmax(-1) == parts).float().mean()}
+        logits, parts = self.part_logits(batch["cloud"], self.text_embeddings()), batch["parts"]
+        losses = F.cross_entropy(logits.flatten(0, 1), parts.flatten(), ignore_index=-1, reduction="none", label_smoothing=smoothing)
+        # IoU counts a handle as much as a body, so the points of small parts weigh more.
+        known, slots = (parts >= 0).float(), parts.clamp(min=0)
+        sizes = torch.zeros_like(logits[:, 0]).scatter_add_(1, slots, known).gather(1, slots)
+        weights = F.normalize(known * sizes.clamp(min=1).rsqrt(), p=1, dim=1)
+        accuracy = (logits.argmax(-1) == parts).sum() / known.sum().clamp(min=1)
+        return {"loss": (losses.view_as(weights) * weights).sum(1).mean(), "accuracy": accuracy}
