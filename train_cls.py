@@ -433,6 +433,7 @@ def predict(weights: Weights, config: Config, files: list[Path], out: Path, worl
 
     def name(path: Path, stem: str) -> list[Any]:
         geometry = read_geometry(path, without_fields(config.data.read))
+        geometry.refuse_flat(path, config.data.read)
         points, normals, _ = surface_cloud(geometry, predictor.preparer.pool)
         result = predictor.predict(points, normals, onto=geometry.points)
         if path in files[:32]:

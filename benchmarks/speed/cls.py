@@ -23,7 +23,7 @@ from models.cls.prepare import Preparer
 from models.cls.text import ClipTower
 from train_cls import Config
 
-from .harness import Row, compare, matmul_rate, seconds
+from .harness import Row, compare, matmul_rate, saved_bytes, seconds
 
 
 def settings(*words: str) -> Config:
@@ -127,19 +127,6 @@ def matmul_share(device: torch.device) -> list[Row]:
         run(1)
     rate = counter.get_total_flops() / min(seconds(lambda: run(1), device) for _ in range(5))
     return [Row("cls training step, share of the matmul rate", rate / matmul_rate(device), details={"flops": rate})]
-
-
-def saved_bytes(work: Callable[[], object]) -> int:
-    """The memory that `work` keeps for its backward pass."""
-    storages: dict[int, int] = {}
-
-    def note(tensor: torch.Tensor) -> torch.Tensor:
-        storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
-        return tensor
-
-    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-        work()
-    return sum(storages.values())
 
 
 def ten_times(device: torch.device) -> list[Row]:

@@ -23,6 +23,7 @@ class ReadOptions:
     label_field: str | None = None  # column with the class of each point; "ignore" reads none
     instance_field: str | None = None  # column with the object id of each point; "ignore" reads none
     superpoint_field: str | None = None  # column with the superpoint id of each point; "ignore" reads none
+    allow_flat: bool = False  # let `predict` take a file whose points all lie in one plane
 
 
 @dataclass
@@ -42,6 +43,15 @@ class Geometry:
     @property
     def kind(self) -> str:
         return "cloud" if self.faces is None else "mesh"
+
+    def refuse_flat(self, path: object, options: ReadOptions) -> None:
+        """A flat input to `predict` is more often a broken export than an object."""
+        centred = self.points - self.points.mean(0)
+        spread = np.linalg.eigvalsh(centred.T @ centred)
+        if not options.allow_flat and spread[0] <= 1e-12 * spread[2]:
+            raise DataError(
+                f"{path}: is flat, with all its points in one plane; export it in 3D, or set data.read.allow_flat=true"
+            )
 
     def require(self, name: str, path: object) -> np.ndarray:
         """The per-point field `name`, or an error that says how to point at the right column."""

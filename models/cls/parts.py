@@ -80,7 +80,9 @@ class PartSegmenter(Classifier):
     def forward(self, batch: dict[str, Any], smoothing: float = 0.0) -> dict[str, Tensor]:
         self.get_buffer("class_embeddings").zero_()
         logits, parts = self.part_logits(batch["cloud"], self.text_embeddings()), batch["parts"]
-        losses = F.cross_entropy(logits.flatten(0, 1), parts.flatten(), ignore_index=-1, reduction="none", label_smoothing=smoothing)
+        losses = F.cross_entropy(
+            logits.flatten(0, 1), parts.flatten(), ignore_index=-1, reduction="none", label_smoothing=smoothing
+        )
         # IoU counts a handle as much as a body, so the points of small parts weigh more.
         known, slots = (parts >= 0).float(), parts.clamp(min=0)
         sizes = torch.zeros_like(logits[:, 0]).scatter_add_(1, slots, known).gather(1, slots)

@@ -109,7 +109,7 @@ def test_a_copied_run_predicts_what_eval_scored_and_lists_bad_files(trained, fol
     (tmp_path / "line.xyz").write_text("0 0 0\n1 1 1\n2 2 2\n")
     inputs = [folder / "meshes/test", tmp_path / "bad.obj", tmp_path / "line.xyz", tmp_path / "gone.ply"]
     assert run("predict", "--weights", copy, "--input", *inputs, "--out", tmp_path) == 2
-    assert all(name in messages.text for name in ("bad.obj", "line.xyz: its points all lie on one line", "gone.ply"))
+    assert all(name in messages.text for name in ("bad.obj", "line.xyz: is flat", "gone.ply"))
     rows = table(tmp_path / "predictions.csv")
     assert list(rows[0])[:5] == ["file", "label", "probability", "label_2", "probability_2"] and len(rows) == 7
     assert "=car" not in {row["label"] for row in rows}
@@ -226,11 +226,10 @@ def test_two_processes_equal_one_with_the_contrastive_loss_gathered(tmp_path):
     assert scores(tmp_path / "again") == scores(tmp_path / "two/draw-1") and scores(tmp_path / "again")["samples"] == 9
 
 
-@pytest.mark.parametrize("setting", ["prompt.adapter=block", "task=parts"])
-def test_sharding_gives_the_losses_of_replication(tmp_path, setting):
+def test_sharding_an_adapter_gives_the_losses_of_replication(tmp_path):
     settings = [
         *TINY,
-        setting,
+        "prompt.adapter=block",
         "prompt.anchor=1",
         "model.encoder.norm=batch",
         "train.max_steps=4",

@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from datasets.errors import DataError
-from datasets.io import ReadOptions, describe, read_geometry, write_cloud, write_las
+from datasets.io import Geometry, ReadOptions, describe, read_geometry, write_cloud, write_las
 
 RNG = np.random.default_rng(0)
 POINTS = np.round(RNG.normal(size=(40, 3)) * 5 + [500_000, 5_400_000, 300], 3)
@@ -256,3 +256,11 @@ def test_a_damaged_file_is_refused_or_read_as_something_valid(suffix, data, edit
         path.write_bytes(data[: int(kept * len(data))])
         line = describe(path)
     assert "error" in line or (line["points"] > 1 and np.isfinite(line["min"] + line["max"]).all())
+
+
+def test_a_tilted_plane_far_away_is_flat_and_a_thin_slab_is_not():
+    plane = RNG.normal(size=(50, 2)) @ [[1, 2, 3], [0, 1, -1]] + 5e6
+    with pytest.raises(DataError, match="a.ply: is flat.*data.read.allow_flat"):
+        Geometry(plane).refuse_flat("a.ply", ReadOptions())
+    Geometry(plane).refuse_flat("a.ply", ReadOptions(allow_flat=True))
+    Geometry(plane + 1e-3 * RNG.normal(size=(50, 3))).refuse_flat("a.ply", ReadOptions())
