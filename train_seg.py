@@ -264,6 +264,7 @@ def predict(args: Namespace, config: Config, weights: Weights, world: World) -> 
         copies = [path.suffix.lower()] if config.predict.las and path.suffix.lower() in (".las", ".laz") else []
         cloud, summary, *surveys = (refuse_overwriting(out / (stem + end), files) for end in (".ply", ".json", *copies))
         given = read_geometry(path, config.data.read)
+        given.refuse_flat(path, config.data.read)
         if given.dropped:
             log.warning(f"{path}: {given.dropped:,} rows without a position are left out")
         found = predictor.predict(

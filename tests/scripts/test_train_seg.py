@@ -103,6 +103,7 @@ def test_predict_keeps_order_millimetres_and_las_and_lists_bad_files(trained, tm
     survey.write(inputs / "scan.las")
     trimesh.creation.icosphere().export(inputs / "ball.stl")
     (inputs / "broken.ply").write_text("ply\n")
+    write_cloud(inputs / "flat.ply", points * (1, 1, 0))
     assert seg("predict", "--weights", trained, "--input", inputs, "--out", out) == 2
     expected = "ball.json ball.ply scan-2.json scan-2.las scan-2.ply scan.json scan.ply"
     assert sorted(path.name for path in out.iterdir()) == expected.split()
