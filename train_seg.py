@@ -122,11 +122,9 @@ def train(args: Namespace, config: Config, world: World) -> None:
         parallel = parallelize(model.to(world.device), world, config.train, blocks=(ResidualBlock,))
         optimizer = build_optimizer(model, config.optim)
 
-        classes = source.classes._asdict()
         shape = {key: value for key, value in asdict(config.model).items() if key not in FREE_TO_CHANGE}
-        data = {**dataset.fingerprint(), **classes, "up": config.data.up, "scale": config.data.scale}
-        identity = {"model": shape, "superpoints": asdict(config.superpoints), "data": data}
-        metadata = {"class_names": source.classes.names, "classes": classes, "trained_on": trained_on}
+        identity = {"model": shape, "superpoints": asdict(config.superpoints), "data": dataset.fingerprint()}
+        metadata = {"class_names": source.classes.names, "classes": source.classes._asdict(), "trained_on": trained_on}
         run.start(model, optimizer, sampler, identity, metadata)
         rates = lr_array(config.optim, run.total_steps, sampler.steps_per_epoch)
         stage_starts = config.model.stage_starts(run.total_steps, sampler.steps_per_epoch)

@@ -20,6 +20,7 @@ from .survey import count_voxels
 
 CACHE_VERSION = 1
 POINTS_IN_MEMORY = 8_000_000  # of prepared scenes, in each process: about 500 MB
+READING = ("up", "scale", "ignore_labels", "no_instance", "room_points")  # settings that change a scene
 DONORS = 4  # scenes that one sample's pasted objects come from
 
 
@@ -77,10 +78,13 @@ class TrainingScenes(WholeScenes):
         super().__init__(source.splits["train"])
         self.schedules = self.augment = augment
         (self.voxel_size, self.object_size), self.seed, self.prepare, self.encode = lengths, seed, prepare, encode
-        reading = {name: getattr(data, name) for name in ("up", "scale", "ignore_labels", "no_instance", "room_points")}
-        self.settings = digest(CACHE_VERSION, reading, asdict(data.read), source.classes, self.voxel_size, prepare_key)
+        self.reading = {name: getattr(data, name) for name in READING} | source.classes._asdict()
+        self.settings = digest(CACHE_VERSION, self.reading, asdict(data.read), self.voxel_size, prepare_key)
         self.memory: OrderedDict[int, tuple[Scene, float]] = OrderedDict()
         self.contents: dict[int, str] = {}
+
+    def fingerprint(self) -> dict[str, Any]:
+        return super().fingerprint() | self.reading
 
     def update_step(self, clock: Any) -> None:
         self.augment = replace(
