@@ -26,7 +26,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from common.config import flatten, to_dict
+from common.config import flatten, require, to_dict
 from common.distributed import World, init_distributed
 from common.errors import UserError
 from common.exits import run_script
@@ -44,39 +44,15 @@ from common.settings import LogConfig, TrainConfig
 from common.warm_start import WarmStartConfig, load_own_weights, warm_start
 from common.weights import read_weights
 from datasets import io
-from datasets.mesh import (
-    IMAGE_SUFFIXES,
-    DataConfig,
-    Index,
-    MeshDataset,
-    ModelSide,
-    Shape,
-    index_folder,
-    open_source,
-    read_image,
-    read_mesh,
-    save_sample_files,
-)
-from models.mesh import (
-    Frame,
-    LossConfig,
-    Mesh,
-    MeshModel,
-    MeshPredictor,
-    ModelConfig,
-    PredictConfig,
-    Result,
-    Tokenizer,
-    TokenizerConfig,
-    metrics,
-    snap,
-)
+from datasets import mesh as meshes
+from models.mesh import LossConfig, MeshModel, MeshPredictor, ModelConfig, PredictConfig, Result, metrics
 from models.mesh.decimate import decimate
 from models.mesh.encoders import is_stored
 from models.mesh.examples import collate, make_example
 from models.mesh.flow import FlowBlock
-from models.mesh.grid import grid_to_unit
+from models.mesh.grid import Frame, Mesh, grid_to_unit, snap
 from models.mesh.images import frame_image
+from models.mesh.tokenizer import Tokenizer, TokenizerConfig
 from models.mesh.transformer import Block
 from models.mesh.walk import walk
 
@@ -85,14 +61,20 @@ from models.mesh.walk import walk
 class EvalConfig:
     mode: Literal["loss", "generate", "none"] = "loss"  # generate also makes meshes and measures them
     limit: int | None = None  # evaluate a fixed random choice of this many meshes
+    training_limit: int | None = 100  # the same, for the evaluations during training
     pictures: int = 4  # meshes generated for samples/ and the report
     shuffle: bool = False  # give each mesh the input of another, as a control
+
+    def __post_init__(self) -> None:
+        for key, least in (("limit", 1), ("training_limit", 1), ("pictures", 0)):
+            value = getattr(self, key)
+            require(value is None or value >= least, f"eval.{key}", value, f"at least {least}")
 
 
 @dataclass
 class Config:
     seed: int = 0  # of the weights, the data order and the augmentation
-    data: DataConfig = field(default_factory=DataConfig)
+    data: meshes.DataConfig = field(default_factory=meshes.DataConfig)
     tokenizer: TokenizerConfig = field(default_factory=TokenizerConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
     loss: LossConfig = field(default_factory=LossConfig)
@@ -112,27 +94,31 @@ class Config:
 # Data
 
 
-def index_data(config: Config, world: World) -> list[Index]:
-    return world.on_main(lambda: [index_folder(Path(folder), config.data.read) for folder in config.data.path])
+def index_data(config: Config, world: World) -> list[meshes.Index]:
+    return world.on_main(lambda: [meshes.index_folder(Path(folder), config.data.read) for folder in config.data.path])
 
 
-def build_dataset(config: Config, split: str, indexes: list[Index], training: bool = False) -> MeshDataset:
-    model = ModelSide(
+def build_dataset(
+    config: Config, split: str, indexes: list[meshes.Index], training: bool = False, limit: int | None = None
+) -> meshes.MeshDataset:
+    model = meshes.ModelSide(
         to_unit=fit_unit_cube,
         decimate=decimate,
         encode=partial(make_example, config=config.model, tokenizer=Tokenizer(config.tokenizer)),
         frame_image=frame_image if config.model.takes_images else None,
     )
-    source = open_source(config.data, split, indexes, decimate)
-    limit, shuffled = (None, False) if training else (config.eval.limit, config.eval.shuffle)
-    return MeshDataset(source, config.data, model, config.seed, training, limit, shuffled)
+    source = meshes.open_source(config.data, split, indexes, decimate)
+    limit = None if training else config.eval.limit or limit
+    return meshes.MeshDataset(
+        source, config.data, model, config.seed, training, limit, config.eval.shuffle and not training
+    )
 
 
 def fit_unit_cube(vertices: np.ndarray) -> np.ndarray:
     return Frame.around(vertices).to_unit(vertices)
 
 
-def require_meshes(dataset: MeshDataset, split: str, config: Config) -> None:
+def require_meshes(dataset: meshes.MeshDataset, split: str, config: Config) -> None:
     if len(dataset) == 0:
         raise UserError(
             f"{', '.join(config.data.path)}: no {split} mesh has at most data.max_faces={config.data.max_faces} "
@@ -145,7 +131,8 @@ def require_meshes(dataset: MeshDataset, split: str, config: Config) -> None:
 
 def train(config: Config, out: Path, start_from: Path | None, world: World) -> None:
     indexes = index_data(config, world)
-    train_set, val_set = build_dataset(config, "train", indexes, training=True), build_dataset(config, "val", indexes)
+    train_set = build_dataset(config, "train", indexes, training=True)
+    val_set = build_dataset(config, "val", indexes, limit=config.eval.training_limit)
     require_meshes(train_set, "train", config)
     if len(val_set) == 0 and config.eval.mode != "none":
         log.warning("there is no val mesh, so the run is not evaluated and keeps its latest weights only")
@@ -182,7 +169,9 @@ def train(config: Config, out: Path, start_from: Path | None, world: World) -> N
         log.info(f"done: see {out / 'report.html'}")
 
 
-def initialize(model: MeshModel, start_from: Path | None, train_set: MeshDataset, config: Config, world: World) -> None:
+def initialize(
+    model: MeshModel, start_from: Path | None, train_set: meshes.MeshDataset, config: Config, world: World
+) -> None:
     weights = read_weights(start_from) if start_from else None
     missing = warm_start(model, weights, config.warm_start)["missing"] if weights else list(model.state_dict())
     if model.flow is None:
@@ -194,14 +183,16 @@ def initialize(model: MeshModel, start_from: Path | None, train_set: MeshDataset
             "alone (model.local=false): train --config mesh/latent, then give that run as --weights"
         )
     if "flow.mean" in missing:
-        some = MeshDataset(train_set.source, config.data, train_set.model, config.seed, training=False, limit=256)
+        some = meshes.MeshDataset(
+            train_set.source, config.data, train_set.model, config.seed, training=False, limit=256
+        )
         with torch.no_grad():
             batches = EvaluationBatches(some, collate, config, World())
             model.flow.calibrate(torch.cat([model.encode(batch.whole) for batch in batches]))  # type: ignore[misc]
 
 
 def train_one_epoch(
-    run: Run, parallel: nn.Module, optimizer: torch.optim.Optimizer, rates: np.ndarray, shown: MeshDataset
+    run: Run, parallel: nn.Module, optimizer: torch.optim.Optimizer, rates: np.ndarray, shown: meshes.MeshDataset
 ) -> None:
     for step in run.epoch_steps(collate):
         parallel.train()
@@ -247,7 +238,7 @@ def build_predictor(model: MeshModel, config: Config, run: Run | None = None, **
 @torch.no_grad()
 def evaluate(
     model: MeshModel,
-    dataset: MeshDataset,
+    dataset: meshes.MeshDataset,
     config: Config,
     clock: Clock,
     out: Path,
@@ -268,6 +259,7 @@ def evaluate(
         "unreadable": batches.unreadable,
         **loss_terms(sums, tokens, samples, config.loss, clock),
     }
+    scores["skipped_as_too_large"] = dataset.source.summary().get("skipped", 0)
     if "ce" in sums:
         scores["bits_per_face"] = sums["ce"] / faces / math.log(2)
     scores |= metrics.summarize([record for some in world.gather(records) for record in some])
@@ -282,7 +274,7 @@ def evaluate(
     return scores
 
 
-def generate_and_score(predictor: MeshPredictor, shape: Shape) -> dict[str, float]:
+def generate_and_score(predictor: MeshPredictor, shape: meshes.Shape) -> dict[str, float]:
     began = time.perf_counter()
     result = predictor.generate(shape.points, shape.normals, shape.image, shape.seed)
     record = {"completed": float(result.completed), "seconds": time.perf_counter() - began}
@@ -293,7 +285,7 @@ def generate_and_score(predictor: MeshPredictor, shape: Shape) -> dict[str, floa
 
 
 def save_samples(
-    model: MeshModel, dataset: MeshDataset, config: Config, out: Path, world: World, name: str, run: Run | None
+    model: MeshModel, dataset: meshes.MeshDataset, config: Config, out: Path, world: World, name: str, run: Run | None
 ) -> None:
     """Input, truth and result of a few meshes, evenly spaced through the data set."""
     ranks, rows = min(config.train.sample_ranks, world.size), []
@@ -309,7 +301,7 @@ def save_samples(
         result = build_predictor(model, config, run, **quick).generate(
             shape.points, shape.normals, shape.image, shape.seed
         )
-        save_sample_files(out / "samples" / name, index, shape, *result.mesh)
+        meshes.save_sample_files(out / "samples" / name, index, shape, *result.mesh)
         given = View(Path(shape.name).name, shape.points[:4096], image=shape.image)
         chamfer = metrics.compare(result.mesh, Mesh(shape.vertices, shape.faces))["chamfer"]
         made = View(f"result: {len(result.faces)} faces, chamfer {chamfer:.2%}", *result.mesh)
@@ -321,7 +313,7 @@ def save_samples(
 
 def score_predictions(config: Config, inputs: list[Path], world: World) -> dict[str, Any]:
     """Meshes made earlier, by any method, against the meshes of the same stem. Both are in their own coordinates."""
-    source = open_source(config.data, config.data.split, index_data(config, world), decimate)
+    source = meshes.open_source(config.data, config.data.split, index_data(config, world), decimate)
     truths = {
         stem: index for index, stem in enumerate(unique_stems([Path(source.name(i)) for i in range(len(source))]))
     }
@@ -337,7 +329,7 @@ def score_predictions(config: Config, inputs: list[Path], world: World) -> dict[
         )
 
     def score(path: Path, _: str) -> dict[str, float]:
-        made = read_mesh(path, config.data.read)
+        made = meshes.read_mesh(path, config.data.read)
         result = Mesh(io.turn_up(made.points, config.data.up, "y"), np.asarray(made.faces))
         return metrics.score_against(result, Mesh(*source.load(truths[path.stem])))
 
@@ -351,10 +343,10 @@ def score_predictions(config: Config, inputs: list[Path], world: World) -> dict[
 
 def predict(model: MeshModel, config: Config, inputs: list[Path], out: Path, world: World) -> int:
     predictor, settings = build_predictor(model, config), config.predict
-    partial_mesh = read_mesh(Path(settings.start), config.data.read) if settings.start else None
+    partial_mesh = meshes.read_mesh(Path(settings.start), config.data.read) if settings.start else None
     start = None if partial_mesh is None else (partial_mesh.points, np.asarray(partial_mesh.faces))
     if config.model.condition != "none":
-        suffixes = IMAGE_SUFFIXES if config.model.takes_images else {*io.MESH_SUFFIXES, *io.CLOUD_SUFFIXES}
+        suffixes = meshes.IMAGE_SUFFIXES if config.model.takes_images else {*io.MESH_SUFFIXES, *io.CLOUD_SUFFIXES}
         files = list_inputs(inputs, partial(io.find_files, suffixes=suffixes))
     elif inputs:
         raise UserError("this model has no condition, so it takes no --input; predict.start continues a partial mesh")
@@ -366,9 +358,10 @@ def predict(model: MeshModel, config: Config, inputs: list[Path], out: Path, wor
         if config.model.condition == "none":
             result = predictor.predict(start=start, seed=config.seed + files.index(path))
         elif config.model.takes_images:
-            result = predictor.predict(image=read_image(path), start=start)
+            result = predictor.predict(image=meshes.read_image(path), start=start)
         else:
             given = io.read_geometry(path, config.data.read)
+            given.refuse_flat(path, config.data.read)
             result = predictor.predict(given.points, given.normals, given.faces, start=start)
         if len(result.faces) == 0:
             raise UserError(f"{path}: the model made no face for it; is the input a surface, and the model trained?")
@@ -393,7 +386,7 @@ def inspect(config: Config, inputs: list[Path], out: Path | None) -> int:
     for path, stem in zip(files, unique_stems(files), strict=True):
         line = io.describe(path, config.data.read)
         if line.get("kind") == "mesh":
-            given = read_mesh(path, config.data.read)
+            given = meshes.read_mesh(path, config.data.read)
             frame = Frame.around(given.points[np.ravel(np.asarray(given.faces))])
             mesh = snap(frame.to_unit(given.points), np.asarray(given.faces), tokenizer.bins)
             tokens = tokenizer.encode(mesh)
@@ -408,7 +401,7 @@ def inspect(config: Config, inputs: list[Path], out: Path | None) -> int:
     if config.data.path or not files:
         indexes = index_data(config, World())
         splits = ("train", "val", "test")
-        print(to_json({split: open_source(config.data, split, indexes, decimate).summary() for split in splits}))
+        print(to_json({split: meshes.open_source(config.data, split, indexes, decimate).summary() for split in splits}))
     return status
 
 

@@ -22,7 +22,7 @@ from common.warm_start import load_own_weights
 from common.weights import read_weights
 from datasets.mesh import MeshDataset, Shape
 from datasets.render import render_mesh, render_points, save_sheet
-from models.mesh import Mesh, MeshModel, Tokenizer, metrics, snap
+from models.mesh import Mesh, MeshModel, Result, Tokenizer, metrics, snap
 
 PICTURED = 10
 
@@ -81,18 +81,21 @@ def main() -> None:
     predictor = train_mesh.build_predictor(model, config)
     print(f"{len(shapes)} meshes; xz -9e: {xz_bits_per_face(shapes, model.tokenizer):.2f} bits a face", flush=True)
 
-    trained_with = resolve_config(
-        train_mesh.Config, parse_args("mesh", None, ["eval", "eval.limit=null", "data.points=64"]), weights.config
-    )
-    made: dict[str, list[Mesh]] = {}
+    for_search = resolve_config(train_mesh.Config, parse_args("mesh", None, ["eval", "data.points=64"]), weights.config)
+    ours: dict[str, Result] = {}
+
+    def generate(shape: Shape) -> Mesh:
+        ours[shape.name] = predictor.generate(shape.points, shape.normals, None, shape.seed)
+        return ours[shape.name].mesh
+
     methods: dict[str, Callable[[Shape], Mesh]] = {
-        "Tercet": lambda shape: predictor.generate(shape.points, shape.normals, None, shape.seed).mesh,
-        "Poisson + decimation": lambda shape: classical(
-            shape, len(made["Tercet"][len(made["Poisson + decimation"])].faces)
-        ),
-        "nearest training mesh": nearest_training_mesh(train_mesh.build_dataset(trained_with, "train", indexes)),
+        "Tercet": generate,
+        "before clean-up": lambda shape: ours[shape.name].raw,
+        "Poisson + decimation": lambda shape: classical(shape, len(ours[shape.name].faces)),
+        "nearest training mesh": nearest_training_mesh(train_mesh.build_dataset(for_search, "train", indexes)),
         "convex hull": lambda shape: metrics.convex_hull(shape.points),
     }
+    made: dict[str, list[Mesh]] = {}
     for name, method in methods.items():
         made[name], records = [], []
         for shape in shapes:
@@ -101,6 +104,8 @@ def main() -> None:
             cost = {"cpu_seconds": time.process_time() - began}
             records.append(cost | metrics.score_against(made[name][-1], Mesh(shape.vertices, shape.faces)))
         print(f"{name}: {format_values(metrics.summarize(records))}", flush=True)
+    print(f"Tercet ended by itself: {np.mean([result.completed for result in ours.values()]):.3f}")
+    del made["before clean-up"]
 
     rows = []
     for index in np.linspace(0, len(shapes) - 1, PICTURED).astype(int):  # evenly spaced, not chosen

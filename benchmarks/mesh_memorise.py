@@ -23,14 +23,13 @@ from models.mesh import MeshModel, Tokenizer, snap
 
 from .launch import launch
 
-RECIPE = ["data.augment=false", "eval.mode=none", "train.max_steps=400", "train.batch_size=8", "data.points=2048"]
 
 
 def memorise(files: list[Path], folder: Path, settings: list[str]) -> list[bool]:
     (folder / "data/train").mkdir(parents=True)
     for path in files:
         shutil.copy(path, folder / "data/train")
-    words = ["--config", "mesh/small", "--data", folder / "data", "--out", folder / "run", *RECIPE, *settings]
+    words = ["--config", "mesh/memorise", "--data", folder / "data", "--out", folder / "run", *settings]
     launch("mesh", words).finish(timeout=3600)
     weights = read_weights(folder / "run")
     config = from_dict(train_mesh.Config, weights.config)

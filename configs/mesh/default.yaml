@@ -19,4 +19,4 @@ optim:
   lr: 4e-3
   warmup_steps: 30
 eval:
-  limit: 60
+  training_limit: 40

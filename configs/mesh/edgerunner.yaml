@@ -48,7 +48,7 @@ optim:
   betas: [0.9, 0.95]
   clip: 1
 eval:
-  limit: 256
+  training_limit: 256
   pictures: 1
 predict:
   max_faces: 4000

@@ -29,8 +29,6 @@ optim:
   warmup_steps: 50
   schedule: polynomial
   power: 0.8
-eval:
-  limit: 100
 predict:
   max_faces: 600
   temperature: 0.5

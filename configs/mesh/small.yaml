@@ -14,5 +14,3 @@ train:
 optim:
   lr: 3e-3
   warmup_steps: 50
-eval:
-  limit: 200

@@ -7,5 +7,7 @@ model:
   encoder:
     points: 512
     latents: 16
+train:
+  max_steps: 620  # a step takes twice as long
 predict:
   temperature: 1.0

@@ -103,11 +103,20 @@ class FaceDecoder(nn.Module):
         return losses.index_add(0, rows, spelling.view(-1, 3).sum(1))
 
     def spell(
-        self, hidden: Tensor, listed: Tensor, steps: Steps, choices: Tensor, pick: Callable[[Tensor], Tensor]
+        self,
+        hidden: Tensor,
+        listed: Tensor,
+        steps: Steps,
+        choices: Tensor,
+        pick: Callable[[Tensor], Tensor],
+        floor: Tensor,
     ) -> tuple[Tensor, Tensor]:
-        """Draw a cell [S, 3] for each nudged or free choice; also its log-probability [S]."""
-        cells = choices.new_zeros(len(choices), 3)
+        """Draw a cell [S, 3] for each nudged or free choice, and tell whether its log-probability reaches `floor`."""
+        cells, margin = choices.new_zeros(len(choices), 3), -floor
         for axis in range(3):
-            logits = self.coordinates(hidden, listed, steps, choices, cells, self.table)
-            cells[:, axis] = pick(logits[:, axis])
-        return cells, logits.log_softmax(-1).gather(2, cells[..., None]).sum((1, 2))
+            logits = self.coordinates(hidden, listed, steps, choices, cells, self.table)[:, axis]
+            cells[:, axis] = pick(logits)
+            margin = margin + logits.log_softmax(-1).gather(1, cells[:, axis, None])[:, 0]
+            if margin.max() < 0:  # it can only fall further
+                break
+        return cells, margin >= 0

@@ -3,6 +3,8 @@
 The network runs on the device, for all meshes at once. The geometry of each mesh is kept on the host.
 """
 
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -10,7 +12,7 @@ from torch import Tensor
 from ..jit import jit
 from .config import PredictConfig
 from .evidence import FACE_EVIDENCE, weigh_face
-from .face_decoder import FaceDecoder
+from .face_decoder import FaceDecoder, Steps
 from .front import FACES
 from .grid import Mesh, tidy
 from .questions import (
@@ -46,7 +48,9 @@ from .vectors import row
 from .walk import LEAVE, SKIP, TIP, walk
 
 OFF_SURFACE = 8.0  # a shortfall of points, in nats, at which a face is forbidden
-SURE = -0.7  # log-probability from which spelled coordinates are trusted over the list
+SURE = -1.4  # log-probability from which spelled coordinates are trusted over the list
+PATIENCE = 12  # faces in a row that may cover no new point
+CERTAIN = -0.03  # log-probability from which only the surface itself overrules the model
 INPUTS = ("cells", "features", "step", "gate", "allowed")
 
 
@@ -80,36 +84,12 @@ def generate_faces(
         steps = {name: tensor.to(device) for name, tensor in on_host.items()}
         x, listed = decoder.read(steps)
         hidden = decoder.transformer.step(x, cache)
-        logits = decoder.choice_logits(hidden, listed, steps)
-
-        cells = np.zeros((len(live), 3), np.int64)
         if start is not None and step < len(given):
-            cells[:] = start.vertices[max(given[step], 0)]
             choices = np.full(len(live), {SKIP: SKIP_GATE, LEAVE: LEAVE_PIECE}.get(given[step], FREE))
+            cells = np.tile(start.vertices[max(given[step], 0)].astype(np.int64), (len(live), 1))
             fallbacks = np.full(len(live), -1)
         else:
-            likelihoods = logits.log_softmax(-1).cpu().numpy()
-            plain = _merge_choices(likelihoods, bias)
-            fallbacks = sampler(torch.from_numpy(plain).to(device), rows).cpu().numpy()
-            fallbacks[fallbacks >= SHORTLIST] += SHORTLIST
-            choices = likelihoods.argmax(1) if guided else sampler(logits, rows).cpu().numpy()
-            chances = likelihoods[np.arange(len(live)), choices]
-            spelling = (choices >= SHORTLIST) & (choices <= FREE) & ((chances > SURE) | (not guided))
-            if guided:
-                choices = np.where(spelling, choices, fallbacks)
-            if spelling.any():
-                some = torch.from_numpy(spelling.nonzero()[0]).to(device)
-                drawn, certainty = decoder.spell(
-                    hidden[some],
-                    listed[some],
-                    {name: tensor[some] for name, tensor in steps.items()},
-                    torch.from_numpy(choices[spelling]).to(device),
-                    lambda options, ids=rows[some]: options.argmax(-1) if guided else sampler(options, ids),  # type: ignore[misc]
-                )
-                cells[spelling] = drawn.cpu().numpy()
-                if guided:
-                    doubted = chances[spelling] + certainty.cpu().numpy() < 2 * SURE
-                    choices[spelling] = np.where(doubted, fallbacks[spelling], choices[spelling])
+            choices, cells, fallbacks = _decide(decoder, hidden, listed, steps, bias, sampler, rows, guided)
 
         going = []
         for slot, index in enumerate(live):
@@ -127,6 +107,40 @@ def generate_faces(
             cache.keep(torch.tensor(going, device=device))
     meshes = [tidy(site.cells, site.front.corners[: 3 * site.front.counts[FACES]]) for site in sites]
     return list(zip(meshes, completed.tolist(), strict=True))
+
+
+def _decide(
+    decoder: FaceDecoder,
+    hidden: Tensor,
+    listed: Tensor,
+    steps: Steps,
+    bias: np.ndarray,
+    sampler: Sampler,
+    rows: Tensor,
+    guided: bool,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each mesh's choice [B], the cell if it spells one [B, 3], and a fallback that needs no coordinates [B].
+
+    With a surface to keep to, the fallback is the rule: coordinates are spelled only where the model is sure of them.
+    """
+    logits, device = decoder.choice_logits(hidden, listed, steps), hidden.device
+    likelihoods = logits.log_softmax(-1).cpu().numpy()
+    fallbacks = sampler(torch.from_numpy(_merge_choices(likelihoods, bias)).to(device), rows).cpu().numpy()
+    fallbacks[fallbacks >= SHORTLIST] += SHORTLIST
+    choices = likelihoods.argmax(1) if guided else sampler(logits, rows).cpu().numpy()
+    floors = SURE - likelihoods.max(1) if guided else np.full(len(rows), -np.inf, np.float32)
+    spelling = (choices >= SHORTLIST) & (choices <= FREE) & (floors < SURE / 2)
+    cells = np.zeros((len(rows), 3), np.int64)
+    if spelling.any():
+        some, chosen, floor = (
+            torch.from_numpy(array).to(device) for array in (spelling.nonzero()[0], choices[spelling], floors[spelling])
+        )
+        own = {name: tensor[some] for name, tensor in steps.items()}
+        pick = partial(torch.argmax, dim=-1) if guided else partial(sampler, rows=rows[some])
+        drawn, sure = decoder.spell(hidden[some], listed[some], own, chosen, pick, floor)
+        cells[spelling] = drawn.cpu().numpy()
+        spelling[spelling.nonzero()] = sure.cpu().numpy()
+    return np.where(spelling | (not guided), choices, fallbacks), cells, fallbacks
 
 
 @jit
@@ -147,7 +161,7 @@ def _ask(
         if checks[SHORTFALL] > OFF_SURFACE:
             bias[rank] = -np.inf
         elif checks[GAIN] == 0 and site.now[QUESTION] == TIP:  # faces that cover nothing must not go on for ever
-            bias[rank] -= 0.2 * max(site.now[IDLE_STEPS] - 12, 0)
+            bias[rank] -= 0.2 * max(site.now[IDLE_STEPS] - PATIENCE, 0)
         elif checks[SHORTFALL] < 1 and overlap < 0.2:
             best_gain = max(best_gain, checks[GAIN])
     if site.now[QUESTION] == TIP:
@@ -167,7 +181,9 @@ def _merge_choices(likelihoods: np.ndarray, bias: np.ndarray) -> np.ndarray:
             merged[slot, rank] = np.logaddexp(likelihoods[slot, rank], merged[slot, rank])
         if merged[slot, leave] < -0.1:  # leaving is hard to undo: unless it is certain, give up one gate only
             merged[slot, skip], merged[slot, leave] = np.logaddexp(merged[slot, skip], merged[slot, leave]), -np.inf
-        merged[slot] += bias[slot]
+        best = merged[slot].argmax()
+        if not (merged[slot, best] > CERTAIN and bias[slot, best] > -10):
+            merged[slot] += bias[slot]
         merged[slot, skip] = max(merged[slot, skip], -1e4)  # the last resort, always open
     return merged
 
@@ -191,6 +207,7 @@ def _answer(
             a, b = row(site.cells, site.now[A]), row(site.cells, site.now[B])
             scratch = np.zeros(FACE_EVIDENCE, np.float32)
             good = weigh_face(scaffold, site.survey, a, b, cell, scratch)[0] < OFF_SURFACE
+            good &= site.now[IDLE_STEPS] < 5 * PATIENCE
         if good or fallback < 0:
             answer_vertex(scaffold, site, cell, -1 if choice == FREE else questions.vertices[slot, choice - SHORTLIST])
             return False

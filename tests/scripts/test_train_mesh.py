@@ -110,7 +110,7 @@ def test_predict_does_the_good_files_and_eval_scores_them(run, data, tmp_path):
         tmp_path / "in/a/15.ply", sample_surface(truth.vertices, truth.faces, 5000, np.random.default_rng(0))[0]
     )
     truth.export(tmp_path / "in/15.stl")
-    (tmp_path / "in/bad.xyz").write_text("1 2 3\n4 5 6\n7 8 8\n")
+    (tmp_path / "in/bad.xyz").write_text("1 2 3\n4 5 6\n7 8 8\n0 9 0\n")
     output = mesh("predict", "--weights", run, "--input", tmp_path / "in", "--out", tmp_path / "out", status=2)
     assert "bad.xyz: a cloud needs at least 16" in output and output.count("of the diagonal from its input") == 2
     for name in ("15.obj", "15-2.obj"):
