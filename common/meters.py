@@ -19,7 +19,7 @@ class AverageMeter:
         self.count: Any = count
 
     def update(self, value: float | torch.Tensor, count: float | torch.Tensor = 1) -> None:
-        self.total = self.total + (value.detach().float() if isinstance(value, torch.Tensor) else value) * count
+        self.total = self.total + (value.detach().double() if isinstance(value, torch.Tensor) else value) * count
         self.count = self.count + count
 
     @property
