@@ -303,9 +303,12 @@ def save_samples(
         )
         meshes.save_sample_files(out / "samples" / name, index, shape, *result.mesh)
         given = View(Path(shape.name).name, shape.points[:4096], image=shape.image)
-        chamfer = metrics.compare(result.mesh, Mesh(shape.vertices, shape.faces))["chamfer"]
-        made = View(f"result: {len(result.faces)} faces, chamfer {chamfer:.2%}", *result.mesh)
-        rows.append([given, View(f"truth: {len(shape.faces)} faces", shape.vertices, shape.faces), made])
+        truth, hull = Mesh(shape.vertices, shape.faces), metrics.convex_hull(shape.points)
+        chamfer, baseline = (metrics.compare(mesh, truth)["chamfer"] for mesh in (result.mesh, hull))
+        made = View(
+            f"result: {len(result.faces)} faces, chamfer {chamfer:.2%} (convex hull {baseline:.2%})", *result.mesh
+        )
+        rows.append([given, View(f"truth: {len(shape.faces)} faces", *truth), made])
     rows = [row for some in world.gather(rows) for row in some]
     if world.is_main and rows:
         save_gallery(out, "meshes", "Input, truth and result", rows)

@@ -47,7 +47,8 @@ class _Lines(logging.Handler):
             pass  # a full disk must not hide the line that reports it
         if not hasattr(record, "file_only"):
             stream = sys.stderr if record.levelno >= logging.WARNING else getattr(sys, self.console)
-            tqdm.write(line, file=stream, nolock=True)
+            encoding = stream.encoding or "utf-8"
+            tqdm.write(line.encode(encoding, "backslashreplace").decode(encoding), file=stream, nolock=True)
             stream.flush()
 
 

@@ -20,6 +20,7 @@ from .logs import log, read_metrics
 
 TEMPLATE = Path(__file__).with_name("report.html")
 MARK = '<meta name="generator" content="Tercet">'
+NO_CURVE = ("step", "epoch", "samples", "unreadable", "skipped_as_too_large")
 MAX_POINTS = 12_000
 MAX_CURVE_POINTS = 600
 
@@ -63,7 +64,7 @@ def _collect(folder: Path) -> dict[str, Any]:
     curves: dict[str, dict[str, list[Any]]] = {}
     for record in read_metrics(folder):
         for name, value in record.items():
-            if name not in ("step", "epoch", "samples", "unreadable") and isinstance(value, int | float):
+            if name not in NO_CURVE and isinstance(value, int | float):
                 curves.setdefault(name, {}).setdefault(record["split"], []).append([record["step"], value])
     for splits in curves.values():
         for split, points in splits.items():

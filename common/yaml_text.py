@@ -35,7 +35,9 @@ def read_yaml(path: Path) -> Any:
     except UnicodeDecodeError:
         text = raw.decode("cp1252", errors="replace")
     lines = text.replace("\u00a0", " ").rstrip("\x1a").splitlines()
-    return parse_yaml("\n".join(line.expandtabs(4) for line in lines), str(path))
+    indents = [len(match[0]) for line in lines if (match := re.match(r" +(?=[^\s#])", line))]
+    tab = min(indents, default=4)  # a tab among spaces stands for one level
+    return parse_yaml("\n".join(line.expandtabs(tab) for line in lines), str(path))
 
 
 def parse_yaml(text: str, source: str) -> Any:

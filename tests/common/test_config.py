@@ -58,6 +58,11 @@ def test_files_as_editors_save_them(tmp_path, encoding):
     assert (config.data.names, config.seed) == (["été"], 3)
 
 
+def test_a_tab_among_spaces_is_one_level(tmp_path):
+    config = load(tmp_path, "train:\n  epochs: 4\n\tbatch_size: 3\n")
+    assert (config.train.epochs, config.train.batch_size) == (4, 3)
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
