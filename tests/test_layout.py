@@ -34,7 +34,9 @@ def test_packages_do_not_import_each_other_and_no_script_imports_another():
 
 @pytest.mark.parametrize("task", TASKS)
 def test_help_lists_stages_configs_and_examples_without_importing_torch(task):
-    shown = subprocess.run([sys.executable, "-X", "importtime", ROOT / f"train_{task}.py", "--help"], capture_output=True, text=True)
+    shown = subprocess.run(
+        [sys.executable, "-X", "importtime", ROOT / f"train_{task}.py", "--help"], capture_output=True, text=True
+    )
     assert all(word in shown.stdout for word in ("inspect ", f"{task}/small", f"python train_{task}.py"))
     assert shown.returncode == 0 and not re.search(r"\| +(torch|numpy)$", shown.stderr, re.MULTILINE)
 

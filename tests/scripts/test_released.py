@@ -36,14 +36,26 @@ def test_a_released_run_predicts_and_resumes(task, scan, tmp_path):
     stored = read_metrics(run)
     assert "resumed from" in launch(task, ["--out", run]).finish()
     # The fixture's metrics go on past its checkpoint: today's code must retrace them.
-    losses = [[record["loss"] for record in records if record["split"] == "train"] for records in (read_metrics(run), stored)]
+    losses = [
+        [record["loss"] for record in records if record["split"] == "train"] for records in (read_metrics(run), stored)
+    ]
     assert losses[0] == pytest.approx(losses[1], rel=0.02)
 
 
 def test_the_wheel_works_outside_the_checkout_beside_another_datasets_package(scan, tmp_path):
     litter = shutil.ignore_patterns(".*", "__pycache__", "runs", "out", "build", "*.egg-info")
     source, site = shutil.copytree(ROOT, tmp_path / "source", ignore=litter), tmp_path / "site"
-    install = ["install", "--quiet", "--no-deps", "--no-build-isolation", "--no-index", "--no-compile", "--target", site, source]
+    install = [
+        "install",
+        "--quiet",
+        "--no-deps",
+        "--no-build-isolation",
+        "--no-index",
+        "--no-compile",
+        "--target",
+        site,
+        source,
+    ]
     subprocess.run([sys.executable, "-m", "pip", *install], check=True)
     assert {path.name.split("-")[0] for path in site.iterdir()} == {"tercet", "bin"}
     (site / "datasets.py").write_text("raise ImportError('the other datasets package was imported')")
@@ -59,7 +71,16 @@ def test_the_wheel_works_outside_the_checkout_beside_another_datasets_package(sc
         return done.stdout
 
     assert all(f"{task}/small" in run(site / "bin/tercet", task, "--help") for task in RESULTS)
-    run(site / "bin/tercet", "mesh", "--config", ROOT / "tests/configs/mesh.yaml", "--out", "new", "train.max_steps=1", "eval.mode=none")
+    run(
+        site / "bin/tercet",
+        "mesh",
+        "--config",
+        ROOT / "tests/configs/mesh.yaml",
+        "--out",
+        "new",
+        "train.max_steps=1",
+        "eval.mode=none",
+    )
     assert (tmp_path / "new/report.html").exists()
     examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/install.md").read_text(), re.DOTALL)
     mesh, cls, seg = examples
