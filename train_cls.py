@@ -154,7 +154,8 @@ def fit(run: Run, model: Classifier, training: Any, validation: Objects, metadat
     identity |= {"data": source.fingerprint(), "prompt": config.prompt.shape(), "frozen": metadata.get("frozen_hash")}
     metadata |= {"class_names": source.catalogue.classes, "data_up": source.catalogue.up, "mode": model.mode}
 
-    parallel = parallelize(model.to(world.device), world, config.train, BLOCKS)
+    uses_all = bool(model.names) and not (source.parts and model.trains_encoder)  # parts skip the encoder's last block
+    parallel = parallelize(model.to(world.device), world, config.train, BLOCKS, uses_all)
     slow_text = isinstance(model, Aligner) and config.model.text.name == "own"
     groups = {"backbone.tower": GroupConfig(config.optim.lr * config.align.text_lr_scale)} if slow_text else {}
     optimizer = build_optimizer(model, replace(config.optim, groups=groups | config.optim.groups))

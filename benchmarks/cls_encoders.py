@@ -21,6 +21,8 @@ ENCODERS = {  # sized to cost about the same a step
     "pointnet2_msg": "{width: 16, groups: 32, neighbours: 8, radius: 0.25}",
     "pointmlp": "{width: 24, groups: 32, neighbours: 8}",
 }
+# Without views the names say little about new classes, so the prompts are let go further.
+FOR_MINILM = ["prompt.init=a model of a", "prompt.anchor=1", "train.max_steps=30", "optim.lr=0.02", "eval.votes=4"]
 HOLDOUT = "data.holdout=[animal,boat,bottle,car,chair,flag,lamp,rock]"
 
 
@@ -31,7 +33,7 @@ def run(out: Path, *words: str) -> float:
 
 
 def main(data: str, out: Path, budget: float) -> None:
-    print("| encoder | steps | CPU-seconds | zero-shot | prompts, 4 shots | linear probe, 4 shots |")
+    print("| encoder | steps | CPU-seconds | zero-shot | prompts, 4 shots |")
     for name, sizes in ENCODERS.items():
         shared = ["--data", data, HOLDOUT]
         words = ["--config", "cls/small", *shared, "task=align", "model.points=256", "eval.mode=none", "optim.lr=0.002"]
@@ -41,14 +43,11 @@ def main(data: str, out: Path, budget: float) -> None:
         )
         steps = round(budget * 42 / (long - short))
         spent = run(out / name / "align", *words, f"train.max_steps={steps}")
-        results = []
-        for config in ("fewshot", "probe"):
-            tuning = ["--config", f"cls/{config}", "--weights", str(out / name / "align"), "data.draws=5"]
-            settings = ["prompt.init=a model of a", "prompt.anchor=1", "train.max_steps=40", "optim.lr=0.02"]
-            run(out / name / config, *tuning, *shared, *(settings if config == "fewshot" else []))
-            results.append(json.loads((out / name / config / "eval.json").read_text()))
-        cells = [f"{result['accuracy']:.3f} ± {result['accuracy_std']:.3f} |" for result in results]
-        print(f"| {name} | {steps} | {spent:.0f} | {results[0]['zero_shot_accuracy']:.3f} |", *cells, flush=True)
+        tuning = ["--config", "cls/fewshot", "--weights", str(out / name / "align"), "data.draws=5", *FOR_MINILM]
+        run(out / name / "prompts", *tuning, *shared)
+        result = json.loads((out / name / "prompts" / "eval.json").read_text())
+        scores = f"{result['zero_shot_accuracy']:.3f} | {result['accuracy']:.3f} ± {result['accuracy_std']:.3f}"
+        print(f"| {name} | {steps} | {spent:.0f} | {scores} |", flush=True)
 
 
 if __name__ == "__main__":

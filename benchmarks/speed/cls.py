@@ -32,10 +32,13 @@ def settings(*words: str) -> Config:
 
 
 def prompt_epoch(device: torch.device) -> list[Row]:
-    """ULIP's model and PPT's ModelNet40 recipe. On a CPU both towers keep 2 of their 12 blocks, to end in seconds."""
-    shallow = ["model.encoder.depth=2", "model.text.depth=2"] if device.type == "cpu" else []
-    config = settings("--config", "cls/modelnet40", "model.text.merges=1024", *shallow)
-    names, size = MODELNET40.split(), config.train.batch_size
+    """A step of PPT's ModelNet40 recipe on ULIP's full-size model; an epoch is that step over and over.
+
+    The recipe has 120 objects and 40 classes a step. A CPU takes an eighth of each, to end in seconds; that favours the
+    peer, as the opening that all prompts share is then shared by fewer.
+    """
+    config, part = settings("--config", "cls/modelnet40", "model.text.merges=1024"), 8 if device.type == "cpu" else 1
+    names, size = MODELNET40.split()[::part], config.train.batch_size // part
     torch.manual_seed(0)
     backbone = Backbone(config.model)
     backbone.learn_vocabulary(names, [])
@@ -46,10 +49,8 @@ def prompt_epoch(device: torch.device) -> list[Row]:
     cache: dict[str, torch.Tensor] = {}
 
     def fill() -> None:
-        with autocast():  # in slices on both sides: a CPU is slower on one large batch
-            cache["features"] = torch.cat(
-                [model.frozen_features(part) for part in clouds.split(4 if shallow else size)]
-            )
+        with autocast():  # one by one on a CPU, where that is faster
+            cache["features"] = torch.cat([model.frozen_features(x) for x in clouds.split(1 if part > 1 else size)])
 
     def step(cached: bool) -> torch.Tensor:
         tower.cut = cached
@@ -64,7 +65,7 @@ def prompt_epoch(device: torch.device) -> list[Row]:
     rows = [compare("prompt-tuning epoch, cache warm", 20, lambda: step(True), lambda: step(False), device, rounds=2)]
     own, peer = rows[0].details["seconds"], rows[0].details["peer_seconds"]
     epochs, filling = config.train.epochs, config.prompt.cached_views * seconds(fill, device)
-    rows[0].details |= {"batch": size, "blocks": config.model.encoder.depth}
+    rows[0].details |= {"batch": size, "classes": len(names)}
     return [
         *rows,
         Row(f"prompt-tuning run of {epochs} epochs, cache filled first", epochs * peer / (filling + epochs * own)),
