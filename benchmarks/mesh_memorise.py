@@ -24,7 +24,6 @@ from models.mesh import MeshModel, Tokenizer, snap
 from .launch import launch
 
 
-
 def memorise(files: list[Path], folder: Path, settings: list[str]) -> list[bool]:
     (folder / "data/train").mkdir(parents=True)
     for path in files:

@@ -2,13 +2,14 @@
 base: small
 data:
   augment: false
+  points: 1024
 model:
   count_dropout: 1
-  proposal_dropout: 0.5  # another cloud of the same mesh may lack a corner, which must then come from memory
+  local: false  # proposed vertices differ from cloud to cloud, so the mesh has to come from memory alone
 train:
-  max_steps: 500
+  max_steps: 400
   batch_size: 8
-  save_every: 250
+  save_every: 200
 optim:
   warmup_steps: 20
 eval:

@@ -62,7 +62,6 @@ class ModelConfig:
     window: int = 0  # steps that attention looks back, besides the condition; 0 is all
     count_dropout: float = 0.5  # share of samples trained without their face count
     max_regions: int = 700  # flat regions into which an input cloud is divided, at most
-    proposal_dropout: float = 0.0  # largest share of proposed vertices hidden in training, to practise spelling
     outline_bins: int = 0  # side of a coarse voxel outline learned from the latent, which ranks results; 0 is off
     checkpointing: bool = False  # recompute blocks in the backward pass, to save memory
     encoder: EncoderConfig = field(default_factory=EncoderConfig)
@@ -72,7 +71,7 @@ class ModelConfig:
         require_at_least("model", self, 1, "depth", "head_width", "max_positions", "max_regions")
         require_at_least("model", self, 0, "window", "outline_bins")
         require_heads("model", self.width, self.heads)
-        for key in ("dropout", "count_dropout", "proposal_dropout"):
+        for key in ("dropout", "count_dropout"):
             if not 0 <= getattr(self, key) <= 1:
                 raise ModelError(f"model.{key} is {getattr(self, key)}, but must be between 0 and 1")
 

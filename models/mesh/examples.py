@@ -69,9 +69,6 @@ def make_example(shape: Any, training: bool, config: ModelConfig, tokenizer: Tok
         return Example(shape, len(mesh.faces), len(tokens), {"tokens": tokens}, whole)
     if config.sees_surface:
         scaffold = build_scaffold(shape.points, shape.normals, tokenizer.bins, config.max_regions)
-        if training and config.proposal_dropout:
-            kept = rng.random(len(scaffold.proposals)) >= config.proposal_dropout * rng.random()
-            scaffold = scaffold._replace(proposals=scaffold.proposals[kept], witnesses=scaffold.witnesses[kept])
     else:
         scaffold = empty_scaffold(tokenizer.bins)
     questions, choices, targets = teach(mesh, scaffold)
