@@ -17,7 +17,6 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
-PRELOADED = ["torch", "torch._dynamo", "torch.distributed.checkpoint", "numba", "scipy.spatial", "scipy.linalg"]
 
 
 @dataclass
@@ -65,7 +64,7 @@ def free_port() -> int:
 def launch(task: str, arguments: Sequence[Any], ranks: int = 1, before: str = "", slurm: bool = False) -> Job:
     """`before` is Python source that each rank runs first, to plant a fault. It can read `RANK`."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(PRELOADED)
+    context.set_forkserver_preload(["torch", "benchmarks.preload"])
     job, port = Job([], tempfile.NamedTemporaryFile(suffix=".log")), free_port()  # noqa: SIM115
     for rank in range(ranks):
         environment = {**os.environ, "OMP_NUM_THREADS": "1", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
