@@ -273,6 +273,7 @@ def train(config: Config, out: Path, weights: Path | None, overrides: list[str],
         for_alignment, for_tuning = divide(catalogue, config.data)
         if config.task != "align" and len(for_tuning.classes) < 2 - (config.task == "parts"):
             raise UserError(f"{config.data.path or 'data.holdout'}: needs at least two classes to tell apart")
+        weights = run.starting_weights(weights)
         start = choose_backbone(run, weights, overrides)
         if config.task == "align" or (config.mode == "zero_shot" and not weights):
             return align(run, for_alignment, start)
@@ -291,7 +292,8 @@ def train(config: Config, out: Path, weights: Path | None, overrides: list[str],
 def train_draws(config: Config, out: Path, weights: Path | None, overrides: list[str], world: World) -> None:
     """One run for each draw of the training objects; then the mean and spread of their scores."""
     results = []
-    with Run(out, "cls", config, world):
+    with Run(out, "cls", config, world) as run:
+        weights = run.starting_weights(weights)
         world.on_main(lambda: write_config(out, to_dict(config)))
         for draw in range(config.data.draw, config.data.draw + config.data.draws):
             own, folder = replace(config, data=replace(config.data, draw=draw, draws=1)), out / f"draw-{draw}"
@@ -370,6 +372,8 @@ def evaluate_weights(weights: Weights, config: Config, out: Path, world: World) 
     model = restore(settings, weights.tensors, metadata, weights.path.parent).to(world.device)
     parts = isinstance(model, PartSegmenter)
     catalogue = divide(open_catalogue(config.data, parts), config.data)[1]
+    catalogue.splits["all"] = [item for name in ("train", "val", "test") for item in catalogue.splits[name]]
+    log.info(f"{split}: {len(catalogue.splits[split])} of {len(catalogue.splits['all'])} objects (data.split)")
     if not catalogue.splits[split]:
         raise UserError(f"{config.data.path}: its {split} split is empty; add files, or choose another data.split")
     if model.mode == "zero_shot":

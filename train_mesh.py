@@ -141,7 +141,7 @@ def train(config: Config, out: Path, start_from: Path | None, world: World) -> N
         torch.manual_seed(config.seed)
         model = MeshModel(config.model, Tokenizer(config.tokenizer))
         if not run.resuming:
-            initialize(model, start_from, train_set, config, world)
+            initialize(model, run.starting_weights(start_from), train_set, config, world)
         parallel = parallelize(model.to(world.device), world, config.train, (Block, FlowBlock), uses_all=True)
         optimizer = build_optimizer(model, config.optim)
         source = train_set.source
@@ -317,14 +317,15 @@ def save_samples(
 def score_predictions(config: Config, inputs: list[Path], world: World) -> dict[str, Any]:
     """Meshes made earlier, by any method, against the meshes of the same stem. Both are in their own coordinates."""
     source = meshes.open_source(config.data, config.data.split, index_data(config, world), decimate)
-    truths = {
-        stem: index for index, stem in enumerate(unique_stems([Path(source.name(i)) for i in range(len(source))]))
-    }
+    stems = [Path(source.name(index)).stem for index in range(len(source))]
+    truths = {stem: index for index, stem in enumerate(stems)}
     files = list_inputs(inputs, partial(io.find_files, suffixes=io.MESH_SUFFIXES))
     matched = [path for path in files if path.stem in truths]
     if not matched or len({path.stem for path in matched}) < len(matched):
         problem = "two predictions share a stem" if matched else f"no file has the stem of a {config.data.split} mesh"
         raise UserError(f"{', '.join(map(str, inputs))}: {problem}; name each prediction after its mesh in --data")
+    if shared := {stem for index, stem in enumerate(stems) if truths[stem] != index} & {path.stem for path in matched}:
+        raise UserError(f"several {config.data.split} meshes are named {min(shared)}; give each its own name")
     missing = sorted(truths.keys() - {path.stem for path in matched})
     if missing:
         log.warning(
@@ -357,7 +358,7 @@ def predict(model: MeshModel, config: Config, inputs: list[Path], out: Path, wor
         files = [Path(f"mesh-{number}") for number in range(settings.count)]
 
     def make(path: Path, stem: str) -> tuple[Path, Path, Result]:
-        target = refuse_overwriting(out / f"{stem}.{settings.format}", files)
+        target = refuse_overwriting(out / f"{stem}.{settings.format}", [*files, Path(settings.start or path)])
         if config.model.condition == "none":
             result = predictor.predict(start=start, seed=config.seed + files.index(path))
         elif config.model.takes_images:

@@ -14,7 +14,7 @@ if __name__ == "__main__":
 
 from argparse import Namespace
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -113,8 +113,8 @@ def train(args: Namespace, config: Config, world: World) -> None:
 
         torch.manual_seed(config.seed)
         model = SSTNet(config.model, config.group, source.classes.stuff)
-        if args.weights and not run.resuming:
-            warm_start(model, translated(read_weights(args.weights)), config.warm_start)
+        if (start := run.starting_weights(args.weights)) and not run.resuming:
+            warm_start(model, translated(read_weights(start)), config.warm_start)
             model.stage.zero_()
         use_backend(model, world.on_main(lambda: choose_backend(config.model.backend, world.device)))
         if world.size > 1:
@@ -261,7 +261,7 @@ def predict(args: Namespace, config: Config, weights: Weights, world: World) -> 
     def label_file(path: Path, stem: str) -> None:
         copies = [path.suffix.lower()] if config.predict.las and path.suffix.lower() in (".las", ".laz") else []
         cloud, summary, *surveys = (refuse_overwriting(out / (stem + end), files) for end in (".ply", ".json", *copies))
-        given = read_geometry(path, config.data.read)
+        given = read_geometry(path, replace(config.data.read, label_field="ignore", instance_field="ignore"))
         given.refuse_flat(path, config.data.read)
         if given.dropped:
             log.warning(f"{path}: {given.dropped:,} rows without a position are left out")

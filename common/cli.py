@@ -68,6 +68,8 @@ def resolve_config(kind: type[T], args: argparse.Namespace, stored: dict[str, An
     else:
         path = find_config(f"{args.task}/default", args.task)
     values = stored if stored is not None and not args.config else merge(stored or {}, read_config(path, args.task))
+    if any(override.startswith("train.epochs=") for override in args.overrides):
+        values = merge(values, {"train": {"max_steps": None}})  # or the file's max_steps would overrule what was typed
     if args.data:
         takes_many = get_origin(get_type_hints(get_type_hints(kind)["data"])["path"]) is list
         if len(args.data) > 1 and not takes_many:
@@ -91,6 +93,8 @@ def resolve_config(kind: type[T], args: argparse.Namespace, stored: dict[str, An
 def out_folder(args: argparse.Namespace) -> Path:
     if args.out:
         return args.out
-    if args.stage == "eval" and args.weights and args.weights.is_dir():
-        return args.weights
-    return Path("out") if args.stage == "predict" else Path("runs") / args.task
+    if args.stage == "eval" and args.weights:
+        folder = args.weights if args.weights.is_dir() else args.weights.parent
+        if (folder / "run.json").exists():
+            return folder
+    return Path("runs") / args.task if args.stage == "train" else Path("out")

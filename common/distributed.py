@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -99,12 +100,31 @@ def init_distributed(device_name: str = "auto", threads: int = 0) -> World:
     if size > 1:
         if not dist.is_initialized():
             store, _, _ = next(dist.rendezvous("env://", rank, size, timeout=TIMEOUT))
-            # torchrun's store outlives a restart: without a fresh prefix, ranks would dial the dead ones.
-            store = dist.PrefixStore(f"attempt-{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
+            store = dist.PrefixStore(_fresh_prefix(store, rank, size), store)
             backend = "nccl" if world.device.type == "cuda" else "gloo"
             dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=TIMEOUT)
         world.host_group = dist.new_group(backend="gloo", timeout=TIMEOUT)
     return world
+
+
+def _fresh_prefix(store: dist.Store, rank: int, size: int) -> str:
+    """A name for this attempt, which rank 0 hands to whoever draws a ticket.
+
+    torchrun's store outlives a restart, so ranks would dial the dead ones; and its agents count restarts differently.
+    """
+    if rank > 0:
+        prefix = store.get(f"ticket/{store.add('tickets', 1)}").decode()
+        store.add(f"{prefix}/heard", 1)
+        return prefix
+    prefix, answered, deadline = f"attempt-{store.add('attempts', 1)}", 0, time.monotonic() + TIMEOUT.total_seconds()
+    while store.add(f"{prefix}/heard", 0) < size - 1:
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"not all {size} ranks have started")
+        while answered < store.add("tickets", 0):
+            answered += 1
+            store.set(f"ticket/{answered}", prefix)
+        time.sleep(0.01)
+    return prefix
 
 
 def _choose_device(name: str, local_rank: int) -> torch.device:

@@ -31,6 +31,8 @@ def run_script(main: Callable[[], int | None], memory_keys: str) -> NoReturn:
         signal.signal(number, _stop_at_once)
     try:
         status = main() or 0
+        if dist.is_initialized():
+            dist.barrier()  # rank 0 may still be writing, and may host the store that the others use
     except Stopped as stop:
         log.info(str(stop))
         status = stop.exit_status
@@ -43,8 +45,6 @@ def run_script(main: Callable[[], int | None], memory_keys: str) -> NoReturn:
             time.sleep(2)  # if rank 0 has the same error, it speaks for all and the launcher ends this process
         log.error(f"error on rank {rank}: {message}" if size > 1 else f"error: {message}")
     if size > 1:
-        if status == 0 and dist.is_initialized():
-            dist.barrier()  # rank 0 may host the store that the others still use
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(status)  # tearing down a group whose peers are gone can hang

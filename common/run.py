@@ -78,6 +78,19 @@ class Run:
     def resuming(self) -> bool:
         return self.found is not None
 
+    def starting_weights(self, given: Path | None) -> Path | None:
+        """`--weights`, remembered for a command that gives `--out` alone before there is a checkpoint."""
+        note = self.out / "warm_start.json"
+
+        def recall() -> Path | None:
+            if given and not self.resuming:
+                write_json(note, str(given.resolve()))
+            elif not self.resuming and note.exists() and (self.out / "config.yaml").exists():
+                return Path(json.loads(note.read_text()))
+            return given
+
+        return self.world.on_main(recall)
+
     def start(
         self,
         model: nn.Module,
@@ -101,6 +114,11 @@ class Run:
             f"{describe_parameters(model)}; {self.total_steps} steps of {sampler.samples_per_step} samples on "
             f"{self.world.size} x {self.world.device.type} in {self.precision.name}"
         )
+        if not self.found and self.world.on_main((self.out / "model.safetensors").exists):
+            raise UserError(
+                f"{self.out} holds trained weights but no checkpoint to resume from; "
+                f"start a new --out, with --weights {self.out} to build on them"
+            )
         metric_lines = self._resume(*self.found) if self.found else 0
         scaler = self.precision.scaler
         self.guard = GuardedStep(model, optimizer, scaler, self.world, self.config.optim.clip, train.debug_gradients)
@@ -326,6 +344,8 @@ class Run:
         log.info(f"resumed from {folder} at step {self.progress.step}, epoch {self.progress.epoch}")
         for change in differences(state["config"], self.settings):
             log.info(f"  changed {change}")
+            if change.startswith(("eval.mode", "eval.limit", "eval.training_limit")):
+                self.progress.best = None  # scores of another kind do not compare
         if self.finished:
             log.info("this run is complete; raise train.epochs or train.max_steps to extend it")
         return state["metric_lines"]
@@ -336,6 +356,8 @@ class Run:
             if name not in known:
                 known.append(name)
                 log.warning(f"skipping unreadable sample {name} ({len(known)} so far): {cause}")
+        if len(known) > self.config.train.max_unreadable * self.sampler.epoch_size:
+            self.save()
         check_unreadable(len(known), self.sampler.epoch_size, self.config.train.max_unreadable)
 
     def _save_and_stop(self, reason: int) -> None:
@@ -383,14 +405,16 @@ class EvaluationBatches:
             log.warning(f"evaluation skips unreadable sample {name}: {causes[name]}")
         named.update(causes)
         if causes and len(causes) == len(self.dataset):
-            raise UserError(f"none of the {len(causes)} samples to evaluate can be read")
+            raise UserError(
+                f"none of the {len(causes)} samples to evaluate can be read; mend them, or train with eval.mode=none"
+            )
 
 
 def check_unreadable(count: int, total: int, allowed_share: float) -> None:
     if count > allowed_share * total:
         raise UserError(
             f"{count} of {total} samples cannot be read, more than train.max_unreadable={allowed_share} allows; "
-            "mend or remove the files named above, or raise that share"
+            "raise that share to go on, or mend the files named above and start a new --out (--weights builds on this)"
         )
 
 

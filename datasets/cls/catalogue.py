@@ -141,6 +141,7 @@ def _folder(root: Path, parts: bool) -> Catalogue:
         raise DataError(f"{root}: holds no mesh or cloud; put them in one sub-folder a class")
     paths = [PurePath(*path.parts[len(root.parts) :]) for path in files]
     kinds = [[name for name in path.parts[:-1] if name.lower() not in SPLIT_FOLDERS] for path in paths]
+    by_split = _reclaim_class_folders(paths, kinds)
     while len({tuple(kind[:1]) for kind in kinds}) == 1 and all(len(kind) > 1 for kind in kinds):
         kinds = [kind[1:] for kind in kinds]  # a folder around everything, as unpacking an archive leaves
     names = [unicodedata.normalize("NFC", kind[0]) if kind else "" for kind in kinds]
@@ -150,9 +151,9 @@ def _folder(root: Path, parts: bool) -> Catalogue:
     classes = sorted({name for name in names if name and name.lower() not in UNLABELLED})
     labels = {name: label for label, name in enumerate(classes)}
     catalogue = Catalogue("class folders", classes, {})
-    by_folder = any(named_split(path) for path in paths)
-    for file, path, name in zip(files, paths, names, strict=True):
-        split = (named_split(path) or "train") if by_folder else hash_split(path)
+    by_folder = any(by_split)
+    for file, path, name, named in zip(files, paths, names, by_split, strict=True):
+        split = (named or "train") if by_folder else hash_split(path)
         if name:
             item = Item(path.as_posix(), labels.get(name, -1), file)
             catalogue.splits.setdefault(split if name in labels else "unlabelled", []).append(item)
@@ -165,6 +166,19 @@ def _folder(root: Path, parts: bool) -> Catalogue:
     if all(re.fullmatch(r"(\w+)/(train|test)/\1_\d{4}\.off", "/".join(path.parts[-3:])) for path in paths):
         catalogue.layout, catalogue.up = "ModelNet (OFF)", "z"
     return catalogue
+
+
+def _reclaim_class_folders(paths: list[PurePath], kinds: list[list[str]]) -> list[str | None]:
+    """Each path's named split. A folder `train` that stands where the others have their class is the vehicle."""
+    classed = [(path, kind[0]) for path, kind in zip(paths, kinds, strict=True) if kind]
+    depths = {path.parts.index(name) for path, name in classed if name.lower() not in UNLABELLED}
+    splits = []
+    for path, kind in zip(paths, kinds, strict=True):
+        parts = list(path.parts)
+        if not kind and len(depths) == 1 and len(parts) > min(depths) + 1:
+            kind.append(parts.pop(min(depths)))
+        splits.append(named_split(PurePath(*parts)))
+    return splits
 
 
 def _find_parts(root: Path, catalogue: Catalogue) -> list[dict[int, str]]:

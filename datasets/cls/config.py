@@ -21,7 +21,7 @@ class AugmentConfig:
 class DataConfig:
     path: str | None = None  # a folder of objects or a benchmark; default: the built-in shapes
     up: Literal["x", "y", "z"] | None = None  # the files' up axis; default: the benchmark's own, else y
-    split: Literal["train", "val", "test"] = "test"  # the split that `eval` scores
+    split: Literal["train", "val", "test", "all"] = "test"  # the split that `eval` scores
     val_share: float = 0.1  # share of the training objects kept for validation when there is no val split
     holdout: list[str] = field(default_factory=list)  # classes kept out of alignment; only they are tuned and scored
     shots: int | None = None  # training objects of each class (or all that it has)

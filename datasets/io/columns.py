@@ -82,11 +82,15 @@ def from_columns(columns: Columns, options: ReadOptions) -> Geometry:
 
 def from_table(values: list[np.ndarray], options: ReadOptions, intensity_first: bool = False) -> Geometry:
     """Columns without a header. Only what the values themselves show is assumed; labels never are."""
-    if options.columns is not None and len(options.columns) != len(values):
-        raise DataError(f"has {len(values)} columns, but data.read.columns names {len(options.columns)}")
+    names = options.columns
+    if names is not None and len(names) != len(values):
+        # A model keeps the columns of its training files, and is then given scans that have no labels.
+        names = [name for name in names if name not in FIELDS]
+        if len(names) != len(values):
+            raise DataError(f"has {len(values)} columns, but data.read.columns names {len(options.columns or [])}")
     if len(values) < 3:
         raise DataError(f"has {len(values)} column(s) where x, y and z are needed; export it with all three")
-    return from_columns(label_columns(options.columns or _guess_names(values, intensity_first), values), options)
+    return from_columns(label_columns(names or _guess_names(values, intensity_first), values), options)
 
 
 def unit_colors(colors: np.ndarray, options: ReadOptions) -> np.ndarray:

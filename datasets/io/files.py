@@ -38,7 +38,8 @@ def find_files(root: str | Path, suffixes: Iterable[str]) -> list[Path]:
             if is_junk(entry.name):
                 continue
             if entry.is_dir():
-                visit(entry.path, parents | {real})
+                if not os.path.exists(os.path.join(entry.path, "run.json")):  # a run's samples are not data
+                    visit(entry.path, parents | {real})
             elif entry.name.lower().endswith(wanted) and not _is_stray_text(entry):
                 found.append(Path(entry.path))
 

@@ -48,7 +48,7 @@ def index_folder(root: Path, options: ReadOptions) -> Index:
     faces, contents = np.full(len(paths), UNREADABLE), np.zeros(len(paths), "S32")
     fresh = []
     for position, stamp in enumerate(stamps.tolist()):
-        if known is not None and stamp in rows:
+        if known is not None and stamp in rows and known["faces"][rows[stamp]] != UNREADABLE:
             faces[position], contents[position] = known["faces"][rows[stamp]], known["contents"][rows[stamp]]
         else:
             fresh.append(position)

@@ -105,12 +105,12 @@ def write_submission(
     masks, semantic = folder / "instance" / "predicted_masks", folder / "semantic"
     masks.mkdir(parents=True, exist_ok=True)
     semantic.mkdir(exist_ok=True)
-    numbers, name, rows = np.array(ids)[labels], "_".join(name.split()), []  # a row's fields are split at spaces
+    numbers, stem, rows = np.array(ids)[labels], "_".join(name.split()), []  # a row's fields are split at spaces
     text = np.full((len(labels), 2), ord("\n"), np.uint8)
     for instance, score in enumerate(scores):
         inside = instances == instance
         text[:, 0] = ord("0") + inside
-        (masks / f"{name}_{instance:03d}.txt").write_bytes(text.tobytes())
-        rows.append(f"predicted_masks/{name}_{instance:03d}.txt {numbers[inside.argmax()]} {score:.9g}\n")
+        (masks / f"{stem}_{instance:03d}.txt").write_bytes(text.tobytes())
+        rows.append(f"predicted_masks/{stem}_{instance:03d}.txt {numbers[inside.argmax()]} {score:.9g}\n")
     (masks.parent / f"{name}.txt").write_text("".join(rows), encoding="utf-8")
     (semantic / f"{name}.txt").write_text("".join(f"{number}\n" for number in numbers.tolist()))

@@ -137,3 +137,14 @@ def test_overrides_may_stand_anywhere_on_the_command_line(tmp_path):
     assert (config.seed, config.optim.lr, config.data.path) == (2, 1, str(tmp_path))
     with pytest.raises(UserError, match="train_seg.py"):
         resolve_config(Config, parse_args("mesh", None, ["--config", "seg/small"]))
+
+
+def test_typed_epochs_beat_a_files_max_steps_and_eval_stays_out_of_other_runs(tmp_path):
+    (tmp_path / "c.yaml").write_text("train: {max_steps: 9}")
+    for words, steps in (([], 9), (["train.epochs=2"], None), (["train.max_steps=5", "train.epochs=2"], 5)):
+        args = parse_args("mesh", None, ["--config", str(tmp_path / "c.yaml"), *words])
+        assert resolve_config(Config, args).train.max_steps == steps
+    args = parse_args("mesh", None, ["eval", "--weights", str(tmp_path / "model.safetensors")])
+    assert out_folder(args).name == "out"
+    (tmp_path / "run.json").touch()
+    assert out_folder(args) == tmp_path

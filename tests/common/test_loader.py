@@ -1,4 +1,5 @@
 from collections import namedtuple
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from common.distributed import World, launch_variables
+from common.distributed import World, _fresh_prefix, launch_variables
 from common.errors import UserError
 from common.loader import ResumableSampler, evaluation_requests, load_steps, to_device
 from common.schedules import Clock
@@ -96,3 +97,13 @@ def test_launchers_variables():
     slurm |= {"SLURM_JOB_NODELIST": "gpu[03-05,07],big1", "SLURM_STEP_TASKS_PER_NODE": "8(x2)"}
     assert list(launch_variables(slurm).values()) == ["9", "16", "1", "8", "gpu03", "23456"]
     assert launch_variables({**slurm, "RANK": "2", "WORLD_SIZE": "4"})["RANK"] == "2"  # torchrun under srun wins
+
+
+def test_ranks_agree_on_a_new_prefix_whatever_dead_attempts_left_behind():
+    store, seen = torch.distributed.HashStore(), set()
+    for _ in range(2):
+        store.add("tickets", 1)  # a rank that died while it waited
+        with ThreadPoolExecutor(3) as pool:
+            [prefix] = set(pool.map(lambda rank: _fresh_prefix(store, rank, 3), range(3)))
+        seen.add(prefix)
+    assert len(seen) == 2

@@ -1,6 +1,7 @@
 """The run's bookkeeping around a toy model. Signals and ranks are in tests/scripts/test_faults.py."""
 
 import io
+import shutil
 import sys
 import zipfile
 from dataclasses import dataclass, field
@@ -162,6 +163,21 @@ def test_a_users_files_are_never_overwritten(tmp_path):
     with pytest.raises(UserError, match="holds model.safetensors"):
         train(tmp_path)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_weights_whose_checkpoints_are_gone_are_not_trained_over(tmp_path):
+    train(tmp_path)
+    shutil.rmtree(tmp_path / "checkpoints")
+    with pytest.raises(UserError, match="no checkpoint to resume"):
+        train(tmp_path)
+    assert read_weights(tmp_path).metadata["step"] == 4 and len(read_metrics(tmp_path)) == 6
+
+
+def test_a_warm_start_is_remembered_until_the_first_checkpoint(tmp_path):
+    with Run(tmp_path, "toy", Config(TrainConfig()), World()) as run:
+        assert run.starting_weights(tmp_path / "w.pt") == tmp_path / "w.pt" and run.starting_weights(None) is None
+        (tmp_path / "config.yaml").touch()  # the start succeeded
+        assert run.starting_weights(None) == tmp_path / "w.pt"
 
 
 def test_no_sound_checkpoint_is_an_error_not_a_fresh_start(tmp_path):

@@ -19,7 +19,10 @@ def split_of(root, names):
 
 
 def test_split_folders_are_used_and_the_rest_is_training(tmp_path):
-    found = split_of(tmp_path, ["Test/a.obj", "chair/val/b.OBJ", "unlabelled/c.obj", "test.obj", "__MACOSX/d.obj"])
+    found = split_of(
+        tmp_path,
+        ["Test/a.obj", "chair/val/b.OBJ", "unlabelled/c.obj", "test.obj", "__MACOSX/d.obj", "r/run.json", "r/e.obj"],
+    )
     assert found == {"Test/a.obj": "test", "chair/val/b.OBJ": "val", "unlabelled/c.obj": "train", "test.obj": "train"}
 
 

@@ -1,0 +1,22 @@
+import pytest
+
+from datasets.cls.catalogue import open_catalogue
+from datasets.cls.config import DataConfig
+from datasets.io import ReadOptions, read_geometry
+
+
+@pytest.mark.parametrize("layout", ["{split}/{name}", "{name}/{split}"])
+def test_a_class_may_be_named_train(layout, tmp_path):
+    for split in ("train", "test"):
+        for name in ("boat", "train"):
+            path = tmp_path / layout.format(split=split, name=name) / "a.obj"
+            path.parent.mkdir(parents=True)
+            path.write_text("v 0 0 0\nv 1 0 0\nv 0 1 0\nf 1 2 3\n")
+    catalogue = open_catalogue(DataConfig(path=str(tmp_path)))
+    assert catalogue.classes == ["boat", "train"] and sorted(item.label for item in catalogue.splits["test"]) == [0, 1]
+
+
+def test_columns_named_for_labelled_files_also_read_unlabelled_ones(tmp_path):
+    (tmp_path / "scan.txt").write_text("1 2 3\n4 5 7\n")
+    scan = read_geometry(tmp_path / "scan.txt", ReadOptions(columns=["z", "y", "x", "label", "instance"]))
+    assert scan.points.tolist() == [[3, 2, 1], [7, 5, 4]] and not scan.fields
