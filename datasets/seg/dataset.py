@@ -100,7 +100,7 @@ class TrainingScenes(WholeScenes):
         scene, density = self.prepared(key[1])
         size = int(min(augment.crop_points, density * (augment.crop_voxels or np.inf)))
         scene = crop(scene, size, rng)
-        if count := round(2 * rng.random() * np.float64(augment.paste)):
+        if count := round(2 * rng.random() * np.asarray(augment.paste).item()):
             scene = paste(scene, self.draw_objects(count, 1.5 * size, rng), augment, self.voxel_size, rng)
         return transform(scene, augment, self.object_size, rng)
 

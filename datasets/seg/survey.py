@@ -38,7 +38,7 @@ def survey(scenes: Iterator[Scene]) -> dict[str, float]:
         diagonals += np.linalg.norm(high - low, axis=1).tolist()
         stacked += _stands_on_another(low, high).tolist()
         extents.append(np.linalg.norm(np.subtract(*np.quantile(scene.points, [0.99, 0.01], axis=0))))
-        finest.append(_finest_voxel(scene, extents[-1]))
+        finest.append(_finest_voxel(scene, float(extents[-1])))
     object_size = max(np.median(diagonals) if diagonals else np.median(extents) / 6, 4 * np.median(finest))
     voxel_size = max(object_size / VOXELS_PER_OBJECT, np.median(finest))
     paste_onto = min(0.35, 6 * np.mean(stacked)) if stacked else 0.0
@@ -57,7 +57,7 @@ def object_boxes(scene: Scene) -> tuple[np.ndarray, np.ndarray]:
 def count_voxels(points: np.ndarray, size: float) -> int:
     cells = ((points - points.min(0)) / size).astype(np.int64)
     keys = np.sort(cells[:, 0] * 73_856_093_000_003 + cells[:, 1] * 19_349_663 + cells[:, 2])
-    return 1 + np.count_nonzero(np.diff(keys))
+    return 1 + int(np.count_nonzero(np.diff(keys)))
 
 
 def _finest_voxel(scene: Scene, extent: float) -> float:

@@ -97,7 +97,8 @@ class Segmenter:
             return Segmentation(labels, np.full(len(points), -1), np.empty(0, np.int64), np.empty(0, np.float32))
         confidence, classes = out.proposal_probabilities.masked_fill(self.model.is_stuff, -1).max(1)
         scores = (confidence if out.score_logits is None else out.score_logits.sigmoid()).cpu().numpy()
-        owner = suppress(*out.members.cpu().numpy(), np.bincount(superpoints), scores, self.model.grouping.nms_iou)
+        proposals, members = out.members.cpu().numpy()
+        owner = suppress(proposals, members, np.bincount(superpoints), scores, self.model.grouping.nms_iou)
         labels = out.probabilities.argmax(1).cpu().numpy()
         return Segmentation(labels[superpoints], owner[superpoints], classes.cpu().numpy(), scores)
 

@@ -10,7 +10,8 @@ from .predictor import Segmentation, finish
 
 def cluster_classes(points: np.ndarray, labels: np.ndarray, stuff: list[bool], voxel_size: float) -> Segmentation:
     """Objects are the connected pieces of each class, ranked by size."""
-    instances, classes = np.full(len(points), -1), []
+    instances = np.full(len(points), -1)
+    classes: list[int | np.integer] = []
     for label in np.flatnonzero(np.logical_not(stuff)):
         if len(rows := np.flatnonzero(labels == label)):
             kept, inverse = thin(points[rows], 0.7 * voxel_size)

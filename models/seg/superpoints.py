@@ -105,7 +105,7 @@ def _mesh_edges(points: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.n
     """A mesh has oriented normals, so a convex crease, which seldom parts two objects, can count for less."""
     face_normals = np.cross(points[faces[:, 1]] - points[faces[:, 0]], points[faces[:, 2]] - points[faces[:, 0]])
     normals = np.stack([np.bincount(faces.ravel(), axis.repeat(3), len(points)) for axis in face_normals.T], 1)
-    normals /= np.maximum(np.linalg.norm(normals, axis=1, keepdims=True), 1e-300)
+    normals = normals / np.maximum(np.linalg.norm(normals, axis=1, keepdims=True), 1e-300)
     first, second = faces.ravel(), faces[:, [1, 2, 0]].ravel()
     weights = 1 - np.einsum("ij,ij->i", normals[first], normals[second])
     convex = np.einsum("ij,ij->i", normals[second] - normals[first], points[second] - points[first]) > 0

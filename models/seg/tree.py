@@ -59,7 +59,7 @@ def build_tree(
     """Link `vectors` [S, D] with weights `sizes` [S], separately for each value of the ascending `scenes` [S]."""
     count = len(vectors)
     vectors = np.clip(np.nan_to_num(np.asarray(vectors, np.float64)), -1e30, 1e30)  # a diverged step still gets a tree
-    edges = [] if scenes is None else np.flatnonzero(np.diff(scenes)) + 1
+    edges = np.zeros(0, int) if scenes is None else np.flatnonzero(np.diff(scenes)) + 1
     children = np.empty((0, 2), np.int64)
     for leaves in np.split(np.arange(count), edges):
         if len(leaves) > 1:
