@@ -12,7 +12,7 @@ from .launch import ROOT
 
 OUT = Path("runs/demo")
 SCORES = {"mesh": ("chamfer", "watertight", "completed"), "cls": ("accuracy",), "seg": ("ap50", "ap", "miou")}
-EVALUATION = {"mesh": ["eval.mode=generate"]}
+EVALUATION = {"mesh": ["eval.mode=generate", "eval.limit=60"]}
 
 
 def main() -> None:

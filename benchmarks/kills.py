@@ -35,7 +35,7 @@ def outcome(out: Path) -> tuple[dict[str, bytes], list[dict[str, Any]]]:
 
 
 def wait_for_training(job: Job, steps: int) -> None:
-    while job.running and job.output.count("  step ") < steps:
+    while all(process.is_alive() for process in job.processes) and job.output.count("  step ") < steps:
         time.sleep(0.002)
 
 

@@ -5,6 +5,7 @@ The ranks are forked from a server that has the libraries loaded, and get torchr
 
 import multiprocessing
 import os
+import random
 import runpy
 import signal
 import socket
@@ -12,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -56,9 +58,11 @@ class Job:
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Below the ports that the system hands out, one of which any connection might take before rank 0 does."""
+    while True:
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", random.SystemRandom().randrange(20000, 32000)))
+            return probe.getsockname()[1]
 
 
 def launch(task: str, arguments: Sequence[Any], ranks: int = 1, before: str = "", slurm: bool = False) -> Job:
