@@ -21,7 +21,6 @@ from .launch import ROOT, launch
 from .speed.mesh import sheet
 
 TINY = ["--config", ROOT / "tests/configs/mesh.yaml", "eval.mode=none", "train.log_every=1"]
-PEAK = "import atexit, resource; atexit.register(lambda: print('peak GB', resource.getrusage(0).ru_maxrss / 1e6))"
 LEAVE_UNSAVED = "import common.run; common.run.Run.save = lambda run: None"
 
 
@@ -89,7 +88,7 @@ def long_mesh(folder: Path) -> None:
     ]
     began = time.monotonic()
     output = launch(
-        "mesh", ["predict", "--weights", folder / "run", "--out", folder, "predict.candidates=1", *words], 1, PEAK
+        "mesh", ["predict", "--weights", folder / "run", "--out", folder, "predict.candidates=1", *words]
     ).finish()
     print(f"generation: {time.monotonic() - began:.0f} s\n{output}")
 
