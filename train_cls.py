@@ -32,6 +32,7 @@ from torch import nn
 from common.config import apply_overrides, differences, from_dict, require, to_dict
 from common.distributed import World, init_distributed
 from common.errors import UserError
+from common.evaluation import EvaluationBatches, write_evaluation
 from common.exits import run_script
 from common.files import to_json, write_json
 from common.inputs import for_each_input, list_inputs, refuse_overwriting
@@ -40,7 +41,7 @@ from common.logs import log, log_to_file
 from common.optim import GroupConfig, OptimConfig, build_optimizer, lr_array, set_lr
 from common.parallel import gradient_sync, parallelize
 from common.report import View, save_gallery, save_table
-from common.run import EvaluationBatches, Run, write_evaluation
+from common.run import Run
 from common.run_folder import write_config
 from common.schedules import check_schedule
 from common.settings import LogConfig, TrainConfig
@@ -474,7 +475,7 @@ def main(args: Namespace) -> int:
             lines.append(summarize(open_catalogue(config.data, config.task == "parts")))
         print("\n".join(map(to_json, lines)))
         return 2 if any("error" in line for line in lines) else 0
-    world = init_distributed(args.device, config.train.threads)
+    world = init_distributed(args.device, config.train.threads, config.data.workers if args.stage == "train" else 0)
     if weights is None:
         (train_draws if config.data.draws > 1 else train)(config, out, args.weights, args.overrides, world)
         return 0

@@ -29,6 +29,7 @@ from torch import nn
 from common.config import flatten, require, to_dict
 from common.distributed import World, init_distributed
 from common.errors import UserError
+from common.evaluation import EvaluationBatches, write_evaluation
 from common.exits import run_script
 from common.files import to_json, unique_stems
 from common.inputs import for_each_input, list_inputs, refuse_overwriting
@@ -38,7 +39,7 @@ from common.meters import ProgressMeter, format_values
 from common.optim import OptimConfig, build_optimizer, lr_array, set_lr
 from common.parallel import gradient_sync, parallelize
 from common.report import View, save_gallery, save_table
-from common.run import EvaluationBatches, Run, write_evaluation
+from common.run import Run
 from common.schedules import Clock, check_schedule, restore_clock
 from common.settings import LogConfig, TrainConfig
 from common.warm_start import WarmStartConfig, load_own_weights, warm_start
@@ -418,7 +419,7 @@ def main(args: Namespace) -> int:
     config = resolve_config(Config, args, weights.config if weights else None)
     if args.stage == "inspect":
         return inspect(config, args.input, args.out)
-    world = init_distributed(args.device, config.train.threads)
+    world = init_distributed(args.device, config.train.threads, config.data.workers if args.stage == "train" else 0)
     if args.stage == "train":
         train(config, out, args.weights, world)
         return 0

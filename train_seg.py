@@ -25,6 +25,7 @@ import torch
 from common.config import require, to_dict
 from common.distributed import World, init_distributed
 from common.errors import UserError
+from common.evaluation import EvaluationBatches, write_evaluation
 from common.exits import run_script
 from common.files import to_json, unique_stems, write_json
 from common.inputs import for_each_input, list_inputs, refuse_overwriting
@@ -33,7 +34,7 @@ from common.logs import log
 from common.optim import OptimConfig, build_optimizer, lr_array, set_lr
 from common.parallel import gradient_sync, parallelize
 from common.report import View, save_gallery, save_table
-from common.run import EvaluationBatches, Run, write_evaluation
+from common.run import Run
 from common.schedules import check_schedule
 from common.settings import LogConfig, TrainConfig
 from common.warm_start import WarmStartConfig, warm_start
@@ -118,7 +119,7 @@ def train(args: Namespace, config: Config, world: World) -> None:
             model.stage.zero_()
         use_backend(model, world.on_main(lambda: choose_backend(config.model.backend, world.device)))
         if world.size > 1:
-            synchronise_norms(model)
+            synchronise_norms(model, world.all_reduce)
         parallel = parallelize(model.to(world.device), world, config.train, blocks=(ResidualBlock,))
         optimizer = build_optimizer(model, config.optim)
 
@@ -388,7 +389,7 @@ def main(args: Namespace) -> int:
         if weights.config is None:
             args.config = args.config or "seg/scannet"
     config = resolve_config(Config, args, weights.config if weights else None)
-    world = init_distributed(args.device, config.train.threads)
+    world = init_distributed(args.device, config.train.threads, config.data.workers if args.stage == "train" else 0)
     if args.stage == "train":
         train(args, config, world)
     elif args.stage == "eval":

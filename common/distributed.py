@@ -11,7 +11,9 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
+from .cores import Workers, keep_freed_memory, share_cores
 from .errors import UserError
+from .sockets import LocalGroup, connect_locally
 
 TIMEOUT = timedelta(minutes=60)  # long enough for one rank to index a large data set
 
@@ -27,6 +29,8 @@ class World:
     local_size: int = 1
     device: torch.device = torch.device("cpu")
     host_group: Any = None  # gloo: small messages never wait for a GPU, and notice a dead peer at once
+    local_group: LocalGroup | None = None  # faster still, if all ranks are on one machine
+    spare_cores: int = 0  # for the loader, with data.workers=auto
 
     @property
     def is_main(self) -> bool:
@@ -37,9 +41,20 @@ class World:
 
     def sum_tensor(self, tensor: torch.Tensor) -> torch.Tensor:
         total = tensor.detach().to("cpu", copy=True)
-        if self.size > 1:
-            dist.all_reduce(total, group=self.host_group)
+        self.all_reduce(total)
         return total
+
+    def all_reduce(self, tensor: torch.Tensor) -> None:
+        """Sum in place, by the quickest way for the tensor's device and size."""
+        local = self.local_group if tensor.is_cpu and tensor.dtype != torch.bfloat16 else None
+        if local is not None and tensor.nbytes <= local.max_bytes:
+            values = tensor.numpy()
+            values[...] = local.sum(values)
+        elif self.size > 1:
+            dist.all_reduce(tensor, group=self.host_group if tensor.is_cpu else None)
+
+    def workers(self, wanted: Workers) -> int:
+        return self.spare_cores if wanted == "auto" else wanted
 
     def gather(self, value: T) -> list[T]:
         """Every rank's `value`, on every rank."""
@@ -89,14 +104,15 @@ def launch_variables(environment: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def init_distributed(device_name: str = "auto", threads: int = 0) -> World:
+def init_distributed(device_name: str = "auto", threads: int = 0, workers: Workers = 0) -> World:
     """Choose the device and, under a launcher, join the group: NCCL on CUDA, gloo on CPU."""
     variables = launch_variables(os.environ)
     os.environ.update(variables)
     rank, size = int(variables.get("RANK", 0)), int(variables.get("WORLD_SIZE", 1))
     local_rank, local_size = int(variables.get("LOCAL_RANK", 0)), int(variables.get("LOCAL_WORLD_SIZE", 1))
     world = World(rank, size, local_size, _choose_device(device_name, local_rank))
-    _share_cores(threads, local_size)
+    world.spare_cores = share_cores(threads, workers, local_size, world.device)
+    keep_freed_memory()
     if size > 1:
         if not dist.is_initialized():
             store, _, _ = next(dist.rendezvous("env://", rank, size, timeout=TIMEOUT))
@@ -104,6 +120,7 @@ def init_distributed(device_name: str = "auto", threads: int = 0) -> World:
             backend = "nccl" if world.device.type == "cuda" else "gloo"
             dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=TIMEOUT)
         world.host_group = dist.new_group(backend="gloo", timeout=TIMEOUT)
+        world.local_group = connect_locally(rank, size, world.gather, TIMEOUT.total_seconds())
     return world
 
 
@@ -139,13 +156,3 @@ def _choose_device(name: str, local_rank: int) -> torch.device:
         raise UserError(f"more processes on this node than its {count} GPUs; lower --nproc_per_node")
     torch.cuda.set_device(local_rank)
     return torch.device("cuda", local_rank)
-
-
-def _share_cores(threads: int, local_size: int) -> None:
-    chosen = os.environ.get("OMP_NUM_THREADS")
-    torchrun_default = chosen == "1" and local_size > 1 and "TORCHELASTIC_RUN_ID" in os.environ
-    if not threads and local_size > 1 and (chosen is None or torchrun_default):
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        threads = max(1, cores // local_size)
-    if threads:
-        torch.set_num_threads(threads)

@@ -9,7 +9,7 @@ import math
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,6 +22,8 @@ from .errors import UserError
 from .schedules import Clock, update_step
 
 Key = tuple[int, int]
+Request = tuple[Clock | None, list[list[Key]]]  # a step's time, and its batches
+Collate = Callable[[list[Any]], Any]
 REPEAT_STRIDE = 1_000_003  # added to the epoch of a sample's second draw within one epoch, for fresh randomness
 
 
@@ -74,6 +76,13 @@ class ResumableSampler(DistributedSampler):
             keys = [(self.epoch + REPEAT_STRIDE * int(repeats[slot]), int(order[slot])) for slot in hands[:, self.rank]]
             yield [keys[first : first + self.batch_size] for first in range(0, len(keys), self.batch_size)]
 
+    def all_steps(self, position: int) -> Iterator[tuple[float, list[list[Key]]]]:
+        """The same through this epoch and all later ones, each with the epochs that have passed before it."""
+        while True:
+            for number, batches in enumerate(self.steps(position)):
+                yield self.epoch + (position + number * self.samples_per_step) / self.epoch_size, batches
+            self.epoch, position = self.epoch + 1, 0
+
     def __iter__(self) -> Iterator[Key]:
         return (key for step in self.steps() for batch in step for key in batch)
 
@@ -102,19 +111,20 @@ class Part:
 class Step:
     parts: list[Part] = field(default_factory=list)
     unreadable: dict[str, str] = field(default_factory=dict)  # name -> cause
+    clock: Clock | None = None
 
 
 class _Steps(Dataset):
     """Reads and collates a whole step, in a worker if there are any."""
 
-    def __init__(self, dataset: Any, collate: Callable[[list[Any]], Any], training: bool) -> None:
+    def __init__(self, dataset: Any, collate: Collate, training: bool) -> None:
         self.dataset, self.collate, self.training = dataset, collate, training
 
-    def __getitem__(self, request: tuple[Clock | None, list[list[Key]]]) -> Step:
+    def __getitem__(self, request: Request) -> Step:
         clock, batches = request
         if clock is not None:  # a worker runs ahead on its own copy, so it is told the time of the step it prepares
             update_step(clock, self.dataset)
-        step = Step()
+        step = Step(clock=clock)
         for keys in batches:
             samples = [(key, self._read(key, step.unreadable)) for key in keys]
             good = [(self.dataset.name(key[1]), sample) for key, sample in samples if sample is not None]
@@ -146,8 +156,8 @@ class _Steps(Dataset):
 
 def load_steps(
     dataset: Any,
-    collate: Callable[[list[Any]], Any],
-    requests: Sequence[tuple[Clock | None, list[list[Key]]]],
+    collate: Collate,
+    requests: Iterable[Request],
     device: torch.device,
     workers: int,
     training: bool,

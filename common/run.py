@@ -1,7 +1,8 @@
 """The bookkeeping of a training run: where it stands, and what it has saved. The loop itself is the script's."""
 
+import copy
 import dataclasses
-import gc
+import itertools
 import json
 import math
 import time
@@ -18,9 +19,10 @@ from . import checkpoint
 from .config import differences, flatten, to_dict
 from .distributed import World
 from .errors import RunError, UserError
+from .evaluation import EvaluationBatches, write_evaluation
 from .files import to_json, write_json
 from .guard import GuardedStep
-from .loader import ResumableSampler, Step, evaluation_requests, load_steps
+from .loader import Collate, Request, ResumableSampler, Step, load_steps
 from .logs import MetricsWriter, describe_software, log, log_to_file
 from .meters import AverageMeter, ProgressMeter, format_values, peak_memory_gb
 from .optim import describe_parameters
@@ -32,7 +34,8 @@ from .schedules import Clock, restore_clock, update_step, update_step_end
 from .stopping import Stopped, StopRequest
 from .weights import write_weights
 
-Collate = Callable[[list[Any]], Any]
+__all__ = ["Collate", "EvaluationBatches", "Progress", "Run", "check_unreadable", "seed_torch", "write_evaluation"]
+
 REPORT_SECONDS = 30
 
 
@@ -61,12 +64,15 @@ class Run:
         self.metrics: MetricsWriter | None = None
         self.found = world.on_main(lambda: checkpoint.newest_checkpoint(out / "checkpoints"))
         self.started = self._stepped = False
+        self._steps: Iterator[Step] = iter(())
+        self._steps_serve: Any = None
         self._saved, self._reported = "", time.monotonic()
 
     def __enter__(self) -> "Run":
         return self
 
     def __exit__(self, kind: type | None, *_: Any) -> None:
+        self._steps = iter(())  # ends the workers
         self.meters.close()
         self.stop.close()
         if self.metrics:
@@ -154,24 +160,32 @@ class Run:
 
     def epoch_steps(self, collate: Collate) -> Iterator[Step]:
         """What is left of this epoch. Each step comes with its random seed set and its hooks called."""
-        progress, sampler, offset = self.progress, self.sampler, self.config.train.progress_offset
+        progress, sampler = self.progress, self.sampler
         sampler.set_epoch(progress.epoch)
-        left = range(self.total_steps - self.schedule_step)
-        requests: list[Any] = []
-        for ahead, batches in zip(left, sampler.steps(progress.position), strict=False):
-            epoch = progress.epoch + (progress.position + ahead * sampler.samples_per_step) / sampler.epoch_size
-            share = (self.schedule_step + ahead) / max(self.total_steps - 1, 1)
-            requests.append((Clock(progress.step + ahead, epoch, offset + (1 - offset) * share), batches))
-        steps = load_steps(sampler.dataset, collate, requests, self.world.device, self.config.data.workers, True)
+        # One loader serves all epochs, so its workers keep what they have loaded and read ahead across their ends.
+        if self._steps_serve != (collate, progress.step, sampler):
+            workers = self.world.workers(self.config.data.workers)
+            self._steps = load_steps(sampler.dataset, collate, self._requests(), self.world.device, workers, True)
+        in_epoch = math.ceil((sampler.epoch_size - progress.position) / sampler.samples_per_step)
         self._step_began = time.perf_counter()
-        for step, (self.clock, _) in zip(steps, requests, strict=True):
+        for step in itertools.islice(self._steps, max(in_epoch, 0)):
+            assert step.clock is not None
             self.meters.update({"data_time": time.perf_counter() - self._step_began})
-            self._unreadable = step.unreadable
+            self.clock, self._unreadable = step.clock, step.unreadable
+            self._steps_serve = collate, progress.step + 1, sampler
             # Seeding each step leaves no random state to store, and none that depends on the number of ranks.
             seed_torch(self.world.device, self.config.seed, progress.step, self.world.rank)
             update_step(self.clock, self.model, sampler.dataset)
             yield step
             self._step_began = time.perf_counter()
+
+    def _requests(self) -> Iterator[Request]:
+        """The clock and the batches of every step that is left."""
+        sampler, offset = copy.copy(self.sampler), self.config.train.progress_offset
+        step, first, steps = self.progress.step, self.schedule_step, sampler.all_steps(self.progress.position)
+        for ahead, (epoch, batches) in zip(range(self.total_steps - first), steps, strict=False):
+            share = (first + ahead) / max(self.total_steps - 1, 1)
+            yield Clock(step + ahead, epoch, offset + (1 - offset) * share), batches
 
     def optimizer_step(self) -> bool:
         """Apply the gradients of `guard.backward`. False if all ranks skipped the step."""
@@ -356,9 +370,11 @@ class Run:
             if name not in known:
                 known.append(name)
                 log.warning(f"skipping unreadable sample {name} ({len(known)} so far): {cause}")
-        if len(known) > self.config.train.max_unreadable * self.sampler.epoch_size:
+        try:
+            check_unreadable(len(known), self.sampler.epoch_size, self.config.train.max_unreadable)
+        except UserError:
             self.save()
-        check_unreadable(len(known), self.sampler.epoch_size, self.config.train.max_unreadable)
+            raise
 
     def _save_and_stop(self, reason: int) -> None:
         reason = min(reason for reason in self.world.gather(reason) if reason)
@@ -366,48 +382,6 @@ class Run:
             raise Stopped(reason)
         self.save()
         raise Stopped(reason, f": saved step {self.progress.step}; the same command resumes")
-
-
-class EvaluationBatches:
-    """This rank's batches of a data set, each sample exactly once over all ranks.
-
-    Afterwards `unreadable` is the number of samples that could not be read. `poll` is `Run.poll` during training.
-    """
-
-    def __init__(
-        self,
-        dataset: Any,
-        collate: Collate,
-        config: Any,
-        world: World,
-        poll: Callable[[], None] = lambda: None,
-        batch_size: int | None = None,
-    ) -> None:
-        self.dataset, self.collate, self.config, self.world, self.poll = dataset, collate, config, world, poll
-        self.requests = evaluation_requests(len(dataset), batch_size or config.train.batch_size, world)
-        self.unreadable = 0
-
-    def __iter__(self) -> Iterator[Any]:
-        causes: dict[str, str] = {}
-        workers, device = self.config.data.workers, self.world.device
-        for step in load_steps(self.dataset, self.collate, self.requests, device, workers, training=False):
-            causes.update(step.unreadable)
-            for part in step.parts:
-                yield part.batch
-            if self.config.train.free_memory:
-                gc.collect()
-                torch.cuda.empty_cache()
-            self.poll()
-        causes = {name: cause for found in self.world.gather(causes) for name, cause in found.items()}
-        self.unreadable = len(causes)
-        named = self.dataset.__dict__.setdefault("_named_unreadable", set())
-        for name in sorted(causes.keys() - named):
-            log.warning(f"evaluation skips unreadable sample {name}: {causes[name]}")
-        named.update(causes)
-        if causes and len(causes) == len(self.dataset):
-            raise UserError(
-                f"none of the {len(causes)} samples to evaluate can be read; mend them, or train with eval.mode=none"
-            )
 
 
 def check_unreadable(count: int, total: int, allowed_share: float) -> None:
@@ -423,11 +397,3 @@ def seed_torch(device: torch.device, *key: int) -> None:
     torch.default_generator.manual_seed(seed)
     if device.type == "cuda":
         torch.cuda.manual_seed(seed)
-
-
-def write_evaluation(out: Path, scores: dict[str, Any], split: str, world: World) -> None:
-    """The end of the `eval` stage."""
-    if world.is_main:
-        write_json(out / "eval.json", {**scores, "split": split})
-        write_report(out)
-        log.info(f"{split}: {format_values(scores)}\nwrote {out / 'eval.json'}")

@@ -16,7 +16,10 @@ def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     # what else matters: the files it calls into, and whether it was imported by a script or as `tercet.*`.
     module = function.__module__
     if module not in _stamps:
-        callees = sorted({_stamps.get(getattr(value, "__module__", ""), "") for value in function.__globals__.values()})
+        homes = {
+            getattr(value, "__module__", getattr(value, "__name__", "")) for value in function.__globals__.values()
+        }
+        callees = sorted(_stamps[home] for home in homes if home in _stamps)
         source = Path(function.__code__.co_filename).read_bytes()
         _stamps[module] = hashlib.sha256(source + repr((module, callees)).encode()).hexdigest()[:12]
     function.__qualname__ += f"_{_stamps[module]}"

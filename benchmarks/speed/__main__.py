@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 
+from common.cores import keep_freed_memory
 from common.files import write_json
 from common.meters import peak_memory_gb
 
@@ -24,6 +25,7 @@ ROWS = {**mesh.ROWS, **cls.ROWS, **seg.ROWS, **scripts.ROWS}
 
 def measure(name: str, device_name: str, threads: int) -> list[dict[str, Any]]:
     torch.set_num_threads(threads)
+    keep_freed_memory()  # as the scripts do; the peers gain from it too
     device = torch.device(device_name)
     rows = ROWS[name](device)
     return [{**dataclasses.asdict(row), "row": name, "peak_memory_gb": peak_memory_gb(device)} for row in rows]

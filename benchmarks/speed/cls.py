@@ -23,7 +23,7 @@ from models.cls.prepare import Preparer
 from models.cls.text import ClipTower
 from train_cls import Config
 
-from .harness import Row, compare, matmul_rate, saved_bytes, seconds
+from .harness import Row, compare, descend, matmul_rate, saved_bytes, seconds
 
 
 def settings(*words: str) -> Config:
@@ -106,20 +106,13 @@ def alignment_steps(arguments: list[str], device: torch.device) -> Callable[[int
         for step in range(steps):
             with autocast():
                 loss = model(batches[step % len(batches)])["loss"]
-            loss.backward()
-            torch.nn.utils.clip_grad_norm_(model.parameters(), config.optim.clip)
-            optimizer.step()
-            optimizer.zero_grad()
+            descend(loss, model, optimizer)
 
     return run
 
 
+# The alignment stage of cls/small, where nearly all of a run's time goes.
 SMALL = ["--config", "cls/small", "task=align", "model.text.name=own", "train.precision=fp32", "data.builtin_count=8"]
-
-
-def bare_steps(device: torch.device) -> tuple[list[str], Callable[[int], None]]:
-    """The alignment stage of cls/small, where nearly all of a run's time goes."""
-    return SMALL, alignment_steps(SMALL, device)
 
 
 def matmul_share(device: torch.device) -> list[Row]:

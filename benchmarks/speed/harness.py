@@ -51,6 +51,13 @@ def compare(
     return Row(work, statistics.median(ratios), target, (min(ratios), max(ratios)), details)
 
 
+def descend(loss: torch.Tensor, model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> None:
+    loss.backward()
+    torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+    optimizer.step()
+    optimizer.zero_grad()
+
+
 @cache
 def matmul_rate(device: torch.device, dtype: torch.dtype = torch.float32) -> float:
     """Floating-point operations a second of a large matrix product."""

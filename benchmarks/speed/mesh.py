@@ -3,7 +3,6 @@
 import importlib.util
 import os
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,7 @@ from models.mesh.generate_faces import generate_faces
 from models.mesh.sampler import Sampler
 from models.mesh.scaffold import build_scaffold
 
-from .harness import Row, compare, matmul_rate, saved_bytes, seconds
+from .harness import Row, compare, descend, matmul_rate, saved_bytes, seconds
 
 TOKENS_PER_FACE = 4.34  # EdgeRunner's, on artist meshes
 RECORDED_TOKENIZER_RATE = 290_000  # faces a second of EdgeRunner's C++, on one core of an AVX2 EPYC
@@ -50,13 +49,6 @@ class Training:
 
     def step(self, batch: Batch) -> None:
         descend(self.model(batch)["ce"] / sum(batch.lengths), self.model, self.optimizer)
-
-
-def descend(loss: torch.Tensor, model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> None:
-    loss.backward()
-    torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-    optimizer.step()
-    optimizer.zero_grad()
 
 
 def build_opt(ours: MeshModel, device: torch.device) -> Any:
@@ -184,27 +176,16 @@ def tokenising(device: torch.device) -> list[Row]:
     return [row, compare(work, None, encode[0], encode[1], device, 3, 10)]
 
 
-@cache
-def _ready(device: torch.device) -> tuple[Training, list[Batch]]:
-    training = Training(SMALL, device)
-    return training, [training.batch(number) for number in range(40)]
-
-
-def bare_steps(device: torch.device) -> tuple[list[str], Callable[[int], None]]:
-    training, batches = _ready(device)
-
-    def run(steps: int) -> None:
-        for number in range(steps):
-            training.step(batches[number % len(batches)])
-
-    return SMALL, run
-
-
 def matmul_share(device: torch.device) -> list[Row]:
-    run = bare_steps(device)[1]
+    training = Training(SMALL, device)
+    batches = [training.batch(number) for number in range(8)]
     with FlopCounterMode(display=False) as counter:
-        run(5)
-    rate = counter.get_total_flops() / seconds(lambda: run(5), device)
+        list(map(training.step, batches))
+    size, operations = training.config.model, counter.get_total_flops()
+    if not any("attention" in str(name) for name in counter.get_flop_counts()["Global"]):  # it skips the CPU's kernel
+        prefix = training.model.decoder.transformer.prefix
+        operations += sum(6 * size.depth * size.width * (prefix + n) ** 2 for batch in batches for n in batch.lengths)
+    rate = operations / min(seconds(lambda: list(map(training.step, batches)), device) for _ in range(3))
     return [Row("mesh training step, share of the matmul rate", rate / matmul_rate(device), details={"flops": rate})]
 
 

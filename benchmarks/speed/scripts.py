@@ -1,60 +1,70 @@
 """Each script against a bare loop on ready batches, and two processes against one. Every process has one thread."""
 
-import importlib
+import json
 import re
 import statistics
 import tempfile
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 
 from ..launch import launch
-from .harness import Row, seconds
+from . import cls, mesh, seg
+from .harness import Row
+from .stopwatch import SETTLING
 
-WARM_UP, STEPS, ROUNDS = 3, 20, 3
-# Runs inside the script: time some steps, add a checkpoint's share, and leave.
-STOPWATCH = f"""
-import os, time, common.run
-end_step, stamps = common.run.Run.end_step, []
-def timed(run, lr):
-    end_step(run, lr)
-    stamps.append(time.perf_counter())
-    if len(stamps) == {WARM_UP + STEPS}:
-        run.save()
-        saving = (time.perf_counter() - stamps[-1]) / (run.config.train.save_every or run.total_steps)
-        print("seconds a step:", (stamps[-1] - stamps[{WARM_UP - 1}]) / {STEPS} + saving, flush=True)
-        os._exit(0)
-common.run.Run.end_step = timed
-"""
+WORDS = {"mesh": mesh.SMALL, "cls": cls.SMALL, "seg": seg.STEADY}
+STEPS, ROUNDS = 24, 5
 
 
-def script_step_seconds(task: str, words: list[str], ranks: int, device: torch.device) -> float:
+def time_script(task: str, device: torch.device, ranks: int, *words: str, **stopwatch: int) -> list[dict[str, Any]]:
+    before = f"from benchmarks.speed.stopwatch import attach; attach(**{stopwatch})"
     with tempfile.TemporaryDirectory() as out:
-        output = launch(
-            task, [*words, "--out", out, "--device", device.type, "eval.mode=none"], ranks, STOPWATCH
-        ).finish()
-    return float(re.findall(r"seconds a step: (\S+)", output)[0])
+        arguments = [*WORDS[task], *words, "--out", out, "--device", device.type, "eval.mode=none"]
+        output = launch(task, arguments, ranks, before).finish(timeout=900)
+    return json.loads(re.findall(r"stopwatch: (\[.*?\])", output)[0])
+
+
+def as_row(work: str, target: float | None, ratios: list[float], **details: Any) -> Row:
+    return Row(work, statistics.median(ratios), target, (min(ratios), max(ratios)), details)
+
+
+def against_a_bare_loop(task: str, device: torch.device) -> list[Row]:
+    """As the recipe runs. If that gives its loader a core of its own, also without."""
+    rows, work = [], f"train_{task}.py's step, against a bare loop"
+    for name, target, words in ((work, 1 / 1.1, []), (f"{work}, with no loader process", None, ["data.workers=0"])):
+        watch = {"turns": ROUNDS + 1, "skipped": SETTLING, "timed": STEPS, "with_bare_loop": True}
+        turns = time_script(task, device, 1, *words, **watch)[1:]  # the first fills the caches
+        seconds, workers = statistics.median(turn["script"] for turn in turns), turns[0]["workers"]
+        shares = [turn["bare"] / turn["script"] for turn in turns]
+        rows.append(as_row(name, target, shares, seconds=seconds, loader_processes=workers))
+        if not workers:
+            break
+    return rows
+
+
+def two_processes(task: str, device: torch.device) -> list[Row]:
+    """The batch is per process, so one process takes twice the steps to get through the same samples."""
+    if device.type == "cuda" and torch.cuda.device_count() < 2:
+        return []
+    gains = []
+    for _ in range(ROUNDS):
+        [one], [two] = (
+            time_script(
+                task, device, ranks, "data.workers=0", turns=1, skipped=steps // 2, timed=steps, with_bare_loop=False
+            )
+            for ranks, steps in ((1, 2 * STEPS), (2, STEPS))
+        )
+        if one["samples"] != two["samples"]:
+            raise AssertionError("the two sides trained on different numbers of samples")
+        gains.append(2 * one["script"] / two["script"])
+    return [as_row(f"train_{task}.py on 2 processes", 1.7, gains)]
 
 
 def script_rows(task: str, device: torch.device) -> list[Row]:
-    torch.set_num_threads(1)
-    words, bare = importlib.import_module(f".{task}", __package__).bare_steps(device)
-    bare(WARM_UP)
-    has_two = device.type == "cpu" or torch.cuda.device_count() > 1
-    shares, gains = [], []
-    for _ in range(ROUNDS):
-        alone = script_step_seconds(task, words, 1, device)
-        shares.append(seconds(lambda: bare(STEPS), device) / STEPS / alone)
-        if has_two:  # the batch is per process, so a step of two does twice the work
-            gains.append(2 * alone / script_step_seconds(task, words, 2, device))
-    rows = [
-        (f"train_{task}.py's step, against a bare loop", shares, 1 / 1.1),
-        (f"train_{task}.py on 2 processes", gains, 1.7),
-    ]
-    return [Row(work, statistics.median(some), target, (min(some), max(some))) for work, some, target in rows if some]
+    return against_a_bare_loop(task, device) + two_processes(task, device)
 
 
-ROWS: dict[str, Callable[[torch.device], list[Row]]] = {
-    f"{task}-script": partial(script_rows, task) for task in ("mesh", "cls", "seg")
-}
+ROWS: dict[str, Callable[[torch.device], list[Row]]] = {f"{task}-script": partial(script_rows, task) for task in WORDS}

@@ -23,9 +23,18 @@ from models.seg.sparse.probe import remembered_trial
 from models.seg.sparse.unet import SparseConv, UNet
 from models.seg.tree import build_tree
 
-from .harness import Row, compare, matmul_rate, seconds
+from .harness import Row, compare, matmul_rate, saved_bytes, seconds
 
 WIDTHS, BLOCKS = [32, 64, 96, 128, 160], 2  # SSTNet's
+# The last stage, at next to no rate, so that the model stays as it is and with it the number of proposals.
+STEADY = [
+    "--config",
+    "seg/default",
+    "data.rooms=[16,0,0]",
+    "model.stage_shares=[0,0]",
+    "model.backend=torch",
+    "optim.lr=1e-9",
+]
 
 
 def room_voxels(count: int, device: torch.device) -> torch.Tensor:
@@ -156,13 +165,6 @@ def ready_steps(device: torch.device, arguments: list[str], count: int) -> tuple
     return model, batches, run
 
 
-def bare_steps(device: torch.device) -> tuple[list[str], Callable[[int], None]]:
-    # The rate is next to nothing, so that both sides keep one model and with it the same number of proposals.
-    arguments = ["--config", "seg/default", "data.rooms=[64,0,0]", "model.stage_shares=[0,0]", "model.backend=torch"]
-    arguments.append("optim.lr=1e-9")
-    return arguments, ready_steps(device, arguments, 32)[2]
-
-
 def matmul_share(device: torch.device) -> list[Row]:
     """Counts the products of pairs that exist, three times for forward and backward."""
     model, _, run = ready_steps(device, ["--config", "seg/default", "data.rooms=[8,0,0]"], 4)
@@ -188,16 +190,9 @@ def ten_times(device: torch.device) -> list[Row]:
     for size in (1, 10):
         arguments = ["--config", "seg/default", "data.rooms=[1,0,0]", f"train.batch_size={size}"]
         model, [batch], run = ready_steps(device, arguments, 1)
-        kept: dict[int, int] = {}
-
-        def note(tensor: torch.Tensor, kept: dict[int, int] = kept) -> torch.Tensor:
-            kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
-            return tensor
-
-        with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-            run(1)
+        kept = saved_bytes(lambda run=run: run(1))  # type: ignore[misc]
         time = min(seconds(lambda run=run: run(1), device) for _ in range(3))  # type: ignore[misc]
-        measured.append({"points": len(batch.voxels), "seconds": time, "megabytes": sum(kept.values()) / 1e6})
+        measured.append({"points": len(batch.voxels), "seconds": time, "megabytes": kept / 1e6})
     usual, large = measured
     growth = {key: large[key] / usual[key] for key in usual}
     details = {"usual": usual, "large": large}

@@ -2,6 +2,7 @@
 tokenizer:
   bins: 256  # a cell is about a quarter of the distance between input points
 data:
+  workers: auto
   shapes: 4000
   augmentation:
     jitter_share: 0.05

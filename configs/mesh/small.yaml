@@ -2,6 +2,7 @@
 tokenizer:
   bins: 256
 data:
+  workers: auto
   max_faces: 800
 model:
   width: 128

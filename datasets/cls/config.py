@@ -35,7 +35,7 @@ class DataConfig:
     builtin_count: int = 60  # built-in training shapes of each class; val has a fifth as many, test half
     builtin_classes: list[str] = field(default_factory=list)  # use only these built-in classes
     builtin_holdout: list[str] = field(default_factory=list)  # stands for `holdout` while there is no --data
-    workers: int = 0  # loader processes
+    workers: int | Literal["auto"] = 0  # loader processes of each rank; auto gives them up to half of its cores
     augment: AugmentConfig = field(default_factory=AugmentConfig)  # of training objects
     read: ReadOptions = field(default_factory=ReadOptions)  # for files that do not explain themselves
 

@@ -34,7 +34,7 @@ class DataConfig:
     points: int = 8192  # drawn on each surface as the input cloud
     image_size: int = 64  # side of the rendered views, for the image routes
     shapes: int = 4000  # built-in training shapes; val and test each have a twentieth as many
-    workers: int = 0  # loader processes for each rank
+    workers: int | Literal["auto"] = 0  # loader processes of each rank; auto gives them up to half of its cores
     augment: bool = True  # false trains on the meshes exactly as they are
     augmentation: AugmentConfig = field(default_factory=AugmentConfig)
     read: ReadOptions = field(default_factory=ReadOptions)

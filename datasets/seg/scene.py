@@ -18,7 +18,7 @@ from ..io import ReadOptions
 class DataConfig:
     path: str | None = None  # folder of labelled scenes, ScanNet or S3DIS; default: built-in rooms
     split: Literal["train", "val", "test", "all"] = "test"  # what eval scores
-    workers: int = 0  # loader processes of each rank
+    workers: int | Literal["auto"] = 0  # loader processes of each rank; auto gives them up to half of its cores
     up: Literal["x", "y", "z"] = "z"  # the up axis of the files
     scale: float = 1.0  # multiplies the files' coordinates: 0.001 turns millimetres into metres
     label_ids: list[int] | None = None  # the label of each line of classes.txt, if they do not count from 0

@@ -1,85 +1,76 @@
-"""A decoding step of one transformer block as a single compiled loop.
+"""A decoding step of the transformer as a single compiled loop.
 
-For a few sequences on a CPU, torch spends longer starting its twenty small operations than running them.
+For a few sequences on a CPU, torch spends longer starting a block's twenty small operations than running them.
 `Transformer.step` holds the plain version, which the tests compare this with.
 """
 
-import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..jit import jit, kernel
+from ..jit import jit
+from .cpu_layers import add_to, attend, linear, normalize, pack_linear, pack_norm, relu
 
-MAX_SEQUENCES = 8  # beyond this, torch's matrix products win
-
-
-@kernel
-def _linear(x: np.ndarray, weight: np.ndarray, bias: np.ndarray, out: np.ndarray) -> None:
-    """out += x @ weight.T + bias. Four rows at a time share each load of x; widths are multiples of 4."""
-    for first in range(0, len(weight), 4):
-        for sequence in range(len(x)):
-            a, b, c, d = bias[first], bias[first + 1], bias[first + 2], bias[first + 3]
-            for column in range(x.shape[1]):
-                value = x[sequence, column]
-                a += weight[first, column] * value
-                b += weight[first + 1, column] * value
-                c += weight[first + 2, column] * value
-                d += weight[first + 3, column] * value
-            for offset, total in enumerate((a, b, c, d)):
-                out[sequence, first + offset] += total
+MAX_WIDTH = 512  # beyond this the products dominate, and torch can give them more threads
+MAX_SEQUENCES = 32  # and likewise beyond this
 
 
-@kernel
-def _normalize(x: np.ndarray, weight: np.ndarray, bias: np.ndarray, out: np.ndarray) -> None:
-    for sequence, values in enumerate(x):
-        mean = variance = 0.0
-        for value in values:
-            mean += value / len(values)
-        for value in values:
-            variance += (value - mean) ** 2 / len(values)
-        for column, value in enumerate(values):
-            out[sequence, column] = (value - mean) / math.sqrt(variance + 1e-5) * weight[column] + bias[column]
+class StepWeights(NamedTuple):
+    """Flat arrays, because numba takes long to recognise nested ones at every call."""
+
+    norms: np.ndarray  # [2 * depth + 1, 2, width]
+    qkv: np.ndarray  # each [depth, ...] of `pack_linear`
+    out: np.ndarray
+    up: np.ndarray
+    down: np.ndarray
+    frequencies: np.ndarray  # [head width]
+    positions: np.ndarray  # [max_positions, width] if they are learned, else no rows
 
 
-@kernel
-def _attend(query: np.ndarray, keys: np.ndarray, values: np.ndarray, scores: np.ndarray, out: np.ndarray) -> None:
-    highest, total = np.float32(-1e30), np.float32(0)
-    for slot in range(len(scores)):
-        score = np.float32(0)
-        for column in range(len(query)):
-            score += query[column] * keys[slot, column]
-        scores[slot], highest = score, max(highest, score)
-    for slot in range(len(scores)):
-        scores[slot] = np.exp((scores[slot] - highest) * np.float32(len(query) ** -0.5))
-        total += scores[slot]
-    for slot in range(len(scores)):
-        share = scores[slot] / total
-        for column in range(len(query)):
-            out[column] += share * values[slot, column]
+def pack_transformer(model: Any) -> StepWeights:
+    norms = [norm for block in model.blocks for norm in (block.attention_norm, block.mlp_norm)] + [model.norm]
+    layers = [pack_linear(*(getattr(block, name) for block in model.blocks)) for name in ("qkv", "out", "up", "down")]
+    positions = np.zeros((0, 0), np.float32) if model.positions is None else model.positions.detach().numpy()
+    return StepWeights(np.stack(list(map(pack_norm, norms))), *layers, model.frequencies.numpy(), positions)
 
 
 @jit
-def block_step(
-    x: np.ndarray, weights: tuple[np.ndarray, ...], memory: np.ndarray, slot: int, filled: int, turn: np.ndarray
-) -> None:
-    """Advance x [B, width] in place. `weights` are a Block's parameters in order; turn [2, head width] is cos, sin."""
-    _, count, heads, _, size = memory.shape
-    normed, mixed = np.empty_like(x), np.zeros((count, heads, size), np.float32)
-    qkv, hidden = np.zeros((count, 3, heads, size), np.float32), np.zeros((count, 4 * heads * size), np.float32)
+def transformer_step(
+    inputs: np.ndarray, weights: StepWeights, memory: np.ndarray, rows: np.ndarray, position: int, slot: int
+) -> np.ndarray:
+    """[B, width or more] -> [B, width]. `rows` [B] say where each sequence is in the cache's `memory`."""
+    x, angles = inputs[:, : weights.norms.shape[2]].copy(), weights.frequencies * np.float32(position)
+    if len(weights.positions):
+        x += weights.positions[position]
+        angles[:] = 0
+    normed, turn, filled = np.empty_like(x), (np.cos(angles), np.sin(angles)), min(position + 1, memory.shape[4])
+    for block in range(len(memory)):
+        normalize(weights.norms[2 * block], x, normed)
+        mixed = _remember_and_attend(linear(weights.qkv[block], normed), memory[block], rows, slot, filled, turn)
+        add_to(x, linear(weights.out[block], mixed))
+        normalize(weights.norms[2 * block + 1], x, normed)
+        hidden = linear(weights.up[block], normed)
+        relu(hidden)
+        add_to(x, linear(weights.down[block], hidden))
+    normalize(weights.norms[-1], x, normed)
+    return normed
+
+
+@jit
+def _remember_and_attend(
+    qkv: np.ndarray, memory: np.ndarray, rows: np.ndarray, slot: int, filled: int, turn: tuple[np.ndarray, np.ndarray]
+) -> np.ndarray:
+    (_, _, heads, _, size), (cos, sin) = memory.shape, turn
+    mixed = np.empty((len(rows), heads * size), np.float32)
     query, scores = np.empty(size, np.float32), np.empty(filled, np.float32)
-    _normalize(x, weights[0], weights[1], normed)
-    _linear(normed, weights[4], weights[5], qkv.reshape(count, -1))
-    for sequence in range(count):
+    for sequence, row in enumerate(rows):
         for head in range(heads):
-            q, k, v = qkv[sequence, 0, head], qkv[sequence, 1, head], qkv[sequence, 2, head]
-            keys, values = memory[0, sequence, head], memory[1, sequence, head]
+            q, k, v = head * size, (heads + head) * size, (2 * heads + head) * size
+            keys, values, own = memory[0, row, head], memory[1, row, head], qkv[sequence]
             for column in range(size):
-                partner = column - size // 2
-                query[column] = q[column] * turn[0, column] + q[partner] * turn[1, column]
-                keys[slot, column] = k[column] * turn[0, column] + k[partner] * turn[1, column]
-                values[slot, column] = v[column]
-            _attend(query, keys, values, scores, mixed[sequence, head])
-    _linear(mixed.reshape(count, -1), weights[6], weights[7], x)
-    _normalize(x, weights[2], weights[3], normed)
-    _linear(normed, weights[8], weights[9], hidden)
-    _linear(np.maximum(hidden, np.float32(0)), weights[10], weights[11], x)
+                partner = column + size // 2 if column < size // 2 else column - size // 2
+                query[column] = own[q + column] * cos[column] + own[q + partner] * sin[column]
+                keys[slot, column] = own[k + column] * cos[column] + own[k + partner] * sin[column]
+                values[slot, column] = own[v + column]
+            attend(query, keys, values, scores, mixed[sequence, q : q + size])
+    return mixed

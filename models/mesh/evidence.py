@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..jit import jit, kernel
+from ..lanes import LANES, bits, count, load, load_vectors, spread, store, total, where
 from .blocks import BLOCK, blocks_near
 from .scaffold import Scaffold
-from .vectors import Vector, cross, distance, dot, length, minus, narrow, row, scaled, to_segment, unit
+from .vectors import Vector, cross, distance, dot, length, minus, row, scaled, to_segment, unit
 
 BARE, FRINGE, COVERED = 0, 1, 2  # an input point and the faces so far
 STRIP = 1.5  # width, in spacings, of the strips beside an edge
@@ -24,16 +25,11 @@ class Survey(NamedTuple):
 
     cover: np.ndarray  # [N] BARE, FRINGE or COVERED
     blocks: np.ndarray  # the blocks that the last search found
-    nearby: np.ndarray  # [7, N] their points side by side: place, normal, cover
 
 
 @jit
 def new_survey(scaffold: Scaffold) -> Survey:
-    size = scaffold.points.shape[1]
-    # Rows a multiple of 4096 bytes apart would fight over the same cache lines.
-    return Survey(
-        np.zeros(size, np.float32), np.zeros(size // BLOCK, np.int32), np.empty((7, size + 5 * BLOCK), np.float32)
-    )
+    return Survey(np.zeros(scaffold.points.shape[1], np.float32), np.zeros(scaffold.blocks.shape[1], np.int32))
 
 
 @kernel
@@ -58,23 +54,6 @@ def _shortfall(found: float, expected: float) -> float:
 
 
 @kernel
-def _gather(scaffold: Scaffold, survey: Survey, a: Vector, b: Vector, c: Vector, reach: float) -> int:
-    """Copy the points near a triangle to `survey.nearby`; return how many."""
-    count = blocks_near(scaffold.blocks, a, b, c, reach, survey.blocks)
-    for slot in range(count):
-        source, target = (
-            np.uint64(survey.blocks[slot] * BLOCK),
-            np.uint64(slot * BLOCK),
-        )  # unsigned: no wrap-around test
-        for column in range(6):
-            for lane in range(BLOCK):
-                survey.nearby[column, target + np.uint64(lane)] = scaffold.points[column, source + np.uint64(lane)]
-        for lane in range(BLOCK):
-            survey.nearby[6, target + np.uint64(lane)] = survey.cover[source + np.uint64(lane)]
-    return count * BLOCK
-
-
-@kernel
 def weigh_face(
     scaffold: Scaffold, survey: Survey, a: Vector, b: Vector, c: Vector, out: np.ndarray
 ) -> tuple[float, float, float]:
@@ -86,58 +65,59 @@ def weigh_face(
     area, cell = length(normal) / 2, scaffold.spacing**2
     if area < 1e-9:
         return 0.0, 0.0, 0.0
-    strip, near, tolerance = narrow((STRIP * scaffold.spacing, 1.5 * scaffold.tolerance, scaffold.tolerance))
-    count = _gather(scaffold, survey, a, b, c, max(strip, near))
-    sides = narrow((distance(b, c), distance(c, a), distance(a, b)))
-    half_heights = narrow((area / sides[0], area / sides[1], area / sides[2]))
-    up, along_bc, along_ca = narrow(unit(normal)), narrow(unit(minus(c, b))), narrow(unit(minus(a, c)))
-    inward = cross(up, along_bc), cross(up, along_ca), cross(up, narrow(unit(minus(b, a))))
-    corners, points, unsigned = (narrow(a), narrow(b), narrow(c)), survey.nearby, not scaffold.signed
+    strip, near, tolerance = STRIP * scaffold.spacing, 1.5 * scaffold.tolerance, scaffold.tolerance
+    sides = distance(b, c), distance(c, a), distance(a, b)
+    half_heights = area / sides[0], area / sides[1], area / sides[2]
+    up, along_bc, along_ca = unit(normal), unit(minus(c, b)), unit(minus(a, c))
+    inward = cross(up, along_bc), cross(up, along_ca), cross(up, unit(minus(b, a)))
 
-    zero, one, steep = narrow((0.0, 1.0, 0.85))
-    total = near_a = near_b = near_c = exact = covered = bare = reverse = other = heights = zero
-    flat_bc = flat_ca = crease_bc = crease_ca = rim_bc = rim_ca = zero
-    for index in range(count):  # free of branches, so that it runs on eight points at once
-        place, facing = _point(points, index)
-        from_a, from_b, from_c = minus(place, corners[0]), minus(place, corners[1]), minus(place, corners[2])
+    on_face = near_a = near_b = near_c = exact = covered = bare = reverse = other = 0
+    flat_bc = flat_ca = crease_bc = crease_ca = rim_bc = rim_ca = 0
+    heights = spread(0)
+    for slot in range(blocks_near(scaffold.blocks, a, b, c, max(strip, near), survey.blocks)):
+        first = survey.blocks[slot] * BLOCK
+        place, facing = load_vectors(scaffold.points, 0, first), load_vectors(scaffold.points, 3, first)
+        from_a, from_b, from_c = minus(place, a), minus(place, b), minus(place, c)
         height, cosine = abs(dot(from_a, up)), dot(facing, up)
         depth_bc, depth_ca, depth_ab = dot(from_c, inward[0]), dot(from_c, inward[1]), dot(from_a, inward[2])
         # Does the point's own plane pass through each corner?
         holds_a, holds_b = abs(dot(facing, from_a)) < tolerance, abs(dot(facing, from_b)) < tolerance
         holds_c = abs(dot(facing, from_c)) < tolerance
-        on_plane, same_side = holds_a & holds_b & holds_c, (cosine > zero) | unsigned
-        inside = (depth_bc >= zero) & (depth_ca >= zero) & (depth_ab >= zero) & (height < near)
-        parallel = on_plane | (abs(cosine) > steep)
-        other += one if inside & (not parallel) else zero
-        reverse += one if inside & parallel & (not same_side) else zero
-        counts = one if inside & parallel & same_side else zero
-        total += counts
-        heights += counts * height
-        exact += counts if on_plane else zero
-        covered += counts if points[6, index] > one else zero
-        bare += counts if points[6, index] < one else zero
-        near_a += counts if depth_bc > half_heights[0] else zero
-        near_b += counts if depth_ca > half_heights[1] else zero
-        near_c += counts if depth_ab > half_heights[2] else zero
+        on_plane, same_side = holds_a & holds_b & holds_c, (cosine > 0) | (not scaffold.signed)
+        inside = counts = ~((depth_bc < 0) | (depth_ca < 0) | (depth_ab < 0)) & (height < near)
+        if bits(inside):
+            parallel, cover = on_plane | (abs(cosine) > 0.85), load(survey.cover, first)
+            counts = inside & parallel & same_side
+            other += count(inside & ~parallel)
+            reverse += count(inside & parallel & ~same_side)
+            on_face += count(counts)
+            heights = heights + where(counts, height, 0)
+            exact += count(counts & on_plane)
+            covered += count(counts & (cover > FRINGE))
+            bare += count(counts & (cover < FRINGE))
+            near_a += count(counts & (depth_bc > half_heights[0]))
+            near_b += count(counts & (depth_ca > half_heights[1]))
+            near_c += count(counts & (depth_ab > half_heights[2]))
         # Beside each new edge: does the plane go on, or does another one start there?
         close = (height < strip) & (depth_bc > -strip) & (depth_ca > -strip) & (depth_ab > -strip)
-        beside_bc = close & (depth_bc < strip) & (dot(from_b, along_bc) > zero) & (dot(from_c, along_bc) < zero)
-        beside_ca = close & (depth_ca < strip) & (dot(from_c, along_ca) > zero) & (dot(from_a, along_ca) < zero)
-        flat_bc += one if beside_bc & on_plane & same_side & (depth_bc < zero) else zero
-        flat_ca += one if beside_ca & on_plane & same_side & (depth_ca < zero) else zero
-        crease_bc += one if beside_bc & holds_b & holds_c & (not holds_a) else zero
-        crease_ca += one if beside_ca & holds_c & holds_a & (not holds_b) else zero
-        rim_bc += counts if beside_bc else zero
-        rim_ca += counts if beside_ca else zero
+        beside_bc = close & (depth_bc < strip) & (dot(from_b, along_bc) > 0) & (dot(from_c, along_bc) < 0)
+        beside_ca = close & (depth_ca < strip) & (dot(from_c, along_ca) > 0) & (dot(from_a, along_ca) < 0)
+        flat_bc += count(beside_bc & on_plane & same_side & (depth_bc < 0))
+        flat_ca += count(beside_ca & on_plane & same_side & (depth_ca < 0))
+        crease_bc += count(beside_bc & holds_b & holds_c & ~holds_a)
+        crease_ca += count(beside_ca & holds_c & holds_a & ~holds_b)
+        rim_bc += count(beside_bc & counts)
+        rim_ca += count(beside_ca & counts)
 
     expected, shortfall = area / cell, 0.0
-    for index, found in enumerate((near_a, near_b, near_c, total - near_a - near_b - near_c)):
+    for index, found in enumerate((near_a, near_b, near_c, on_face - near_a - near_b - near_c)):
         out[index] = _ratio(found, expected / 4)
         shortfall += _shortfall(found, expected / 4)
-    for index, found in enumerate((total, exact, bare)):
+    for index, found in enumerate((on_face, exact, bare)):
         out[4 + index] = _ratio(found, expected)
-    out[7], out[8], out[9] = covered / (total + 1), reverse / (expected + reverse + 1), other / (expected + other + 1)
-    out[10], out[11], out[12] = heights / near / (total + 1), math.log(1 + expected) / 3, math.log(1 + shortfall)
+    out[7], out[8] = covered / (on_face + 1), reverse / (expected + reverse + 1)
+    out[9], out[10] = other / (expected + other + 1), total(heights) / near / (on_face + 1)
+    out[11], out[12] = math.log(1 + expected) / 3, math.log(1 + shortfall)
     for index, (flat, crease, rim) in enumerate(((flat_bc, crease_bc, rim_bc), (flat_ca, crease_ca, rim_ca))):
         beside = sides[index] * strip / cell
         beyond = max(1 - strip / (2 * half_heights[index]), 0.0) ** 2  # the share of the face outside the strip
@@ -160,11 +140,18 @@ def weigh_edge(
     out[:6] = 0  # first counts of bare points: on the left and on the right, in thirds of the edge
     covered = 0.0
     for slot in range(blocks_near(scaffold.blocks, a, b, b, strip, survey.blocks)):
-        for point in range(survey.blocks[slot] * BLOCK, (survey.blocks[slot] + 1) * BLOCK):
+        first = survey.blocks[slot] * BLOCK
+        places, facings = load_vectors(scaffold.points, 0, first), load_vectors(scaffold.points, 3, first)
+        from_a, from_b, aside = minus(places, a), minus(places, b), cross(minus(places, a), along)
+        holds = (abs(dot(facings, from_a)) < scaffold.tolerance) & (abs(dot(facings, from_b)) < scaffold.tolerance)
+        worth_a_look = bits(holds & (dot(aside, aside) < strip**2))
+        for lane in range(LANES if worth_a_look else 0):
+            if not worth_a_look >> lane & 1:
+                continue
+            point = first + lane
             place, facing = _point(scaffold.points, point)
             gap = to_segment(place, a, b)
-            astray = max(abs(dot(facing, minus(place, a))), abs(dot(facing, minus(place, b))))
-            if (dot(gap, gap) > strip**2) | (astray > scaffold.tolerance):
+            if dot(gap, gap) > strip**2:
                 continue
             side, share = dot(cross(along, minus(place, a)), facing), dot(minus(place, a), along) / max(size, 1e-9)
             if size > 0 and 4 * side**2 < dot(gap, gap):  # beyond an end, not beside the edge
@@ -199,15 +186,16 @@ def mark_covered(scaffold: Scaffold, survey: Survey, a: Vector, b: Vector, c: Ve
     if length(up) == 0:
         return 0
     for slot in range(blocks_near(scaffold.blocks, a, b, c, near, survey.blocks)):
-        for point in range(survey.blocks[slot] * BLOCK, (survey.blocks[slot] + 1) * BLOCK):
-            place, facing = _point(scaffold.points, point)
-            from_a, from_b, from_c = minus(place, a), minus(place, b), minus(place, c)
-            depth = min(dot(from_c, inward[0]), dot(from_c, inward[1]), dot(from_a, inward[2]))
-            if (depth < -scaffold.tolerance) | (abs(dot(from_a, up)) > near):
-                continue
-            astray = max(abs(dot(facing, from_a)), abs(dot(facing, from_b)), abs(dot(facing, from_c)))
-            cosine = dot(facing, up)
-            if (astray < scaffold.tolerance or abs(cosine) > 0.8) and (cosine > 0 or not scaffold.signed):
-                fresh += survey.cover[point] == BARE
-                survey.cover[point] = max(survey.cover[point], COVERED if depth > 0.4 else FRINGE)
+        first, tolerance = survey.blocks[slot] * BLOCK, scaffold.tolerance
+        place, facing = load_vectors(scaffold.points, 0, first), load_vectors(scaffold.points, 3, first)
+        from_a, from_b, from_c = minus(place, a), minus(place, b), minus(place, c)
+        depth_bc, depth_ca, depth_ab = dot(from_c, inward[0]), dot(from_c, inward[1]), dot(from_a, inward[2])
+        within = (depth_bc > -tolerance) & (depth_ca > -tolerance) & (depth_ab > -tolerance)
+        holds_ab = (abs(dot(facing, from_a)) < tolerance) & (abs(dot(facing, from_b)) < tolerance)
+        cosine, cover = dot(facing, up), load(survey.cover, first)
+        parallel = (holds_ab & (abs(dot(facing, from_c)) < tolerance)) | (abs(cosine) > 0.8)
+        reached = within & (abs(dot(from_a, up)) < near) & parallel & ((cosine > 0) | (not scaffold.signed))
+        earned = where((depth_bc > 0.4) & (depth_ca > 0.4) & (depth_ab > 0.4), COVERED, FRINGE)
+        fresh += count(reached & (cover < FRINGE))
+        store(survey.cover, first, where(reached & (earned > cover), earned, cover))
     return fresh

@@ -3,16 +3,15 @@
 The network runs on the device, for all meshes at once. The geometry of each mesh is kept on the host.
 """
 
-from functools import partial
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..jit import jit
+from .answerers import Answerer, new_answerer
 from .config import PredictConfig
 from .evidence import FACE_EVIDENCE, weigh_face
-from .face_decoder import FaceDecoder, Steps
+from .face_decoder import FaceDecoder
 from .front import FACES
 from .grid import Mesh, tidy
 from .questions import (
@@ -51,7 +50,6 @@ OFF_SURFACE = 8.0  # a shortfall of points, in nats, at which a face is forbidde
 SURE = -1.4  # log-probability from which spelled coordinates are trusted over the list
 PATIENCE = 12  # faces in a row that may cover no new point
 CERTAIN = -0.03  # log-probability from which only the surface itself overrules the model
-INPUTS = ("cells", "features", "step", "gate", "allowed")
 
 
 def generate_faces(
@@ -68,52 +66,48 @@ def generate_faces(
     given = np.zeros(0, int) if start is None else walk(start)[:, 1]
     given = given[: np.nonzero(given >= 0)[0].max(initial=-1) + 1]  # its last open edges stay open
     max_steps = min(len(given) + 3 * max_faces + 64, decoder.transformer.longest)
-    cache = decoder.transformer.begin(condition, max_steps, static=device.type == "cuda")
+    answerer = new_answerer(decoder, condition, max_steps)
     sites = [new_site(scaffold, max_steps) for scaffold in scaffolds]
-    completed = np.zeros(len(sites), bool)
+    completed, stalled = np.zeros(len(sites), bool), np.zeros(len(sites), int)  # steps since one covered a point
     live = np.arange(len(sites))
     questions = blank_questions(0)
 
     for step in range(max_steps):
         if len(questions.step) != len(live):
             questions, bias = blank_questions(len(live)), np.zeros((len(live), SHORTLIST + 4), np.float32)
-            on_host = {name: torch.from_numpy(getattr(questions, name)) for name in INPUTS}
             rows = torch.from_numpy(live).to(device)
         for slot, index in enumerate(live):
             _ask(scaffolds[index], sites[index], questions, slot, guided, config.uncovered, bias[slot])
-        steps = {name: tensor.to(device) for name, tensor in on_host.items()}
-        x, listed = decoder.read(steps)
-        hidden = decoder.transformer.step(x, cache)
+        logits = answerer.choice_logits(questions)
         if start is not None and step < len(given):
             choices = np.full(len(live), {SKIP: SKIP_GATE, LEAVE: LEAVE_PIECE}.get(given[step], FREE))
             cells = np.tile(start.vertices[max(given[step], 0)].astype(np.int64), (len(live), 1))
             fallbacks = np.full(len(live), -1)
         else:
-            choices, cells, fallbacks = _decide(decoder, hidden, listed, steps, bias, sampler, rows, guided)
+            choices, cells, fallbacks = _decide(answerer, logits, questions, bias, sampler, rows, guided)
 
         going = []
         for slot, index in enumerate(live):
-            site = sites[index]
-            ended = _answer(
-                scaffolds[index], site, questions, slot, choices[slot], cells[slot], fallbacks[slot], guided
-            )
-            completed[index] = ended
+            site, covered = sites[index], sites[index].now[POINTS_COVERED]
+            stuck = guided and fallbacks[slot] >= 0 and stalled[index] > 5 * PATIENCE
+            choice = fallbacks[slot] if stuck else choices[slot]  # spelling alone could go on for ever
+            ended = _answer(scaffolds[index], site, questions, slot, choice, cells[slot], fallbacks[slot], guided)
+            completed[index], stalled[index] = ended, (stalled[index] + 1) * (site.now[POINTS_COVERED] == covered)
             if not ended and site.front.counts[FACES] < max_faces:
                 going.append(slot)
         if not going or sampler.interrupted():
             break
         if len(going) < len(live):
             live = live[going]
-            cache.keep(torch.tensor(going, device=device))
+            answerer.cache.keep(torch.tensor(going, device=device))
     meshes = [tidy(site.cells, site.front.corners[: 3 * site.front.counts[FACES]]) for site in sites]
     return list(zip(meshes, completed.tolist(), strict=True))
 
 
 def _decide(
-    decoder: FaceDecoder,
-    hidden: Tensor,
-    listed: Tensor,
-    steps: Steps,
+    answerer: Answerer,
+    logits: Tensor,
+    questions: Questions,
     bias: np.ndarray,
     sampler: Sampler,
     rows: Tensor,
@@ -123,23 +117,23 @@ def _decide(
 
     With a surface to keep to, the fallback is the rule: coordinates are spelled only where the model is sure of them.
     """
-    logits, device = decoder.choice_logits(hidden, listed, steps), hidden.device
-    likelihoods = logits.log_softmax(-1).cpu().numpy()
-    fallbacks = sampler(torch.from_numpy(_merge_choices(likelihoods, bias)).to(device), rows).cpu().numpy()
+    likelihoods, device = logits.log_softmax(-1).cpu().numpy(), logits.device
+    at_gate = guided & (questions.step[:, TIP] > 0)
+    fallbacks = sampler(torch.from_numpy(_merge_choices(likelihoods, bias, at_gate)).to(device), rows).cpu().numpy()
     fallbacks[fallbacks >= SHORTLIST] += SHORTLIST
     choices = likelihoods.argmax(1) if guided else sampler(logits, rows).cpu().numpy()
-    floors = SURE - likelihoods.max(1) if guided else np.full(len(rows), -np.inf, np.float32)
-    spelling = (choices >= SHORTLIST) & (choices <= FREE) & (floors < SURE / 2)
+    margins = likelihoods.max(1) - SURE if guided else np.full(len(rows), np.inf, np.float32)
+    spelling = (choices >= SHORTLIST) & (choices <= FREE) & (margins > -SURE / 2)
     cells = np.zeros((len(rows), 3), np.int64)
-    if spelling.any():
-        some, chosen, floor = (
-            torch.from_numpy(array).to(device) for array in (spelling.nonzero()[0], choices[spelling], floors[spelling])
-        )
-        own = {name: tensor[some] for name, tensor in steps.items()}
-        pick = partial(torch.argmax, dim=-1) if guided else partial(sampler, rows=rows[some])
-        drawn, sure = decoder.spell(hidden[some], listed[some], own, chosen, pick, floor)
-        cells[spelling] = drawn.cpu().numpy()
-        spelling[spelling.nonzero()] = sure.cpu().numpy()
+    for axis in range(3):
+        slots = spelling.nonzero()[0]
+        if len(slots) == 0:
+            break
+        scores = answerer.coordinate_logits(slots, choices[slots], cells[slots], axis).log_softmax(-1)
+        drawn = scores.argmax(-1) if guided else sampler(scores, rows[slots])
+        cells[slots, axis] = drawn.cpu().numpy()
+        margins[slots] += scores.gather(1, drawn[:, None])[:, 0].cpu().numpy()
+        spelling &= margins >= 0  # it can only fall further
     return np.where(spelling | (not guided), choices, fallbacks), cells, fallbacks
 
 
@@ -172,13 +166,17 @@ def _ask(
 
 
 @jit
-def _merge_choices(likelihoods: np.ndarray, bias: np.ndarray) -> np.ndarray:
+def _merge_choices(likelihoods: np.ndarray, bias: np.ndarray, at_gate: np.ndarray) -> np.ndarray:
     """Logits over the choices that need no coordinates. A proposal stands in for the places it could be nudged to."""
     merged = likelihoods[:, SHORTLIST:].copy()
     skip, leave = SKIP_GATE - SHORTLIST, LEAVE_PIECE - SHORTLIST
     for slot in range(len(merged)):
         for rank in range(SHORTLIST):
             merged[slot, rank] = np.logaddexp(likelihoods[slot, rank], merged[slot, rank])
+        # A wish to spell means "none of these". Taking the best of a bad list would add a face that training never
+        # showed, after which the next list is bad too, and so on for hundreds of faces.
+        if at_gate[slot]:
+            merged[slot, skip] = np.logaddexp(merged[slot, skip], likelihoods[slot, FREE])
         if merged[slot, leave] < -0.1:  # leaving is hard to undo: unless it is certain, give up one gate only
             merged[slot, skip], merged[slot, leave] = np.logaddexp(merged[slot, skip], merged[slot, leave]), -np.inf
         best = merged[slot].argmax()
@@ -207,7 +205,6 @@ def _answer(
             a, b = row(site.cells, site.now[A]), row(site.cells, site.now[B])
             scratch = np.zeros(FACE_EVIDENCE, np.float32)
             good = weigh_face(scaffold, site.survey, a, b, cell, scratch)[0] < OFF_SURFACE
-            good &= site.now[IDLE_STEPS] < 5 * PATIENCE
         if good or fallback < 0:
             answer_vertex(scaffold, site, cell, -1 if choice == FREE else questions.vertices[slot, choice - SHORTLIST])
             return False

@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from ..jit import jit
-from .blocks import nearest_neighbours
+from ..lanes import LANES, bits, count, load, load_vectors, total
+from .blocks import as_columns, nearest_neighbours
 from .vectors import cross, dot, length, minus, plus, row, scaled, unit
 
 # Largest angle (degrees) and distance (point spacings) from a region's plane, from exact facets to coarse patches.
@@ -14,7 +15,7 @@ LEVELS = ((0.5, 0.02), (4, 0.08), (8, 0.15), (12, 0.25), (17, 0.4), (24, 0.7), (
 
 def estimate_normals(points: np.ndarray, boxes: np.ndarray, spacing: float) -> np.ndarray:
     """Unit normals of either sign that stay sharp at creases."""
-    normals, residuals = _best_planes(points, nearest_neighbours(points, boxes, 16))
+    normals, residuals = _best_planes(points, nearest_neighbours(points, boxes, LANES))
     noise = 2.5 * np.median(np.sort(residuals[::8])[:, 6])
     if noise > 0.01 * spacing:  # no plane fits exactly: average the neighbours that lie near the best one
         offsets = points[nearest_neighbours(points, boxes, min(32, len(points)))] - points[:, None]
@@ -27,23 +28,26 @@ def estimate_normals(points: np.ndarray, boxes: np.ndarray, spacing: float) -> n
 @jit
 def _best_planes(points: np.ndarray, neighbours: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each point, the plane through it and two neighbours that most others lie on, and their distances."""
-    count, k = neighbours.shape
-    normals, residuals = np.zeros((count, 3)), np.zeros((count, k))
+    size, k = neighbours.shape
+    normals, residuals = np.zeros((size, 3)), np.zeros((size, k))
     normals[:, 1] = 1
-    offsets = np.empty((k, 3))
-    for i in range(count):
+    offsets, columns = np.empty((k, 3)), np.empty((3, LANES), np.float32)
+    for i in range(size):
         for j in range(k):
-            offsets[j] = minus(row(points, neighbours[i, j]), row(points, i))
+            for axis in range(3):
+                offsets[j, axis] = columns[axis, j] = points[neighbours[i, j], axis] - points[i, axis]
+        voters = load_vectors(columns, 0, 0)
         best, soft = -1.0, (0.03 * length(row(offsets, k - 1))) ** 2 + 1e-12
         for first in range(1, min(k, 7)):
             for second in range(first + 1, min(k, 10)):
-                normal = cross(row(offsets, first), row(offsets, second))
-                if length(normal) > 0.2 * length(row(offsets, first)) * length(row(offsets, second)):
-                    normal, votes = unit(normal), 0.0
-                    for j in range(k):
-                        votes += soft / (soft + dot(normal, row(offsets, j)) ** 2)
+                one, other = row(offsets, first), row(offsets, second)
+                normal = cross(one, other)
+                square = dot(normal, normal)
+                if square > 0.04 * dot(one, one) * dot(other, other):
+                    heights = dot(voters, normal)
+                    votes = total(soft / (soft + heights * heights * (1 / square)))
                     if votes > best:
-                        best, normals[i] = votes, normal
+                        best, normals[i] = votes, unit(normal)
             if best > k - 0.1:
                 break
         for j in range(k):
@@ -62,7 +66,7 @@ def find_regions(
     probes = np.arange(0, len(points), 8)
     heights = np.einsum("nkc,nc->nk", points[neighbours[probes, 1:7]] - points[probes, None], normals[probes])
     noise = float(np.quantile(np.abs(heights), 0.25)) / 0.45  # the lower quartile ignores creases
-    order = _flattest_first(normals, neighbours)
+    order = np.argsort(_bends(normals, neighbours), kind="stable")  # the flattest first
     for level, (angle, reach) in enumerate(LEVELS):
         tolerance = max(reach * spacing, 3 * noise)
         exact = level == 0 and noise < 0.01 * spacing
@@ -79,12 +83,14 @@ def find_regions(
 
 
 @jit
-def _flattest_first(normals: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
+def _bends(normals: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
     bend = np.zeros(len(normals))
     for i in range(len(normals)):
-        for j in neighbours[i]:
-            bend[i] += 1 - abs(dot(row(normals, i), row(normals, j)))
-    return np.argsort(bend, kind="mergesort")
+        normal, own = row(normals, i), 0.0
+        for rank in range(neighbours.shape[1]):
+            own += 1 - abs(dot(normal, row(normals, neighbours[i, rank])))
+        bend[i] = own
+    return bend
 
 
 @jit
@@ -99,11 +105,11 @@ def _grow(
 ) -> np.ndarray:
     regions = np.full(len(points), -1)
     queue = np.empty(len(points), np.int64)
-    count = 0
+    made = 0
     for seed in order:
         if regions[seed] >= 0:
             continue
-        regions[seed], queue[0], done, size = count, seed, 0, 1
+        regions[seed], queue[0], done, size = made, seed, 0, 1
         normal_sum, point_sum = row(normals, seed), row(points, seed)
         while done < size:
             normal, centre = unit(normal_sum), scaled(point_sum, 1 / size)
@@ -112,26 +118,26 @@ def _grow(
                     agreement = dot(normal, row(normals, j))
                     close = abs(dot(normal, minus(row(points, j), centre))) < tolerance
                     if close and (agreement if signed else abs(agreement)) > cosine:
-                        regions[j], queue[size], size = count, j, size + 1
+                        regions[j], queue[size], size = made, j, size + 1
                         normal_sum = plus(normal_sum, row(normals, j), math.copysign(1.0, agreement))
                         point_sum = plus(point_sum, row(points, j), 1.0)
             done += 1
-        count += 1
+        made += 1
     return regions
 
 
 @jit
-def _fit_planes(points: np.ndarray, normals: np.ndarray, regions: np.ndarray, count: int) -> np.ndarray:
-    normal_sums, point_sums, sizes = np.zeros((count, 3)), np.zeros((count, 3)), np.zeros(count)
-    signs = np.zeros(count)
+def _fit_planes(points: np.ndarray, normals: np.ndarray, regions: np.ndarray, size: int) -> np.ndarray:
+    normal_sums, point_sums, sizes = np.zeros((size, 3)), np.zeros((size, 3)), np.zeros(size)
+    signs = np.zeros(size)
     for i, region in enumerate(regions):
         if region >= 0:
             sign = math.copysign(1.0, dot(row(normal_sums, region), row(normals, i))) if sizes[region] else 1.0
             normal_sums[region] = plus(row(normal_sums, region), row(normals, i), sign)
             point_sums[region] = plus(row(point_sums, region), row(points, i), 1.0)
             sizes[region], signs[region] = sizes[region] + 1, signs[region] + sign
-    planes = np.empty((count, 4))
-    for region in range(count):
+    planes = np.empty((size, 4))
+    for region in range(size):
         normal = unit(row(normal_sums, region))
         two_sided = abs(signs[region]) < sizes[region] / 2  # these follow one rule, so that neighbours agree
         normal = scaled(normal, math.copysign(1.0, dot(normal, (0.46, 0.83, 0.31)) if two_sided else signs[region]))
@@ -140,8 +146,25 @@ def _fit_planes(points: np.ndarray, normals: np.ndarray, regions: np.ndarray, co
 
 
 @jit
+def adopt_planes(normals: np.ndarray, regions: np.ndarray, planes: np.ndarray, signed: bool) -> np.ndarray:
+    """Give each point its region's normal. Returns how many more of each region's points face one way than the other."""
+    surplus = np.zeros(len(planes))
+    for i, region in enumerate(regions):
+        if region >= 0:
+            side = np.sign(dot(row(normals, i), row(planes, region))) if signed else 1.0
+            normals[i, 0], normals[i, 1], normals[i, 2] = scaled(row(planes, region), side)
+            surplus[region] += side
+    return np.abs(surplus)
+
+
 def turn_outwards(points: np.ndarray, regions: np.ndarray, planes: np.ndarray, spacing: float) -> None:
     """Guess each plane's sign: outside is the side on which rays from it meet fewer points."""
+    planes[_inward_votes(as_columns(np.column_stack([points, regions])), regions, planes, spacing) > 0] *= -1
+
+
+@jit
+def _inward_votes(columns: np.ndarray, regions: np.ndarray, planes: np.ndarray, spacing: float) -> np.ndarray:
+    """`columns` [4, N] are the points and their regions."""
     votes, rays, seen = np.zeros(len(planes)), np.zeros(len(planes)), np.zeros(len(planes))
     for i, region in enumerate(regions):
         if region < 0:
@@ -150,14 +173,13 @@ def turn_outwards(points: np.ndarray, regions: np.ndarray, planes: np.ndarray, s
         if seen[region] < 4 ** rays[region]:  # a few rays a region, spread over it
             continue
         rays[region] += 1
-        origin, normal, ahead, behind = row(points, i), row(planes, region), 0, 0
-        for j in range(len(points)):
-            offset = minus(row(points, j), origin)
-            height = dot(offset, normal)
-            if dot(offset, offset) - height**2 < 2 * spacing**2 and regions[j] != region:
-                ahead += height > 0
-                behind += height < 0
+        origin, normal, ahead, behind = row(columns.T, i), row(planes, region), 0, 0
+        for first in range(0, columns.shape[1], LANES):
+            offset = minus(load_vectors(columns, 0, first), origin)
+            height, aside = dot(offset, normal), cross(offset, normal)
+            apart = abs(load(columns, 3 * columns.shape[1] + first) - region)
+            met = (dot(aside, aside) < 2 * spacing**2) & (apart > 0) & (apart < len(planes) + 1)  # not the filling
+            if bits(met):
+                ahead, behind = ahead + count(met & (height > 0)), behind + count(met & (height < 0))
         votes[region] += min(ahead, 3) - min(behind, 3) + 0.01 * (ahead - behind)
-    for region in range(len(planes)):
-        if votes[region] > 0:
-            planes[region] *= -1
+    return votes

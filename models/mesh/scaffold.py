@@ -6,12 +6,11 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from . import corners
-from .blocks import BLOCK, block_boxes, nearest_neighbours
+from .blocks import BLOCK, as_columns, block_boxes, nearest_neighbours
 from .grid import unit_to_grid
-from .planes import estimate_normals, find_regions, turn_outwards
+from .planes import adopt_planes, estimate_normals, find_regions, turn_outwards
 
 MIN_POINTS = 16
-FAR = 1e6  # where the points lie that fill the last block
 
 
 class Scaffold(NamedTuple):
@@ -38,21 +37,19 @@ def build_scaffold(points: np.ndarray, normals: np.ndarray | None, bins: int, ma
     """`points` [N, 3] lie in the unit cube, about evenly spread over the surface."""
     points, signed = unit_to_grid(points.astype(np.float64), bins), normals is not None
     order = cKDTree(points, BLOCK, compact_nodes=False).indices
-    points = points[order]
+    points = points.take(order, 0)
     boxes = block_boxes(points)
     neighbours = nearest_neighbours(points, boxes, 12)
     reach = np.linalg.norm(points[neighbours[::4, -1]] - points[::4], axis=1)
     spacing = max(float(np.median(reach)) * (np.pi / 11) ** 0.5, 1e-3)
-    normals = estimate_normals(points, boxes, spacing) if normals is None else normals[order].astype(np.float64)
+    normals = estimate_normals(points, boxes, spacing) if normals is None else normals.take(order, 0).astype(np.float64)
 
     regions, planes, tolerance, exact = find_regions(points, normals, neighbours, spacing, signed, max_regions)
     if not signed:
         turn_outwards(points, regions, planes, spacing)
-    owners = regions[regions >= 0]
-    sides = np.sign((normals[regions >= 0] * planes[owners, :3]).sum(1)) if signed else np.ones(len(owners))
-    normals[regions >= 0] = sides[:, None] * planes[owners, :3]
+    surplus = adopt_planes(normals, regions, planes, signed)
     shape = corners.outline_regions(points, regions, planes)
-    spacing = _spacing_on_regions(shape, np.abs(np.bincount(owners, sides, len(planes)))) or spacing
+    spacing = _spacing_on_regions(shape, surplus) or spacing
 
     touching = corners.touching_regions(regions, neighbours, len(planes))
     meetings, witnesses = corners.plane_meetings(shape, touching, spacing, tolerance, 0.002 if exact else 0.15)
@@ -65,10 +62,8 @@ def build_scaffold(points: np.ndarray, normals: np.ndarray | None, bins: int, ma
     proposals[:, :3] = np.rint(proposals[:, :3]).clip(0, bins - 1)
     distinct = np.sort(np.unique(proposals[:, :3] @ [1, bins, bins**2], return_index=True)[1])
 
-    columns = np.full((6, BLOCK * boxes.shape[1]), FAR, np.float32)
-    columns[:3, : len(points)], columns[3:, : len(points)] = points.T, normals.T
     return Scaffold(
-        columns,
+        as_columns(np.hstack([points, normals])),
         boxes,
         proposals[distinct],
         np.concatenate([witnesses, turn_witnesses])[distinct],

@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 from ..errors import ModelError
 from .config import ModelConfig
-from .cpu_step import MAX_SEQUENCES, block_step
+from .cpu_step import MAX_SEQUENCES, MAX_WIDTH, StepWeights, pack_transformer, transformer_step
 
 Rotation = tuple[Tensor, Tensor]
 
@@ -22,17 +22,25 @@ class Cache:
     """Keys and values, allocated once. With a window, the slots after the prefix are reused in a ring."""
 
     def __init__(self, layers: int, shape: tuple[int, int, int, int], like: Tensor, static: bool) -> None:
-        self.memory = [like.new_zeros(2, *shape) for _ in range(layers)]  # each [2, B, heads, slots, head width]
+        # Only a static step reads free slots. Elsewhere they stay untouched, and so cost no memory.
+        allocate = like.new_zeros if static else like.new_empty
+        self.memory = allocate(layers, 2, *shape)  # [layers, 2, B, heads, slots, head width]
         self.length = 0
-        self.weights: list[tuple[np.ndarray, ...]] | None = None  # of each block, if the compiled step may be used
+        self.weights: StepWeights | None = None  # if the compiled step is used
+        self.rows = np.arange(shape[0])  # where that step finds each sequence in the memory
         # A static step reads its position from a tensor and masks the free slots, so a CUDA graph can capture it.
         self.position = torch.zeros(1, dtype=torch.long, device=like.device) if static else None
 
     def keep(self, rows: Tensor) -> None:
         """Drop finished sequences, or repeat some."""
-        for layer, old in enumerate(self.memory):
-            self.memory[layer] = old.new_zeros(2, len(rows), *old.shape[2:])
-            self.memory[layer][:, :, :, : self.length] = old[:, rows, :, : self.length]
+        if self.weights is not None and len(rows.unique()) == len(rows):  # nothing has to move
+            self.rows = self.rows[rows.numpy()]
+            return
+        if self.weights is not None:
+            rows, self.rows = torch.from_numpy(self.rows)[rows], np.arange(len(rows))
+        old = self.memory
+        self.memory = old.new_zeros(len(old), 2, len(rows), *old.shape[3:])
+        self.memory[..., : self.length, :] = old[:, :, rows, :, : self.length]
 
 
 class Block(nn.Module):
@@ -127,45 +135,44 @@ class Transformer(nn.Module):
             projected.append(torch.stack([k, v]))
         slots = self.prefix + min(max_steps, config.window or max_steps)
         cache = Cache(config.depth, (count, config.heads, slots, config.width // config.heads), projected[0], static)
-        for memory, known in zip(cache.memory, projected, strict=True):
-            memory[:, :, :, : self.prefix] = known
+        cache.memory[..., : self.prefix, :] = torch.stack(projected)
         cache.length = self.prefix
         if cache.position is not None:
             cache.position.fill_(self.prefix)
-        elif x.is_cpu and projected[0].dtype == torch.float32 and config.width <= 512 and not self.training:
-            cache.weights = [tuple(value.detach().numpy() for value in block.parameters()) for block in self.blocks]
+        elif self.can_compile(condition):
+            cache.weights = pack_transformer(self)
         return cache
+
+    def can_compile(self, condition: Tensor) -> bool:
+        """Whether the compiled step suits this model and this many sequences."""
+        plain = self.norm.weight.dtype == torch.float32 and not (self.training or torch.is_autocast_enabled("cpu"))
+        return plain and condition.is_cpu and self.config.width <= MAX_WIDTH and len(condition) <= MAX_SEQUENCES
 
     def step(self, x: Tensor, cache: Cache) -> Tensor:
         """One more step of every sequence: [B, width] -> [B, width]."""
-        slots = cache.memory[0].shape[3]
-        if cache.weights is not None and len(x) <= MAX_SEQUENCES:
-            return self._compiled_step(x, cache, cache.weights)
+        if cache.weights is not None:
+            return torch.from_numpy(self.compiled_step(x.detach().numpy(), cache))
         position = cache.position if cache.position is not None else torch.full((1,), cache.length, device=x.device)
-        slot = self.prefix + (position - self.prefix) % (slots - self.prefix)
+        slots, slot = cache.memory.shape[4], self._slot(position, cache)
         cache.length += 1
         mask = None if cache.position is None else (torch.arange(slots, device=x.device) <= position)[None]
         x, rotation = self._place(x.float(), position)
-        for block, memory in zip(self.blocks, cache.memory, strict=True):
-            q, k, v = block.project(x, rotation)
+        for layer, block in enumerate(self.blocks):
+            (q, k, v), memory = block.project(x, rotation), cache.memory[layer]
             memory.index_copy_(3, slot, torch.stack([k, v]).unsqueeze(3))
             keys, values = memory if mask is not None else memory[:, :, :, : cache.length]
             x = block.finish(x, F.scaled_dot_product_attention(q.unsqueeze(2), keys, values, mask))
         position += 1
         return self.norm(x)
 
-    def _compiled_step(self, x: Tensor, cache: Cache, weights: list[tuple[np.ndarray, ...]]) -> Tensor:
-        position, slots, frequencies = cache.length, cache.memory[0].shape[3], self.frequencies.numpy()
-        x = x.detach().clone() if self.positions is None else (x + self.positions[position]).detach()
-        angles = frequencies * (position if self.positions is None else 0)
-        turn, slot = (
-            np.array([np.cos(angles), np.sin(angles)]),
-            self.prefix + (position - self.prefix) % (slots - self.prefix),
-        )
-        cache.length += 1
-        for own, memory in zip(weights, cache.memory, strict=True):
-            block_step(x.numpy(), own, memory.numpy(), slot, min(cache.length, slots), turn)
-        return self.norm(x)
+    def compiled_step(self, x: np.ndarray, cache: Cache) -> np.ndarray:
+        """`step` on arrays, for a cache that has `weights`."""
+        position, cache.length = cache.length, cache.length + 1
+        slot = self._slot(position, cache)
+        return transformer_step(x, cache.weights, cache.memory.numpy(), cache.rows, position, slot)
+
+    def _slot(self, position: Any, cache: Cache) -> Any:
+        return self.prefix + (position - self.prefix) % (cache.memory.shape[4] - self.prefix)
 
     def _place(self, x: Tensor, position: Tensor) -> tuple[Tensor, Rotation | None]:
         if self.positions is not None:

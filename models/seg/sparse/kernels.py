@@ -7,7 +7,7 @@ stay in cache. `starts[block, tap]` to `starts[block, tap + 1]` is one group.
 import numpy as np
 
 from ...jit import jit
-from .simd import LANES, ROWS, add_outer, load, store
+from .simd import LANES, ROWS, STEPS, add_outer, load, store, tile_rows
 
 BLOCK = 512
 
@@ -49,21 +49,6 @@ def list_pairs(table: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 @jit
-def _eight_rows(index: np.ndarray, at: int, last: int, width: int) -> tuple[int, ...]:
-    # Past the end of a group the last pair repeats, which stores the same sum twice.
-    return (
-        index[at] * width,
-        index[min(at + 1, last)] * width,
-        index[min(at + 2, last)] * width,
-        index[min(at + 3, last)] * width,
-        index[min(at + 4, last)] * width,
-        index[min(at + 5, last)] * width,
-        index[min(at + 6, last)] * width,
-        index[min(at + 7, last)] * width,
-    )
-
-
-@jit
 def add_products(
     starts: np.ndarray, sources: np.ndarray, targets: np.ndarray, x: np.ndarray, weight: np.ndarray, out: np.ndarray
 ) -> None:
@@ -73,8 +58,8 @@ def add_products(
         for tap in range(taps):
             end = starts[block, tap + 1]
             for pair in range(starts[block, tap], end, ROWS):
-                reads = _eight_rows(sources, pair, end - 1, width_in)
-                writes = _eight_rows(targets, pair, end - 1, width_out)
+                reads = tile_rows(sources, pair, end - 1, width_in)
+                writes = tile_rows(targets, pair, end - 1, width_out)
                 for lane in range(0, width_out, LANES):
                     tile = load(out, writes, lane)
                     for channel in range(width_in):
@@ -89,7 +74,7 @@ def sum_outer_products(
     """The weight gradient [taps, in, out]: sum of outer(x[source], grad[target]). Widths are multiples of 16."""
     width_in, width_out = x.shape[1], grad.shape[1]
     total = np.zeros((taps, width_in, width_out), np.float32)
-    rows = _eight_rows(np.arange(ROWS), 0, ROWS, width_out)
+    rows = tile_rows(np.arange(ROWS), 0, ROWS, width_out)
     for block in range(len(starts)):
         for tap in range(taps):
             for channel in range(0, width_in, ROWS):
@@ -98,6 +83,6 @@ def sum_outer_products(
                     tile = load(total, rows, corner)
                     for pair in range(np.uint64(starts[block, tap]), np.uint64(starts[block, tap + 1])):
                         read, write = sources[pair] * width_in + channel, targets[pair] * width_out + lane
-                        tile = add_outer(tile, x, (0, 1, 2, 3, 4, 5, 6, 7), read, grad, write)
+                        tile = add_outer(tile, x, STEPS, read, grad, write)
                     store(total, rows, corner, tile)
     return total

@@ -1,11 +1,17 @@
 """BatchNorm and ReLU over rows, with statistics shared among ranks on any device, and any number of rows."""
 
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+from .cpu_norm import CompiledNormReLU
+
+MAX_THREADS = 4  # the compiled passes use one thread; with more than this, torch's own are faster
 
 
 class NormReLU(nn.Module):
@@ -22,21 +28,30 @@ class NormReLU(nn.Module):
         self.register_buffer("running_var", torch.ones(width))
         self.eps, self.momentum = eps, momentum
         self.synchronised = False
+        self.all_reduce: Callable[[Tensor], Any] = dist.all_reduce
 
     def forward(self, x: Tensor) -> Tensor:
         weight, bias = self.weight.to(self.running_mean.dtype), self.bias.to(self.running_mean.dtype)
-        if self.training and self.synchronised:
-            return _SharedNorm.apply(x.to(weight.dtype), weight, bias, self).to(x.dtype).relu()
         use_batch = self.training and len(x) > 1
+        compiled = x.is_cpu and weight.dtype == torch.float32
+        if self.training and self.synchronised:
+            if compiled:
+                return CompiledNormReLU.apply(x.float(), weight, bias, self, self._share).to(x.dtype)
+            return _SharedNorm.apply(x.to(weight.dtype), weight, bias, self).to(x.dtype).relu()
+        if use_batch and compiled and torch.get_num_threads() <= MAX_THREADS:
+            return CompiledNormReLU.apply(x.float(), weight, bias, self, lambda sums: None).to(x.dtype)
         x = F.batch_norm(x, self.running_mean, self.running_var, weight, bias, use_batch, self.momentum, self.eps)
         return x.relu_()
 
+    def _share(self, sums: np.ndarray) -> None:
+        self.all_reduce(torch.from_numpy(sums))
 
-def synchronise_norms(model: nn.Module) -> None:
+
+def synchronise_norms(model: nn.Module, all_reduce: Callable[[Tensor], Any] = dist.all_reduce) -> None:
     """From now on every rank must run the same layers in each training step, if only on no rows."""
     for module in model.modules():
         if isinstance(module, NormReLU):
-            module.synchronised = True
+            module.synchronised, module.all_reduce = True, all_reduce
 
 
 class _SharedNorm(torch.autograd.Function):
@@ -45,7 +60,7 @@ class _SharedNorm(torch.autograd.Function):
         # Moments about the running mean, which all ranks share, lose little to cancellation.
         centred = x - layer.running_mean
         sums = torch.cat([centred.sum(0), centred.square_().sum(0), x.new_tensor([len(x)])]).double()
-        dist.all_reduce(sums)
+        layer.all_reduce(sums)
         count = sums[-1].clamp(min=1)
         shift, square = (sums[:-1] / count).chunk(2)
         mean, var = layer.running_mean + shift.to(x.dtype), (square - shift**2).clamp(min=0).to(x.dtype)
@@ -53,6 +68,7 @@ class _SharedNorm(torch.autograd.Function):
         layer.running_mean.lerp_(mean, momentum)
         layer.running_var.lerp_(var * (count / (count - 1).clamp(min=1)).to(x.dtype), momentum)
         scale = (var + layer.eps).rsqrt()
+        ctx.all_reduce = layer.all_reduce
         ctx.save_for_backward(x, weight, mean, scale, count.to(x.dtype))
         return torch.addcmul(bias - mean * scale * weight, x, scale * weight)
 
@@ -62,6 +78,6 @@ class _SharedNorm(torch.autograd.Function):
         normed = torch.addcmul(-mean * scale, x, scale)
         grad_weight, grad_bias = (grad * normed).sum(0), grad.sum(0)
         sums = torch.stack([grad_weight, grad_bias])
-        dist.all_reduce(sums)
+        ctx.all_reduce(sums)
         along, across = sums * (-scale * weight / count)
         return normed.mul_(along).add_(across).addcmul_(grad, scale * weight), grad_weight, grad_bias, None

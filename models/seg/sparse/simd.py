@@ -1,32 +1,36 @@
-"""A tile of 8 x 16 floats that stays in vector registers, for compiled loops.
+"""A tile of ROWS x 16 floats that stays in vector registers, for compiled loops.
 
-numba will not keep a matrix product's sums in registers by itself, and runs ten times slower for it. These three
-operations are written in LLVM's portable vector types, which it lowers to AVX-512, AVX2 or NEON. Arrays are flat
-float32, and `rows` is a tuple of 8 offsets into one. Nothing checks bounds.
+numba will not keep a matrix product's sums in registers by itself, and runs ten times slower for it. Arrays are flat
+float32, and `rows` is a tuple of ROWS offsets into one. Nothing checks bounds.
 """
 
 from typing import Any
 
-from llvmlite import ir
+import numpy as np
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.core.codegen import get_host_cpu_features
+from numba.cpython.unsafe.tuple import tuple_setitem
+from numba.extending import intrinsic
 
-ROWS, LANES = 8, 16
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+from ...jit import kernel
+from ...lanes import FLOATS, LANES, VECTOR, broadcast
+
+__all__ = ["LANES", "ROWS", "STEPS", "add_outer", "load", "store", "tile_rows"]
+
+# Eight sums in flight keep a core busy. Without AVX-512 a row takes two registers or more, and more rows would spill.
+ROWS = 8 if "+avx512f" in get_host_cpu_features() else 4
+STEPS = tuple(range(ROWS))
+_TILE = types.UniTuple(FLOATS, ROWS)
 
 
-class _VectorType(types.Type):
-    pass
-
-
-@register_model(_VectorType)
-class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _VECTOR)
-
-
-_TILE = types.UniTuple(_VectorType(f"{__name__}.vector"), ROWS)
+@kernel
+def tile_rows(index: np.ndarray, at: int, last: int, width: int) -> tuple[int, ...]:
+    """Offsets of the rows `index[at:]`. Past `last` that row repeats, which stores the same sum twice."""
+    rows = STEPS
+    for row in range(ROWS):
+        rows = tuple_setitem(rows, row, index[min(at + row, last)] * width)
+    return rows
 
 
 def _addresses(context: Any, builder: Any, array_type: Any, array: Any, rows: Any, offset: Any) -> list[Any]:
@@ -35,7 +39,7 @@ def _addresses(context: Any, builder: Any, array_type: Any, array: Any, rows: An
 
 
 def _load_vector(builder: Any, address: Any) -> Any:
-    return builder.load(builder.bitcast(address, _VECTOR.as_pointer()), align=4)
+    return builder.load(builder.bitcast(address, VECTOR.as_pointer()), align=4)
 
 
 @intrinsic
@@ -55,7 +59,7 @@ def store(_: Any, array: Any, rows: Any, offset: Any, tile: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         for row, address in enumerate(_addresses(context, builder, array, *args[:3])):
-            builder.store(builder.extract_value(args[3], row), builder.bitcast(address, _VECTOR.as_pointer()), align=4)
+            builder.store(builder.extract_value(args[3], row), builder.bitcast(address, VECTOR.as_pointer()), align=4)
         return context.get_dummy_value()
 
     return types.void(array, rows, types.int64, tile), emit
@@ -69,11 +73,9 @@ def add_outer(_: Any, tile: Any, left: Any, rows: Any, offset: Any, right: Any, 
         vector = _load_vector(
             builder, builder.gep(context.make_array(right)(context, builder, args[4]).data, [args[5]])
         )
-        first_lane = ir.Constant(ir.VectorType(ir.IntType(32), LANES), None)
         sums = []
         for row, address in enumerate(_addresses(context, builder, left, *args[1:4])):
-            scalar = builder.insert_element(_VECTOR(ir.Undefined), builder.load(address), ir.IntType(32)(0))
-            product = builder.fmul(builder.shuffle_vector(scalar, scalar, first_lane), vector, flags=["contract"])
+            product = builder.fmul(broadcast(builder, builder.load(address)), vector, flags=["contract"])
             sums.append(builder.fadd(builder.extract_value(args[0], row), product, flags=["contract"]))
         return cgutils.pack_array(builder, sums)
 

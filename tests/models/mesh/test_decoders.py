@@ -1,3 +1,4 @@
+import copy
 from dataclasses import replace
 
 import numpy as np
@@ -21,10 +22,15 @@ from models.mesh import (
     metrics,
     snap,
 )
+from models.mesh.answerers import Answerer, CompiledAnswerer, new_answerer
 from models.mesh.config import EncoderConfig, FlowConfig
 from models.mesh.examples import collate, make_example
+from models.mesh.face_decoder import FaceDecoder
 from models.mesh.flow import LatentFlow
+from models.mesh.lessons import teach
+from models.mesh.questions import FREE, SHORTLIST, Questions
 from models.mesh.sampler import Sampler
+from models.mesh.scaffold import build_scaffold
 from models.mesh.transformer import Transformer
 
 ENCODER = EncoderConfig(points=64, width=16, heads=1, latents=2, latent_width=8)
@@ -63,23 +69,51 @@ def predictor(model, **settings):
 
 
 @pytest.mark.parametrize("path", ["compiled", "torch", "static"])
-@pytest.mark.parametrize("settings", [{}, {"window": 4}, {"positions": "learned"}])
+@pytest.mark.parametrize("settings", [{}, {"window": 4}, {"positions": "learned"}, {"width": 40}])
 @torch.no_grad()
 def test_cached_steps_match_the_packed_pass(path, settings):
     torch.manual_seed(0)
     model = Transformer(replace(SMALL, **settings), 3).eval()
     for value in model.parameters():
         value += 0.1 * torch.randn_like(value)
-    condition, steps = torch.randn(3, 3, 32), torch.randn(3, 15, 32)
-    expected = model(condition, steps.flatten(0, 1), [15] * 3).view(3, 15, 32)
-    cache, rows = model.begin(condition, 15, static=path == "static"), torch.arange(3)
+    condition, steps = torch.randn(6, 3, model.config.width), torch.randn(6, 15, model.config.width)
+    expected = model(condition, steps.flatten(0, 1), [15] * 6).view_as(steps)
+    cache, rows = model.begin(condition, 15, static=path == "static"), torch.arange(6)
     assert (cache.weights is None) == (path == "static")
     if path == "torch":
         cache.weights = None
     for step in range(15):
-        if step == 9:
-            cache.keep(rows := torch.tensor([0, 2]))
+        if kept := {4: [5, 0, 2, 3, 1], 7: [0, 2, 2], 11: [1]}.get(step):
+            cache.keep(torch.tensor(kept))
+            rows = rows[kept]
         torch.testing.assert_close(model.step(steps[rows, step], cache), expected[rows, step], atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("settings", "bins"), [({}, 128), ({"width": 24, "head_width": 21}, 50)])
+@torch.no_grad()
+def test_compiled_heads_match_the_modules(settings, bins):
+    torch.manual_seed(0)
+    config, shape, rng = replace(SMALL, **settings), built_in("chair", 0), np.random.default_rng(0)
+    decoder, condition = FaceDecoder(config, bins, 3).eval(), torch.randn(5, 3, config.width)
+    for value in decoder.parameters():
+        value += 0.1 * torch.randn_like(value)
+    lesson = teach(snap(shape.vertices, shape.faces, bins), build_scaffold(shape.points, shape.normals, bins, 700))[0]
+    plain, compiled = Answerer(decoder, condition, 8), new_answerer(decoder, condition, 8)
+    plain.cache.weights = None
+    assert isinstance(compiled, CompiledAnswerer)
+    for step in range(8):
+        questions = Questions(*(array[5 * step : 5 * step + 5] for array in lesson))
+        spelled = (
+            np.array([0, 2, 3]),
+            np.array([FREE, *rng.integers(SHORTLIST, FREE, 2)]),
+            rng.integers(bins, size=(3, 3)),
+        )
+        spelled[2][0] = questions.gate[0, 1]  # an echo
+        results = [
+            [answerer.choice_logits(questions), *(answerer.coordinate_logits(*spelled, axis) for axis in range(3))]
+            for answerer in (compiled, plain)
+        ]
+        torch.testing.assert_close(*results, atol=2e-4, rtol=1e-4)
 
 
 @torch.no_grad()
@@ -180,6 +214,22 @@ def test_an_unseen_class_is_rebuilt_in_its_own_coordinates(trained, given):
         given == "points"
         or (metrics.face_normals(result.mesh) * (result.vertices[result.faces[:, 0]] - offset)).sum() > 0
     )
+
+
+def test_a_mistake_is_not_followed_by_a_heap_of_faces(trained):
+    # Parts that run into each other hide corners, so mistakes are certain here.
+    shapes = [built_in(name, seed) for name in ("sofa", "bookshelf", "cabinet") for seed in (50, 51, 52)]
+    for shape in shapes:
+        result = predictor(trained, max_faces=2000).generate(shape.points, shape.normals, None, 0)
+        assert result.completed and len(result.faces) < 3 * len(shape.faces) and result.distance < 0.005
+
+
+def test_a_decoder_that_only_spells_and_gives_up_still_ends(trained):
+    stubborn, shape = copy.deepcopy(trained), built_in("table", 0)
+    with torch.no_grad():
+        stubborn.decoder.query.bias[-4:] += torch.tensor([40, 60, 0, 0])  # FREE, and SKIP_GATE where it may
+        stubborn.decoder.coordinates.out[1][2].bias[5] += 100
+    assert predictor(stubborn, max_faces=2000).generate(shape.points, shape.normals, None, 0).completed
 
 
 def test_a_budget_holds_and_a_cut_off_result_says_so(trained):

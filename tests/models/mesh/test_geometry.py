@@ -6,10 +6,10 @@ from scipy.spatial import cKDTree
 from datasets.surface import sample_surface
 from models.errors import ModelError
 from models.mesh import Mesh, metrics
-from models.mesh.blocks import block_boxes, nearest_neighbours
+from models.mesh.blocks import BLOCK, block_boxes, nearest_neighbours
 from models.mesh.cleanup import clean
 from models.mesh.decimate import decimate
-from models.mesh.evidence import FACE_EVIDENCE, mark_covered, new_survey, weigh_face
+from models.mesh.evidence import EDGE_EVIDENCE, FACE_EVIDENCE, HINGES, mark_covered, new_survey, weigh_edge, weigh_face
 from models.mesh.grid import unit_to_grid
 from models.mesh.images import frame_image
 from models.mesh.scaffold import build_scaffold
@@ -62,6 +62,37 @@ def test_evidence_counts_the_points_on_a_face():
     assert weigh_face(scaffold, survey, a, b, (128.0, 128.0, 128.0), out)[0] > 8  # through the air
     assert mark_covered(scaffold, survey, a, b, c) >= (face == 0).sum()
     assert weigh_face(scaffold, survey, a, b, c, out)[1] == 0
+
+
+@pytest.mark.parametrize("signed", [True, False])
+def test_culling_by_blocks_changes_no_evidence(signed):
+    points, normals = cloud(BALL, 1501)
+    scaffold, rng = build_scaffold(points, normals if signed else None, 256, 700), np.random.default_rng(0)
+    everywhere = scaffold.blocks.copy()
+    everywhere[3:, : scaffold.points.shape[1] // BLOCK] = 1000
+    sides = [(some, new_survey(some)) for some in (scaffold, scaffold._replace(blocks=everywhere))]
+    places = scaffold.points[:3, : scaffold.size].T.astype(np.float64)
+    for around in cKDTree(places).query(places[rng.integers(len(places), size=200)], 40)[1]:
+        a, b, c = map(tuple, places[rng.choice(around, 3, replace=False)])
+        results = np.zeros((2, FACE_EVIDENCE + EDGE_EVIDENCE + 1), np.float32)
+        for out, side in zip(results, sides, strict=True):
+            weigh_face(*side, a, b, c, out)
+            weigh_edge(*side, a, b, out[FACE_EVIDENCE:], np.zeros((HINGES, 4)))
+            out[-1] = mark_covered(*side, a, b, c)
+        # A box may leave out the far corner of the strip beside an edge, which these four count.
+        kept = np.delete(results, [13, 14, 16, 17, -1], 1)
+        np.testing.assert_allclose(kept[0], kept[1], atol=1e-5)
+        sides[1][1].cover[:] = sides[0][1].cover
+    assert sides[0][1].cover.mean() > 0.3
+
+
+@pytest.mark.parametrize("count", [16, 17, 100])
+def test_neighbours_in_a_small_cloud_are_exact(count):
+    points = cloud(BOX, count)[0] * 128
+    assert np.array_equal(
+        nearest_neighbours(points, block_boxes(points), 16)[:, :3], cKDTree(points).query(points, 3)[1]
+    )
+    assert nearest_neighbours(points, block_boxes(points), 16).max() == count - 1
 
 
 def test_neighbours_agree_with_an_exact_search():

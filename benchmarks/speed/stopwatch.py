@@ -1,0 +1,64 @@
+"""Runs inside a training script: times its steps, then a bare loop on the same model and batches, in turns."""
+
+import json
+import os
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from common.loader import Step
+from common.run import Run
+
+from .harness import descend
+
+SETTLING = 4  # steps at the start of a turn that do not count: the loader has read these while the script stood still
+LOSSES: dict[str, Callable[[Any, Any, Any], torch.Tensor]] = {
+    "mesh": lambda model, batch, _: model(batch)["ce"] / sum(batch.lengths),
+    "cls": lambda model, batch, _: model(batch)["loss"],
+    "seg": lambda model, batch, config: torch.stack(list(model(batch, config.loss.score_ramp).values())).sum(),
+}
+
+
+def attach(turns: int, skipped: int, timed: int, with_bare_loop: bool) -> None:
+    """Each turn skips some steps and times the next. Prints the seconds that a step takes in each, and exits."""
+    epoch_steps, stamps, batches, results = Run.epoch_steps, [], [], []
+
+    def watched(run: Run, collate: Any) -> Iterator[Step]:
+        for step in epoch_steps(run, collate):
+            yield step
+            stamps.append(_now(run))
+            batches.append(step.parts[0].batch)
+            if len(stamps) < skipped + timed:
+                continue
+            run.save()  # and count a step's share of that
+            saving = (_now(run) - stamps[-1]) / (run.config.train.save_every or run.total_steps)
+            result = {"script": (stamps[-1] - stamps[skipped - 1]) / timed + saving, "samples": timed}
+            result["samples"] *= run.sampler.samples_per_step
+            result["workers"] = run.world.workers(run.config.data.workers)
+            if with_bare_loop:
+                result["bare"] = _bare_loop(run, batches[skipped:])
+            results.append(result)
+            stamps.clear()
+            batches.clear()
+            if len(results) == turns:
+                print("stopwatch:", json.dumps(results), flush=True)
+                os._exit(0)
+
+    Run.epoch_steps = watched  # type: ignore[method-assign, assignment]
+
+
+def _bare_loop(run: Run, batches: list[Any]) -> float:
+    began = _now(run)
+    for batch in batches:
+        with run.precision.autocast():
+            loss = LOSSES[run.task](run.model, batch, run.config)
+        descend(loss, run.model, run.optimizer)
+    return (_now(run) - began) / len(batches)
+
+
+def _now(run: Run) -> float:
+    if run.world.device.type == "cuda":
+        torch.cuda.synchronize(run.world.device)
+    return time.perf_counter()

@@ -1,0 +1,66 @@
+"""Evaluation's side of the bookkeeping: each sample exactly once, and the scores in eval.json."""
+
+import gc
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .distributed import World
+from .errors import UserError
+from .files import write_json
+from .loader import Collate, evaluation_requests, load_steps
+from .logs import log
+from .meters import format_values
+from .report import write_report
+
+
+class EvaluationBatches:
+    """This rank's batches of a data set, each sample exactly once over all ranks.
+
+    Afterwards `unreadable` is the number of samples that could not be read. `poll` is `Run.poll` during training.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        collate: Collate,
+        config: Any,
+        world: World,
+        poll: Callable[[], None] = lambda: None,
+        batch_size: int | None = None,
+    ) -> None:
+        self.dataset, self.collate, self.config, self.world, self.poll = dataset, collate, config, world, poll
+        self.requests = evaluation_requests(len(dataset), batch_size or config.train.batch_size, world)
+        self.unreadable = 0
+
+    def __iter__(self) -> Iterator[Any]:
+        causes: dict[str, str] = {}
+        workers, device = self.world.workers(self.config.data.workers), self.world.device
+        for step in load_steps(self.dataset, self.collate, self.requests, device, workers, training=False):
+            causes.update(step.unreadable)
+            for part in step.parts:
+                yield part.batch
+            if self.config.train.free_memory:
+                gc.collect()
+                torch.cuda.empty_cache()
+            self.poll()
+        causes = {name: cause for found in self.world.gather(causes) for name, cause in found.items()}
+        self.unreadable = len(causes)
+        named = self.dataset.__dict__.setdefault("_named_unreadable", set())
+        for name in sorted(causes.keys() - named):
+            log.warning(f"evaluation skips unreadable sample {name}: {causes[name]}")
+        named.update(causes)
+        if causes and len(causes) == len(self.dataset):
+            raise UserError(
+                f"none of the {len(causes)} samples to evaluate can be read; mend them, or train with eval.mode=none"
+            )
+
+
+def write_evaluation(out: Path, scores: dict[str, Any], split: str, world: World) -> None:
+    """The end of the `eval` stage."""
+    if world.is_main:
+        write_json(out / "eval.json", {**scores, "split": split})
+        write_report(out)
+        log.info(f"{split}: {format_values(scores)}\nwrote {out / 'eval.json'}")
