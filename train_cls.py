@@ -32,7 +32,7 @@ from torch import nn
 from common.config import apply_overrides, differences, from_dict, require, to_dict
 from common.distributed import World, init_distributed
 from common.errors import UserError
-from common.evaluation import EvaluationBatches, write_evaluation
+from common.evaluation import EvaluationBatches, warn_if_nothing_readable, write_evaluation
 from common.exits import run_script
 from common.files import to_json, write_json
 from common.inputs import for_each_input, list_inputs, refuse_overwriting
@@ -174,9 +174,10 @@ def fit(run: Run, model: Classifier, training: Any, validation: Objects, metadat
             with run.precision.autocast():
                 whole.remember_classes()
             if run.evaluation_due and len(validation):
-                scores, outcomes = evaluate(whole, validation, config, world, run.poll)
-                if world.is_main:
-                    report(run.out, whole, validation, scores, outcomes)
+                with warn_if_nothing_readable():
+                    scores, outcomes = evaluate(whole, validation, config, world, run.poll)
+                    if world.is_main:
+                        report(run.out, whole, validation, scores, outcomes)
         run.end_epoch(scores, scores.get("instance_miou", scores["accuracy"]) if scores else None)
 
 

@@ -29,7 +29,7 @@ from torch import nn
 from common.config import flatten, require, to_dict
 from common.distributed import World, init_distributed
 from common.errors import UserError
-from common.evaluation import EvaluationBatches, write_evaluation
+from common.evaluation import EvaluationBatches, warn_if_nothing_readable, write_evaluation
 from common.exits import run_script
 from common.files import to_json, unique_stems
 from common.inputs import for_each_input, list_inputs, refuse_overwriting
@@ -162,11 +162,11 @@ def train(config: Config, out: Path, start_from: Path | None, world: World) -> N
 
         while not run.finished:
             train_one_epoch(run, parallel, optimizer, rates, val_set if len(val_set) else train_set)
+            scores = None
             if run.evaluation_due and len(val_set):
-                scores = evaluate(run.whole_model(), val_set, config, run.clock, out, world, run)
-                run.end_epoch(scores, merit=-scores.get("chamfer", scores["loss"]))
-            else:
-                run.end_epoch()
+                with warn_if_nothing_readable():
+                    scores = evaluate(run.whole_model(), val_set, config, run.clock, out, world, run)
+            run.end_epoch(scores, merit=-scores.get("chamfer", scores["loss"]) if scores else None)
         log.info(f"done: see {out / 'report.html'}")
 
 

@@ -25,7 +25,7 @@ import torch
 from common.config import require, to_dict
 from common.distributed import World, init_distributed
 from common.errors import UserError
-from common.evaluation import EvaluationBatches, write_evaluation
+from common.evaluation import EvaluationBatches, warn_if_nothing_readable, write_evaluation
 from common.exits import run_script
 from common.files import to_json, unique_stems, write_json
 from common.inputs import for_each_input, list_inputs, refuse_overwriting
@@ -135,9 +135,10 @@ def train(args: Namespace, config: Config, world: World) -> None:
             scores = merit = None
             if run.evaluation_due and len(validation):
                 segmenter = Segmenter(run.whole_model(), config.superpoints, config.tile)
-                scores = evaluate(segmenter, validation, source.classes, config, world, run.out, run.poll)
-                # A later stage always wins: until the last one, objects come from a stand-in for what is untrained.
-                merit = 3 * int(model.stage) + float(np.nansum([scores["ap"], scores["miou"]]))
+                with warn_if_nothing_readable():
+                    scores = evaluate(segmenter, validation, source.classes, config, world, run.out, run.poll)
+                    # A later stage always wins: before the last, objects come from a stand-in for what is untrained.
+                    merit = 3 * int(model.stage) + float(np.nansum([scores["ap"], scores["miou"]]))
             run.end_epoch(scores, merit)
 
 

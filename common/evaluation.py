@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,19 @@ from .loader import Collate, evaluation_requests, load_steps
 from .logs import log
 from .meters import format_values
 from .report import write_report
+
+
+class NothingReadable(UserError):
+    pass
+
+
+@contextmanager
+def warn_if_nothing_readable() -> Iterator[None]:
+    """Around an evaluation during training, which is not worth losing the run for."""
+    try:
+        yield
+    except NothingReadable as error:
+        log.warning(f"training goes on without val scores: {error}")
 
 
 class EvaluationBatches:
@@ -53,9 +67,7 @@ class EvaluationBatches:
             log.warning(f"evaluation skips unreadable sample {name}: {causes[name]}")
         named.update(causes)
         if causes and len(causes) == len(self.dataset):
-            raise UserError(
-                f"none of the {len(causes)} samples to evaluate can be read; mend them, or train with eval.mode=none"
-            )
+            raise NothingReadable(f"none of the {len(causes)} samples to evaluate can be read; mend those named above")
 
 
 def write_evaluation(out: Path, scores: dict[str, Any], split: str, world: World) -> None:

@@ -5,8 +5,10 @@ sees the same samples whatever the number of ranks and workers, and after any re
 """
 
 import dataclasses
+import io
 import math
 import os
+import pickle
 import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -24,6 +26,7 @@ from .schedules import Clock, update_step
 Key = tuple[int, int]
 Request = tuple[Clock | None, list[list[Key]]]  # a step's time, and its batches
 Collate = Callable[[list[Any]], Any]
+ALIGNMENT = 64  # bytes
 REPEAT_STRIDE = 1_000_003  # added to the epoch of a sample's second draw within one epoch, for fresh randomness
 
 
@@ -170,11 +173,12 @@ def load_steps(
         batch_size=None,
         sampler=requests,
         num_workers=workers if requests else 0,
-        collate_fn=_unchanged,
+        collate_fn=_pack if workers and requests else _unchanged,  # type: ignore[arg-type]
         worker_init_fn=_leave_signals_to_parent,
         generator=torch.Generator(),  # or each new loader would draw from the training's random stream
     )
-    for step in loader:
+    for loaded in loader:
+        step = loaded if isinstance(loaded, Step) else _unpack(*loaded)
         for part in step.parts:
             part.batch = to_device(part.batch, device)
         yield step
@@ -206,6 +210,39 @@ def to_device(value: Any, device: torch.device) -> Any:
 
 def _unchanged(step: Any) -> Any:
     return step
+
+
+def _pack(step: Step) -> tuple[bytes, torch.Tensor]:
+    """All tensors in one, as each that leaves a worker costs the training process a handshake and a mapping."""
+    placed: list[tuple[torch.Tensor, int]] = []
+    size, outline = 0, io.BytesIO()
+
+    class Packer(pickle.Pickler):
+        def persistent_id(self, value: Any) -> Any:
+            nonlocal size
+            if not isinstance(value, torch.Tensor):
+                return None
+            placed.append((value, size))
+            size += value.nbytes + -value.nbytes % ALIGNMENT
+            return value.dtype, value.shape, placed[-1][1]
+
+    Packer(outline).dump(step)
+    memory = torch.empty(size, dtype=torch.uint8).share_memory_()
+    for tensor, offset in placed:
+        _view(memory, tensor.dtype, tensor.shape, offset).copy_(tensor)
+    return outline.getvalue(), memory
+
+
+def _unpack(outline: bytes, memory: torch.Tensor) -> Step:
+    class Unpacker(pickle.Unpickler):
+        def persistent_load(self, place: Any) -> torch.Tensor:
+            return _view(memory, *place)
+
+    return Unpacker(io.BytesIO(outline)).load()
+
+
+def _view(memory: torch.Tensor, dtype: torch.dtype, shape: torch.Size, offset: int) -> torch.Tensor:
+    return memory[offset : offset + shape.numel() * dtype.itemsize].view(dtype).view(shape)
 
 
 def _leave_signals_to_parent(_: int) -> None:

@@ -36,7 +36,10 @@ def parallelize(
     # Looking for unused parameters also keeps DDP's buckets fixed, and with them the order
     # of its sums, which an exact resume needs from three ranks on.
     search = not uses_all or world.size > 2
-    return DistributedDataParallel(model, find_unused_parameters=search, gradient_as_bucket_view=True)
+    parallel = DistributedDataParallel(model, find_unused_parameters=search, gradient_as_bucket_view=True)
+    # Buffers are now equal. The only ones that drift apart are BatchNorm's statistics, which no training pass reads.
+    parallel.broadcast_buffers = False
+    return parallel
 
 
 def _shard(model: nn.Module, units: list[nn.Module], world: World) -> None:

@@ -67,8 +67,8 @@ def connect_locally(rank: int, size: int, gather: Callable[[Any], list[Any]], ti
             peers[_receive(peer, 1)[0]] = peer
     for peer in filter(None, peers):
         peer.settimeout(timeout)
-    # A loader's worker would hold the connections open after its rank has died, and so hide that from the others.
-    os.register_at_fork(after_in_child=lambda: [peer.close() for peer in filter(None, peers)])
+        # A loader's worker would hold it open after its rank has died, and so hide that from the others.
+        os.register_at_fork(after_in_child=peer.close)
     return LocalGroup(peers)
 
 

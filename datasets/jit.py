@@ -1,4 +1,4 @@
-"""Compiled loops, cached on disk."""
+"""Compiled loops, cached on disk. The cache watches only a loop's own file, so it must call none from another."""
 
 from collections.abc import Callable
 from typing import Any

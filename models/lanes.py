@@ -22,7 +22,8 @@ from .jit import kernel
 LANES = 16
 TAGS = 1024
 Lanes = Any  # in annotations: lanes or a mask
-VECTOR, _BITS = ir.VectorType(ir.FloatType(), LANES), ir.IntType(LANES)
+_FLOAT, _BITS = ir.FloatType(), ir.IntType(LANES)
+VECTOR = ir.VectorType(_FLOAT, LANES)
 
 
 class _LanesType(types.Type):
@@ -46,12 +47,16 @@ def store(array: np.ndarray, offset: int, values: Lanes) -> None:
     array.reshape(-1)[offset : offset + LANES] = values
 
 
+def prefetch(array: np.ndarray, offset: int) -> None:
+    """Start fetching what will be loaded soon. The offset may lie past the array's end."""
+
+
 def spread(value: float) -> Lanes:
     return np.full(LANES, value, np.float32)
 
 
 def where(mask: Lanes, chosen: Lanes, other: Lanes) -> Lanes:
-    return np.where(mask, chosen, other).astype(np.float32)
+    return np.asarray(np.where(mask, chosen, other), np.float32)
 
 
 def tagged(values: Lanes, tag: int) -> Lanes:
@@ -61,6 +66,10 @@ def tagged(values: Lanes, tag: int) -> Lanes:
 
 def total(values: Lanes) -> float:
     return values.sum()
+
+
+def highest(values: Lanes) -> float:
+    return values.max()
 
 
 def count(mask: Lanes) -> int:
@@ -140,9 +149,13 @@ def _tagged(builder: Any, values: Any, tag: Any) -> Any:
     )
 
 
+def _prefetch(builder: Any, data: Any, offset: Any) -> None:
+    address, word = builder.bitcast(builder.gep(data, [offset]), cgutils.voidptr_t), ir.IntType(32)
+    _call(builder, "prefetch.p0", ir.VoidType(), address, word(0), word(2), word(1))  # to read, into L2, data
+
+
 def _total(builder: Any, values: Any) -> Any:
-    zero = ir.FloatType()(-0.0)
-    return _call(builder, f"vector.reduce.fadd.v{LANES}f32", zero.type, zero, values, fastmath=("reassoc",))
+    return _call(builder, f"vector.reduce.fadd.v{LANES}f32", _FLOAT, _FLOAT(-0.0), values, fastmath=("reassoc",))
 
 
 _ONE, _TWO, _PLACE = (FLOATS,), (FLOATS, FLOATS), (types.Array, types.int64)
@@ -157,10 +170,12 @@ _compile(operator.or_, _MASK, (_MASK, _MASK), ir.IRBuilder.or_)
 _compile(operator.invert, _MASK, (_MASK,), ir.IRBuilder.not_)
 _compile(load, FLOATS, _PLACE, lambda builder, *place: builder.load(_at(builder, *place), align=4))
 _compile(store, types.none, _PLACE + _ONE, lambda b, data, offset, values: b.store(values, _at(b, data, offset), 4))
+_compile(prefetch, types.none, _PLACE, _prefetch)
 _compile(spread, FLOATS, _ONE, lambda _, values: values)
 _compile(where, FLOATS, (_MASK, *_TWO), ir.IRBuilder.select)
 _compile(tagged, FLOATS, (FLOATS, types.int64), _tagged)
 _compile(total, types.float32, _ONE, _total)
+_compile(highest, types.float32, _ONE, lambda b, values: _call(b, f"vector.reduce.fmax.v{LANES}f32", _FLOAT, values))
 _compile(count, types.int64, (_MASK,), lambda builder, mask: builder.ctpop(_bits(builder, mask)))
 _compile(bits, types.int64, (_MASK,), _bits)
 

@@ -13,7 +13,7 @@ import train_mesh
 from common.cli import parse_args, resolve_config
 from common.distributed import World
 from common.loader import to_device
-from common.optim import build_optimizer
+from common.optim import build_optimizer, lr_array, set_lr
 from common.schedules import Clock
 from models.mesh import Mesh, MeshModel, PredictConfig, Tokenizer, TokenizerConfig, snap
 from models.mesh.examples import Batch, collate, encoder_cloud
@@ -26,6 +26,7 @@ from .harness import Row, compare, descend, matmul_rate, saved_bytes, seconds
 
 TOKENS_PER_FACE = 4.34  # EdgeRunner's, on artist meshes
 RECORDED_TOKENIZER_RATE = 290_000  # faces a second of EdgeRunner's C++, on one core of an AVX2 EPYC
+TRAINING_STEPS = 300  # of the model that generates; the meshes that it then makes are not among these
 DATA = ["--data", os.environ["MESHES"]] if os.environ.get("MESHES") else []
 SMALL = ["--config", "mesh/small", *DATA]
 WIDE = [*SMALL, "model.width=192", "model.depth=6", "model.heads=6"]  # 2.7 million parameters in the decoder
@@ -65,8 +66,10 @@ def build_opt(ours: MeshModel, device: torch.device) -> Any:
 
 
 def generation(device: torch.device) -> list[Row]:
-    training = Training([*WIDE, "data.max_faces=400", "optim.lr=1e-3"], device)
-    for number in range(50):  # untrained weights would not make the choices that real use does
+    training = Training([*WIDE, "data.max_faces=400", "optim.lr=2e-3", "optim.warmup_steps=20"], device)
+    # An untrained model wastes most steps on gates that it gives up, where the peer is granted a trained one's tokens.
+    for number, rate in enumerate(lr_array(training.config.optim, TRAINING_STEPS, TRAINING_STEPS)):
+        set_lr(training.optimizer, rate)
         training.step(training.batch(number))
     model, config = training.model.eval(), training.config
     shapes = [training.data.shape(0, int(index)) for index in training.order[-16:]]

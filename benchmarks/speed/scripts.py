@@ -1,10 +1,16 @@
-"""Each script against a bare loop on ready batches, and two processes against one. Every process has one thread."""
+"""Each script against a bare loop on ready batches, and two processes against one. Every process has one thread.
+
+The runs that are compared stay alive and take short turns, so that a machine whose speed drifts treats them alike.
+"""
 
 import json
 import re
+import signal
 import statistics
 import tempfile
+import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -13,18 +19,38 @@ import torch
 from ..launch import launch
 from . import cls, mesh, seg
 from .harness import Row
-from .stopwatch import SETTLING
+from .stopwatch import GO
 
 WORDS = {"mesh": mesh.SMALL, "cls": cls.SMALL, "seg": seg.STEADY}
-STEPS, ROUNDS = 24, 5
+TURNS, STEPS = 9, 16
+READ_AHEAD = 4  # steps that do not count: a loader process has read them while the script stood still
 
 
-def time_script(task: str, device: torch.device, ranks: int, *words: str, **stopwatch: int) -> list[dict[str, Any]]:
-    before = f"from benchmarks.speed.stopwatch import attach; attach(**{stopwatch})"
-    with tempfile.TemporaryDirectory() as out:
-        arguments = [*WORDS[task], *words, "--out", out, "--device", device.type, "eval.mode=none"]
-        output = launch(task, arguments, ranks, before).finish(timeout=900)
-    return json.loads(re.findall(r"stopwatch: (\[.*?\])", output)[0])
+class Player:
+    """A training script that runs a turn at a time."""
+
+    def __init__(
+        self, stack: ExitStack, task: str, device: torch.device, ranks: int, *words: str, **watch: int
+    ) -> None:
+        out = stack.enter_context(tempfile.TemporaryDirectory())
+        words = (*WORDS[task], *words, "--out", out, "--device", device.type, "eval.mode=none", "train.max_steps=999")
+        self.job = launch(task, words, ranks, f"from benchmarks.speed.stopwatch import attach; attach(**{watch})")
+        stack.callback(self.job.wait)
+        stack.callback(self.job.send, signal.SIGKILL)
+        self.turns = 0
+        self.result()  # the first turn compiles, and fills the caches
+
+    def start(self) -> "Player":
+        self.job.send(GO)
+        return self
+
+    def result(self) -> dict[str, Any]:
+        while len(lines := re.findall(r"stopwatch: (.*})", self.job.output)) == self.turns:
+            if not self.job.running:
+                raise RuntimeError(f"the script has ended:\n{self.job.output}")
+            time.sleep(0.2)
+        self.turns += 1
+        return json.loads(lines[-1])
 
 
 def as_row(work: str, target: float | None, ratios: list[float], **details: Any) -> Row:
@@ -35,8 +61,9 @@ def against_a_bare_loop(task: str, device: torch.device) -> list[Row]:
     """As the recipe runs. If that gives its loader a core of its own, also without."""
     rows, work = [], f"train_{task}.py's step, against a bare loop"
     for name, target, words in ((work, 1 / 1.1, []), (f"{work}, with no loader process", None, ["data.workers=0"])):
-        watch = {"turns": ROUNDS + 1, "skipped": SETTLING, "timed": STEPS, "with_bare_loop": True}
-        turns = time_script(task, device, 1, *words, **watch)[1:]  # the first fills the caches
+        with ExitStack() as stack:
+            player = Player(stack, task, device, 1, *words, skipped=READ_AHEAD, timed=STEPS, with_bare_loop=True)
+            turns = [player.start().result() for _ in range(TURNS if target else 3)]
         seconds, workers = statistics.median(turn["script"] for turn in turns), turns[0]["workers"]
         shares = [turn["bare"] / turn["script"] for turn in turns]
         rows.append(as_row(name, target, shares, seconds=seconds, loader_processes=workers))
@@ -46,21 +73,28 @@ def against_a_bare_loop(task: str, device: torch.device) -> list[Row]:
 
 
 def two_processes(task: str, device: torch.device) -> list[Row]:
-    """The batch is per process, so one process takes twice the steps to get through the same samples."""
+    """The batch is per process, so one process takes twice the steps to get through the same samples.
+
+    Two runs that never talk to each other show what the machine itself gains from its second core.
+    """
     if device.type == "cuda" and torch.cuda.device_count() < 2:
         return []
-    gains = []
-    for _ in range(ROUNDS):
-        [one], [two] = (
-            time_script(
-                task, device, ranks, "data.workers=0", turns=1, skipped=steps // 2, timed=steps, with_bare_loop=False
-            )
-            for ranks, steps in ((1, 2 * STEPS), (2, STEPS))
+    gains, ceilings = [], []
+    with ExitStack() as stack:
+        player = partial(Player, stack, task, device, with_bare_loop=False)
+        pair = player(2, "data.workers=0", skipped=1, timed=STEPS // 2)
+        alone, *strangers = (
+            player(1, "data.workers=0", skipped=2, timed=STEPS) for _ in range(3 if device.type == "cpu" else 1)
         )
-        if one["samples"] != two["samples"]:
-            raise AssertionError("the two sides trained on different numbers of samples")
-        gains.append(2 * one["script"] / two["script"])
-    return [as_row(f"train_{task}.py on 2 processes", 1.7, gains)]
+        for _ in range(TURNS):
+            two, one = pair.start().result(), alone.start().result()
+            if one["samples"] != two["samples"]:
+                raise AssertionError("the two sides trained on different samples")
+            gains.append(2 * one["script"] / two["script"])
+            if started := [stranger.start() for stranger in strangers]:
+                ceilings.append(2 * one["script"] / max(stranger.result()["script"] for stranger in started))
+    rows = [as_row(f"train_{task}.py on 2 processes", 1.7, gains)]
+    return rows + ([as_row(f"two separate runs of train_{task}.py at once", None, ceilings)] if ceilings else [])
 
 
 def script_rows(task: str, device: torch.device) -> list[Row]:

@@ -1,7 +1,7 @@
 """Runs inside a training script: times its steps, then a bare loop on the same model and batches, in turns."""
 
 import json
-import os
+import signal
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -13,7 +13,7 @@ from common.run import Run
 
 from .harness import descend
 
-SETTLING = 4  # steps at the start of a turn that do not count: the loader has read these while the script stood still
+GO = signal.SIGUSR2
 LOSSES: dict[str, Callable[[Any, Any, Any], torch.Tensor]] = {
     "mesh": lambda model, batch, _: model(batch)["ce"] / sum(batch.lengths),
     "cls": lambda model, batch, _: model(batch)["loss"],
@@ -21,9 +21,10 @@ LOSSES: dict[str, Callable[[Any, Any, Any], torch.Tensor]] = {
 }
 
 
-def attach(turns: int, skipped: int, timed: int, with_bare_loop: bool) -> None:
-    """Each turn skips some steps and times the next. Prints the seconds that a step takes in each, and exits."""
-    epoch_steps, stamps, batches, results = Run.epoch_steps, [], [], []
+def attach(skipped: int, timed: int, with_bare_loop: bool) -> None:
+    """A turn skips some steps, times the next, prints the seconds that one takes, and waits for GO."""
+    epoch_steps, stamps, batches = Run.epoch_steps, [], []
+    signal.pthread_sigmask(signal.SIG_BLOCK, [GO])
 
     def watched(run: Run, collate: Any) -> Iterator[Step]:
         for step in epoch_steps(run, collate):
@@ -34,17 +35,17 @@ def attach(turns: int, skipped: int, timed: int, with_bare_loop: bool) -> None:
                 continue
             run.save()  # and count a step's share of that
             saving = (_now(run) - stamps[-1]) / (run.config.train.save_every or run.total_steps)
-            result = {"script": (stamps[-1] - stamps[skipped - 1]) / timed + saving, "samples": timed}
-            result["samples"] *= run.sampler.samples_per_step
-            result["workers"] = run.world.workers(run.config.data.workers)
-            if with_bare_loop:
-                result["bare"] = _bare_loop(run, batches[skipped:])
-            results.append(result)
+            result = {
+                "script": (stamps[-1] - stamps[skipped - 1]) / timed + saving,
+                "bare": _bare_loop(run, batches[skipped:]) if with_bare_loop else None,
+                "samples": [run.sampler.samples_per_step * count for count in (skipped, timed)],
+                "workers": run.world.workers(run.config.data.workers),
+            }
+            if run.world.is_main:
+                print("stopwatch:", json.dumps(result), flush=True)
             stamps.clear()
             batches.clear()
-            if len(results) == turns:
-                print("stopwatch:", json.dumps(results), flush=True)
-                os._exit(0)
+            signal.sigwait([GO])
 
     Run.epoch_steps = watched  # type: ignore[method-assign, assignment]
 

@@ -1,7 +1,10 @@
 """Random changes that leave an object's class as it is, and captions made from its proportions."""
 
+import math
+
 import numpy as np
 
+from ..jit import jit
 from .config import AugmentConfig
 
 DESCRIPTIVE_WORDS = "a flat low tall towering thin long tapering flaring bottom-heavy top-heavy object"
@@ -12,20 +15,34 @@ def augment(
     rows: np.ndarray, config: AugmentConfig, strengths: dict[str, float], up: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Rows of xyz, or of xyz, normal and estimated normal, to [N, 3] or [N, 6]."""
-    angle = {"none": 0, "quarter": rng.integers(4) * np.pi / 2, "any": rng.uniform(0, 2 * np.pi)}[config.turn]
-    a, b = (up + 1) % 3, (up + 2) % 3
-    turn = np.eye(3, dtype=np.float32)
-    turn[a, a], turn[a, b], turn[b, a], turn[b, b] = np.cos(angle), np.sin(angle), -np.sin(angle), np.cos(angle)
-    if config.mirror and rng.random() < 0.5:
-        turn[:, a] *= -1
-    stretch = ((1 + strengths["scale"]) ** rng.uniform(-1, 1, 3)).astype(np.float32)
-    points = rows[:, :3] @ (turn * stretch) + (strengths["shift"] * rng.uniform(-1, 1, 3)).astype(np.float32)
-    if strengths["jitter"]:
-        points += np.float32(strengths["jitter"]) * rng.standard_normal(points.shape, np.float32)
-    if rows.shape[1] == 3:
-        return points
-    normals = (rows[:, 6:9] if rng.random() < strengths["estimated_normals"] else rows[:, 3:6]) @ (turn / stretch)
-    return np.hstack([points, normals / np.sqrt(np.einsum("ij,ij->i", normals, normals))[:, None]])
+    angle = {"none": 0, "quarter": rng.integers(4) * math.pi / 2, "any": rng.uniform(0, 2 * math.pi)}[config.turn]
+    mirrored = config.mirror and rng.random() < 0.5
+    stretch, shift = (1 + strengths["scale"]) ** rng.uniform(-1, 1, 3), strengths["shift"] * rng.uniform(-1, 1, 3)
+    noise = rng.standard_normal((len(rows), 3), np.float32) if strengths["jitter"] else None
+    normals = 0 if rows.shape[1] == 3 else 6 if rng.random() < strengths["estimated_normals"] else 3
+    moved = _move(rows, up, float(angle), -1.0 if mirrored else 1.0, stretch, shift, normals)
+    if noise is not None:
+        moved[:, :3] += np.float32(strengths["jitter"]) * noise
+    return moved
+
+
+@jit
+def _move(
+    rows: np.ndarray, up: int, angle: float, sign: float, stretch: np.ndarray, shift: np.ndarray, normals: int
+) -> np.ndarray:
+    """Turn, mirror, stretch and shift. `normals` is the column at which they start, or 0 for none."""
+    a, b, cos, sin = (up + 1) % 3, (up + 2) % 3, math.cos(angle), math.sin(angle)
+    out = np.empty((len(rows), 6 if normals else 3), np.float32)
+    for i in range(len(rows)):
+        out[i, a] = sign * (cos * rows[i, a] - sin * rows[i, b]) * stretch[a] + shift[a]
+        out[i, b] = (sin * rows[i, a] + cos * rows[i, b]) * stretch[b] + shift[b]
+        out[i, up] = rows[i, up] * stretch[up] + shift[up]
+        if normals:
+            u, v, w = rows[i, normals + a], rows[i, normals + b], rows[i, normals + up]
+            u, v, w = sign * (cos * u - sin * v) / stretch[a], (sin * u + cos * v) / stretch[b], w / stretch[up]
+            scale = 1 / math.sqrt(u * u + v * v + w * w + 1e-30)
+            out[i, 3 + a], out[i, 3 + b], out[i, 3 + up] = u * scale, v * scale, w * scale
+    return out
 
 
 def describe_shape(points: np.ndarray, name: str, up: int) -> str:

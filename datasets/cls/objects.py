@@ -80,7 +80,7 @@ class Objects:
             cloud = pool["rows"][:count, :6]
         else:
             chosen = rng.permutation(count if item.ordered else len(pool["rows"]))[:count]
-            cloud = augment(pool["rows"][chosen], self.augmentation, self.strengths, up, rng)
+            cloud = augment(pool["rows"].take(chosen, 0), self.augmentation, self.strengths, up, rng)
         sample: Sample = {"cloud": cloud, "label": item.label, "index": index}
         if self.parts:
             sample["parts"] = self._part_ids(item, pool["labels"][chosen])

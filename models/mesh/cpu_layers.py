@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from ..jit import jit, kernel
-from ..lanes import LANES, Lanes, load, spread, store, total
+from ..lanes import LANES, Lanes, highest, load, prefetch, spread, store, total, where
 
 
 def pack_linear(*layers: nn.Linear) -> np.ndarray:
@@ -47,13 +47,16 @@ def _multiply(layer: np.ndarray, x: np.ndarray, out: np.ndarray) -> None:
     """Four sums at a time keep a core busy: those of four rows, or of four panels for a row that is left over."""
     panels, inputs, outputs = len(layer), layer.shape[1] - 1, out.shape[1]
     lone = len(x) % 4 == 1
+    stride = -(-LANES // max((len(x) + 2) // 4, 1))
     for panel in range(panels):
         for first in range(0, len(x) - lone, 4):
             rows = first, first + 1, min(first + 2, len(x) - 1), min(first + 3, len(x) - 1)  # the last may repeat
+            ahead = (panel + 1) * layer[0].size + first // 4 * inputs * stride  # each pass fetches its part of the next
             u, v, w, z = x[rows[0]], x[rows[1]], x[rows[2]], x[rows[3]]
             a = b = c = d = _weights(layer, panel, inputs)
             for column in range(inputs):
                 weights = _weights(layer, panel, column)
+                prefetch(layer, ahead + column * stride)
                 a, b = a + weights * u[column], b + weights * v[column]
                 c, d = c + weights * w[column], d + weights * z[column]
             for index, sums in enumerate((a, b, c, d)):
@@ -109,36 +112,52 @@ def inner(left: np.ndarray, right: np.ndarray) -> float:
 
 
 @kernel
-def _falling_exp(x: float) -> float:
-    """exp(x) for x <= 0, to 1e-5, in arithmetic that vectorises: a Taylor series of exp(x / 32), squared five times."""
-    step, value = max(x, np.float32(-30)) * np.float32(1 / 32), np.float32(1)
+def _falling_exp(x: Lanes) -> Lanes:
+    """exp(x) for x <= 0, to 1e-5: a Taylor series of exp(x / 32), squared five times."""
+    step, value = where(x < -30, -30, x) * (1 / 32), spread(1)
     for order in (6, 5, 4, 3, 2, 1):
-        value = np.float32(1) + value * step * np.float32(1 / order)
+        value = 1 + value * (step * (1 / order))
     for _ in range(5):
-        value *= value
-    return value  # type: ignore[return-value]
+        value = value * value
+    return where(x < -30, 0, value)
 
 
 @kernel
-def attend(query: np.ndarray, keys: np.ndarray, values: np.ndarray, scores: np.ndarray, out: np.ndarray) -> None:
-    """One head reads the first len(scores) rows of `keys` and `values` [slots, size]."""
-    size, highest, weight = len(query), np.float32(-1e30), np.float32(0)
-    whole = size - size % LANES
+def _exponentiate(scores: np.ndarray, scale: float) -> float:
+    """The numerators of a softmax, in place; returns their sum."""
+    peaks, sums = load(scores, 0), spread(0)
+    for first in range(0, len(scores), LANES):
+        peaks = where(load(scores, first) > peaks, load(scores, first), peaks)
+    peak = highest(peaks)
+    for first in range(0, len(scores), LANES):
+        shares = _falling_exp((load(scores, first) - peak) * scale)
+        store(scores, first, shares)
+        sums = sums + shares
+    return total(sums)
+
+
+@kernel
+def attend(
+    query: np.ndarray, keys: np.ndarray, values: np.ndarray, filled: int, scores: np.ndarray, out: np.ndarray
+) -> None:
+    """One head reads `filled` rows of `keys` and `values` [slots, size]. `scores` is scratch space, in whole lanes."""
+    size, whole = len(query), len(query) - len(query) % LANES
     for slot in range(len(scores)):
-        products = spread(0)
-        for first in range(0, whole, LANES):
-            products = products + load(query, first) * load(keys, slot * size + first)
-        score = total(products)
-        for column in range(whole, size):
-            score += query[column] * keys[slot, column]
-        scores[slot], highest = score, max(highest, score)
-    for slot in range(len(scores)):
-        scores[slot] = _falling_exp((scores[slot] - highest) * np.float32(size**-0.5))
-        weight += scores[slot]
+        scores[slot] = 0 if slot < filled else -1e30
+    for first in range(0, whole, LANES):
+        part = load(query, first)
+        for slot in range(filled):
+            scores[slot] += total(part * load(keys, slot * size + first))
+            prefetch(values, slot * size + first)
+    for column in range(whole, size):
+        for slot in range(filled):
+            scores[slot] += query[column] * keys[slot, column]
+    weight = _exponentiate(scores, size**-0.5)
     for first in range(0, whole, LANES):
         mixed = spread(0)
-        for slot in range(len(scores)):
+        for slot in range(filled):
             mixed = mixed + scores[slot] * load(values, slot * size + first)
+            prefetch(keys, keys.size + slot * size + first)  # the next head's
         store(out, first, mixed / weight)
     for column in range(whole, size):
-        out[column] = inner(scores, values[:, column]) / weight
+        out[column] = inner(values[:filled, column], scores) / weight

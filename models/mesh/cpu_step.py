@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..jit import jit
+from ..lanes import LANES
 from .cpu_layers import add_to, attend, linear, normalize, pack_linear, pack_norm, relu
 
 MAX_WIDTH = 512  # beyond this the products dominate, and torch can give them more threads
@@ -29,9 +30,10 @@ class StepWeights(NamedTuple):
 
 def pack_transformer(model: Any) -> StepWeights:
     norms = [norm for block in model.blocks for norm in (block.attention_norm, block.mlp_norm)] + [model.norm]
-    layers = [pack_linear(*(getattr(block, name) for block in model.blocks)) for name in ("qkv", "out", "up", "down")]
+    names = "qkv", "out", "up", "down"
+    qkv, out, up, down = (pack_linear(*(getattr(block, name) for block in model.blocks)) for name in names)
     positions = np.zeros((0, 0), np.float32) if model.positions is None else model.positions.detach().numpy()
-    return StepWeights(np.stack(list(map(pack_norm, norms))), *layers, model.frequencies.numpy(), positions)
+    return StepWeights(np.stack(list(map(pack_norm, norms))), qkv, out, up, down, model.frequencies.numpy(), positions)
 
 
 @jit
@@ -62,7 +64,7 @@ def _remember_and_attend(
 ) -> np.ndarray:
     (_, _, heads, _, size), (cos, sin) = memory.shape, turn
     mixed = np.empty((len(rows), heads * size), np.float32)
-    query, scores = np.empty(size, np.float32), np.empty(filled, np.float32)
+    query, scores = np.empty(size, np.float32), np.empty(filled + -filled % LANES, np.float32)
     for sequence, row in enumerate(rows):
         for head in range(heads):
             q, k, v = head * size, (heads + head) * size, (2 * heads + head) * size
@@ -72,5 +74,5 @@ def _remember_and_attend(
                 query[column] = own[q + column] * cos[column] + own[q + partner] * sin[column]
                 keys[slot, column] = own[k + column] * cos[column] + own[k + partner] * sin[column]
                 values[slot, column] = own[v + column]
-            attend(query, keys, values, scores, mixed[sequence, q : q + size])
+            attend(query, keys, values, filled, scores, mixed[sequence, q : q + size])
     return mixed

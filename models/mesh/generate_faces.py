@@ -117,9 +117,13 @@ def _decide(
 
     With a surface to keep to, the fallback is the rule: coordinates are spelled only where the model is sure of them.
     """
-    likelihoods, device = logits.log_softmax(-1).cpu().numpy(), logits.device
-    at_gate = guided & (questions.step[:, TIP] > 0)
-    fallbacks = sampler(torch.from_numpy(_merge_choices(likelihoods, bias, at_gate)).to(device), rows).cpu().numpy()
+    likelihoods = logits.log_softmax(-1).cpu().numpy()
+    at_gate = guided & questions.allowed[:, SKIP_GATE]
+    merged = _merge_choices(likelihoods, bias, at_gate)
+    if sampler.all_greedy:
+        fallbacks = merged.argmax(1)
+    else:
+        fallbacks = sampler(torch.from_numpy(merged).to(logits.device), rows).cpu().numpy()
     fallbacks[fallbacks >= SHORTLIST] += SHORTLIST
     choices = likelihoods.argmax(1) if guided else sampler(logits, rows).cpu().numpy()
     margins = likelihoods.max(1) - SURE if guided else np.full(len(rows), np.inf, np.float32)

@@ -147,7 +147,7 @@ def _fit_planes(points: np.ndarray, normals: np.ndarray, regions: np.ndarray, si
 
 @jit
 def adopt_planes(normals: np.ndarray, regions: np.ndarray, planes: np.ndarray, signed: bool) -> np.ndarray:
-    """Give each point its region's normal. Returns how many more of each region's points face one way than the other."""
+    """Give each point its region's normal. Returns how many more points of each face one way than the other."""
     surplus = np.zeros(len(planes))
     for i, region in enumerate(regions):
         if region >= 0:

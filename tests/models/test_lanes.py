@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from models.jit import kernel
-from models.lanes import LANES, TAGS, bits, count, load, spread, store, tagged, total, where
+from models.lanes import LANES, TAGS, bits, count, highest, load, spread, store, tagged, total, where
 
 
 @kernel
@@ -14,7 +14,7 @@ def every_operation(columns, offset, number, flag, out):
     mixed = where(mask, abs(x - number) * y + 2, 1 - z / (number + abs(y)))
     store(out, 3, mixed + spread(number))
     store(out, 3 + LANES, tagged(abs(load(columns, offset)) + 1, offset))
-    return count(mask), bits(mask), total(mixed)
+    return count(mask), bits(mask), total(mixed) + highest(z)
 
 
 @given(st.integers(0, 2**31), st.integers(0, 20), st.floats(0.25, 2, width=32), st.booleans())

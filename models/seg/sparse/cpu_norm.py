@@ -44,10 +44,11 @@ class CompiledNormReLU(torch.autograd.Function):
 
 @jit
 def _repeated(values: np.ndarray) -> np.ndarray:
-    out = np.empty(REPEAT * len(values), np.float32)
-    for index in range(len(out)):
-        out[index] = values[index % len(values)]
-    return out
+    out = np.empty((REPEAT, len(values)), np.float32)
+    for row in range(REPEAT):
+        for channel in range(len(values)):
+            out[row, channel] = values[channel]
+    return out.ravel()
 
 
 @jit
@@ -55,8 +56,9 @@ def _folded(sums: np.ndarray) -> np.ndarray:
     width = sums.shape[1] // REPEAT
     out = np.zeros((len(sums), width))
     for kind in range(len(sums)):
-        for index in range(sums.shape[1]):
-            out[kind, index % width] += sums[kind, index]
+        for start in range(0, sums.shape[1], width):
+            for channel in range(width):
+                out[kind, channel] += sums[kind, start + channel]
     return out
 
 

@@ -1,5 +1,6 @@
 import copy
 import importlib.util
+import itertools
 import os
 from dataclasses import asdict, replace
 
@@ -199,8 +200,11 @@ def on_two_ranks(rank, store):
     torch.set_num_threads(1)
     torch.manual_seed(0)
     x, grad = torch.randn(7, 3) + 5, torch.randn(7, 3)
-    for rows in ([slice(0, 2), slice(2, 7)][rank], [slice(0, 0), slice(0, 7)][rank]):
-        shared, plain, own, whole = NormReLU(3), torch.nn.BatchNorm1d(3, eps=1e-4), x[rows].clone(), x.clone()
+    splits = [slice(0, 2), slice(2, 7)][rank], [slice(0, 0), slice(0, 7)][rank]
+    for rows, dtype in itertools.product(splits, (torch.float32, torch.float64)):  # compiled, and as on a GPU
+        x, grad = x.to(dtype), grad.to(dtype)
+        shared, plain = NormReLU(3).to(dtype), torch.nn.BatchNorm1d(3, eps=1e-4, dtype=dtype)
+        own, whole = x[rows].clone(), x.clone()
         synchronise_norms(shared)
         shared(own.requires_grad_()).backward(grad[rows])
         plain(whole.requires_grad_()).relu().backward(grad)
