@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset, DistributedSampler
+from torch.utils.data import DataLoader, Dataset, DistributedSampler, get_worker_info
 
 from .distributed import World
 from .errors import UserError
@@ -115,6 +115,7 @@ class Step:
     parts: list[Part] = field(default_factory=list)
     unreadable: dict[str, str] = field(default_factory=dict)  # name -> cause
     clock: Clock | None = None
+    failure: Exception | None = None  # for the training process to raise: torch would bury its message in a traceback
 
 
 class _Steps(Dataset):
@@ -124,7 +125,14 @@ class _Steps(Dataset):
         self.dataset, self.collate, self.training = dataset, collate, training
 
     def __getitem__(self, request: Request) -> Step:
-        clock, batches = request
+        try:
+            return self._step(*request)
+        except Exception as error:
+            if get_worker_info() is None or not (hasattr(error, "exit_status") or isinstance(error, OSError)):
+                raise
+            return Step(failure=error)
+
+    def _step(self, clock: Clock | None, batches: list[list[Key]]) -> Step:
         if clock is not None:  # a worker runs ahead on its own copy, so it is told the time of the step it prepares
             update_step(clock, self.dataset)
         step = Step(clock=clock)
@@ -179,6 +187,8 @@ def load_steps(
     )
     for loaded in loader:
         step = loaded if isinstance(loaded, Step) else _unpack(*loaded)
+        if step.failure is not None:
+            raise step.failure
         for part in step.parts:
             part.batch = to_device(part.batch, device)
         yield step

@@ -80,6 +80,19 @@ def test_unreadable_samples_are_named_and_workers_know_their_step(workers):
     assert second.parts[1].batch == [(3, 6)]
 
 
+def test_a_worker_hands_over_tensors_of_any_kind_and_errors_as_they_are():
+    def collate(samples):
+        if samples[0][0] == 3:
+            raise UserError("plain words")
+        turned = torch.arange(6.0).view(2, 3).T
+        return {"some": [turned, torch.tensor(True), torch.zeros(0, 3).long(), turned.bfloat16()], "array": np.eye(2)}
+
+    steps = load_steps(Data(), collate, [(Clock(), [[(0, 2)]]), (Clock(), [[(0, 3)]])], torch.device("cpu"), 1, True)
+    torch.testing.assert_close(next(steps).parts[0].batch, collate([(2, 0)]), atol=0, rtol=0)
+    with pytest.raises(UserError, match="^plain words$"):
+        next(steps)
+
+
 def test_tensors_move_inside_containers():
     @dataclass
     class Batch:

@@ -1,6 +1,8 @@
 """The run's bookkeeping around a toy model. Signals and ranks are in tests/scripts/test_faults.py."""
 
 import io
+import multiprocessing
+import os
 import shutil
 import sys
 import zipfile
@@ -63,9 +65,10 @@ class Model(nn.Sequential):
         self.clocks.append(clock)
 
 
-def train(out, data=None, merits=(), log=None, optim=None, **settings):
+def train(out, data=None, merits=(), log=None, optim=None, workers=0, **settings):
     config = Config(TrainConfig(**{"epochs": 2, "batch_size": 4, "log_every": 1, "eval_every": 1, **settings}))
     config.log, config.optim, merits = log or config.log, optim or config.optim, list(merits)
+    config.data.workers = workers
     start_logging()
     torch.manual_seed(0)
     with Run(out, "toy", config, World()) as run:
@@ -101,6 +104,19 @@ def test_a_run_keeps_two_checkpoints_its_best_weights_and_its_source(tmp_path):
     assert {"step", "epoch", "split", "loss", "lr", "data_time", "step_time", "memory_gb"} <= read_metrics(tmp_path)[
         0
     ].keys()
+
+
+def test_one_worker_serves_every_epoch_and_ends_with_the_run(tmp_path):
+    class Signed(Data):
+        def __getitem__(self, key):
+            (tmp_path / f"read-by-{os.getpid()}").touch()
+            return super().__getitem__(key)
+
+    runs = [train(tmp_path / "worker", Signed(), workers=1, epochs=4), train(tmp_path / "plain", epochs=4)]
+    [reader] = (int(path.name.split("-")[-1]) for path in tmp_path.glob("read-by-*"))
+    assert reader != os.getpid() and reader not in [child.pid for child in multiprocessing.active_children()]
+    assert runs[0].model.clocks == runs[1].model.clocks
+    torch.testing.assert_close(runs[0].model.state_dict(), runs[1].model.state_dict(), atol=0, rtol=0)
 
 
 def test_modules_see_the_clock_in_training_and_after_loading(tmp_path):

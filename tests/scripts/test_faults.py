@@ -1,5 +1,6 @@
 """What clusters do to a run, done to all three scripts with real processes and real signals."""
 
+import itertools
 import json
 import os
 import shutil
@@ -8,12 +9,16 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import pytest
 from safetensors.torch import load_file
 
 from benchmarks.kills import outcome, wait_for_training
 from benchmarks.launch import ROOT, free_port, launch
 from common.logs import read_metrics
+from datasets.io import write_cloud, write_mesh
+from datasets.seg.rooms import make_room
+from datasets.shapes import make_shape
 
 TASKS = ["mesh", "cls", "seg"]
 every_task = pytest.mark.parametrize("task", TASKS)
@@ -159,6 +164,22 @@ def test_all_ranks_skip_a_non_finite_step_and_several_stop_the_run(task, tmp_pat
     files = list(tmp_path.rglob("*.safetensors"))
     assert any("many" in path.parts for path in files)
     assert all(tensor.isfinite().all() for path in files for tensor in load_file(path).values())
+
+
+@every_task
+def test_a_val_split_that_cannot_be_read_does_not_cost_the_run(task, tmp_path):
+    for number, (split, kind) in enumerate(itertools.product(("train", "val"), ("table", "lamp"))):
+        path = tmp_path / "data" / split / kind / f"{number}.ply"
+        shape, room = make_shape(kind, np.random.default_rng(0)), make_room((0, number), 1500)
+        if task == "seg":
+            write_cloud(path, room.points, None, {"label": room.labels, "instance": room.instances})
+        else:
+            write_mesh(path, shape.vertices, shape.faces)
+        if split == "val":
+            path.write_bytes(path.read_bytes()[:300])
+    output = launch(task, arguments(task, tmp_path / "run", "--data", tmp_path / "data", "train.max_steps=2")).finish()
+    assert "goes on without val scores" in output and "2.ply" in output
+    assert (tmp_path / "run/model.safetensors").exists() and not (tmp_path / "run/best.safetensors").exists()
 
 
 @every_task
