@@ -3,6 +3,7 @@
 import importlib.util
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from common.distributed import World
 from common.loader import to_device
 from common.optim import build_optimizer, lr_array, set_lr
 from common.schedules import Clock
+from datasets.mesh.dataset import Shape
 from models.mesh import Mesh, MeshModel, PredictConfig, Tokenizer, TokenizerConfig, snap
 from models.mesh.examples import Batch, collate, encoder_cloud
 from models.mesh.face_decoder import FaceDecoder
@@ -26,7 +28,7 @@ from .harness import Row, compare, descend, matmul_rate, saved_bytes, seconds
 
 TOKENS_PER_FACE = 4.34  # EdgeRunner's, on artist meshes
 RECORDED_TOKENIZER_RATE = 290_000  # faces a second of EdgeRunner's C++, on one core of an AVX2 EPYC
-TRAINING_STEPS = 300  # of the model that generates; the meshes that it then makes are not among these
+TRAINING_STEPS = 300  # of the model that generates
 DATA = ["--data", os.environ["MESHES"]] if os.environ.get("MESHES") else []
 SMALL = ["--config", "mesh/small", *DATA]
 WIDE = [*SMALL, "model.width=192", "model.depth=6", "model.heads=6"]  # 2.7 million parameters in the decoder
@@ -72,13 +74,13 @@ def generation(device: torch.device) -> list[Row]:
         set_lr(training.optimizer, rate)
         training.step(training.batch(number))
     model, config = training.model.eval(), training.config
-    shapes = [training.data.shape(0, int(index)) for index in training.order[-16:]]
-    shapes.sort(key=lambda shape: abs(len(shape.faces) - 150))
+    unseen = train_mesh.build_dataset(config, "val", train_mesh.index_data(config, World()), limit=16)
+    shapes = [unseen.shape(0, index) for index in range(len(unseen))]
 
     @torch.inference_mode()
-    def ours(count: int) -> int:
+    def ours(some: list[Shape]) -> int:
         """From the clouds, so the analysis of each input counts too."""
-        some = shapes[:count]
+        count = len(some)
         clouds = np.stack([encoder_cloud(shape.points, shape.normals, config.model.encoder.points) for shape in some])
         latent = model.encode({"cloud": torch.from_numpy(clouds).to(device)})
         condition = model.condition(latent, torch.zeros(count, dtype=torch.long, device=device))
@@ -109,14 +111,14 @@ def generation(device: torch.device) -> list[Row]:
             raise AssertionError("the peer stopped early")
 
     theirs(4)
-    one, all_16 = ours(1), ours(16)
-    # One after another, 16 meshes take 16 times as long as one of their mean size.
-    rows = [
-        compare("mesh generation, one mesh", 12, lambda: ours(1), lambda: theirs(one), device, 3),
-        compare("mesh generation, 16 meshes", 30, lambda: ours(16), lambda: theirs(all_16 // 16), device, 3, 16),
-    ]
-    for row, faces in zip(rows, (one, all_16), strict=True):
-        row.details["faces_per_second"] = faces / row.details["seconds"]
+    rows = []
+    for work, target, batches in (("one mesh", 12, [[shape] for shape in shapes]), ("16 meshes", 30, [shapes])):
+        faces = sum(map(ours, batches))
+        # One after another, the meshes take the peer at least as long as so many of their mean size.
+        mine, mean = partial(lambda batches: list(map(ours, batches)), batches), faces // len(shapes)
+        rows.append(compare(f"mesh generation, {work}", target, mine, partial(theirs, mean), device, 5, len(shapes)))
+        rows[-1].details["faces_per_second"] = faces / rows[-1].details["seconds"]
+        rows[-1].details["faces_over_the_artists"] = faces / sum(len(shape.faces) for shape in shapes)
     return rows
 
 
