@@ -32,6 +32,9 @@ class World:
     local_group: LocalGroup | None = None  # faster still, if all ranks are on one machine
     spare_cores: int = 0  # for the loader, with data.workers=auto
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> "World":
+        return self  # a copy of a model with synchronised norms talks to the same ranks
+
     @property
     def is_main(self) -> bool:
         return self.rank == 0
