@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..jit import jit
+from ..jit import jit, kernel
 from .answerers import Answerer, new_answerer
 from .config import PredictConfig
 from .evidence import FACE_EVIDENCE, weigh_face
@@ -43,12 +43,13 @@ from .site import (
     new_site,
     placed_at,
 )
-from .vectors import row
+from .vectors import Vector, row
 from .walk import LEAVE, SKIP, TIP, walk
 
 OFF_SURFACE = 8.0  # a shortfall of points, in nats, at which a face is forbidden
 SURE = -1.4  # log-probability from which spelled coordinates are trusted over the list
 PATIENCE = 12  # faces in a row that may cover no new point
+MARGIN = 4.0  # point spacings that a vertex may lie outside the input's box; a sliver is too thin to miss points
 CERTAIN = -0.03  # log-probability from which only the surface itself overrules the model
 
 
@@ -69,7 +70,7 @@ def generate_faces(
     answerer = new_answerer(decoder, condition, max_steps)
     sites = [new_site(scaffold, max_steps) for scaffold in scaffolds]
     completed, stalled = np.zeros(len(sites), bool), np.zeros(len(sites), int)  # steps since one covered a point
-    live = np.arange(len(sites))
+    live, boxes = np.arange(len(sites)), [_allowed_box(scaffold, guided) for scaffold in scaffolds]
     questions = blank_questions(0)
 
     for step in range(max_steps):
@@ -77,7 +78,7 @@ def generate_faces(
             questions, bias = blank_questions(len(live)), np.zeros((len(live), SHORTLIST + 4), np.float32)
             rows = torch.from_numpy(live).to(device)
         for slot, index in enumerate(live):
-            _ask(scaffolds[index], sites[index], questions, slot, guided, config.uncovered, bias[slot])
+            _ask(scaffolds[index], boxes[index], sites[index], questions, slot, guided, config.uncovered, bias[slot])
         logits = answerer.choice_logits(questions)
         if start is not None and step < len(given):
             choices = np.full(len(live), {SKIP: SKIP_GATE, LEAVE: LEAVE_PIECE}.get(given[step], FREE))
@@ -88,10 +89,11 @@ def generate_faces(
 
         going = []
         for slot, index in enumerate(live):
-            site, covered = sites[index], sites[index].now[POINTS_COVERED]
+            scaffold, box, site = scaffolds[index], boxes[index], sites[index]
+            covered = site.now[POINTS_COVERED]
             stuck = guided and fallbacks[slot] >= 0 and stalled[index] > 5 * PATIENCE
             choice = fallbacks[slot] if stuck else choices[slot]  # spelling alone could go on for ever
-            ended = _answer(scaffolds[index], site, questions, slot, choice, cells[slot], fallbacks[slot], guided)
+            ended = _answer(scaffold, box, site, questions, slot, choice, cells[slot], fallbacks[slot], guided)
             completed[index], stalled[index] = ended, (stalled[index] + 1) * (site.now[POINTS_COVERED] == covered)
             if not ended and site.front.counts[FACES] < max_faces:
                 going.append(slot)
@@ -102,6 +104,22 @@ def generate_faces(
             answerer.cache.keep(torch.tensor(going, device=device))
     meshes = [tidy(site.cells, site.front.corners[: 3 * site.front.counts[FACES]]) for site in sites]
     return list(zip(meshes, completed.tolist(), strict=True))
+
+
+def _allowed_box(scaffold: Scaffold, guided: bool) -> np.ndarray:
+    """[2, 3]: the lowest and highest cell for a vertex."""
+    if not guided:
+        return np.array([[-np.inf] * 3, [np.inf] * 3])
+    points, margin = scaffold.points[:3, : scaffold.size], MARGIN * scaffold.spacing + scaffold.tolerance
+    return np.array([points.min(1) - margin, points.max(1) + margin], np.float64)
+
+
+@kernel
+def _is_inside(cell: Vector, box: np.ndarray) -> bool:
+    inside = True
+    for axis in range(3):
+        inside &= box[0, axis] <= cell[axis] <= box[1, axis]
+    return inside
 
 
 def _decide(
@@ -143,7 +161,14 @@ def _decide(
 
 @jit
 def _ask(
-    scaffold: Scaffold, site: Site, questions: Questions, slot: int, guided: bool, uncovered: float, bias: np.ndarray
+    scaffold: Scaffold,
+    box: np.ndarray,
+    site: Site,
+    questions: Questions,
+    slot: int,
+    guided: bool,
+    uncovered: float,
+    bias: np.ndarray,
 ) -> None:
     """Also write what the surface adds to the logit of each listed vertex, then of the four other choices."""
     ask(scaffold, site, questions, slot)
@@ -156,7 +181,7 @@ def _ask(
         checks = questions.checks[slot, rank]
         overlap = checks[OVERLAP] / (checks[OVERLAP] + checks[GAIN] + 2)
         bias[rank] = -0.5 * checks[SHORTFALL] - 4 * overlap - 2 * checks[CONFLICT]
-        if checks[SHORTFALL] > OFF_SURFACE:
+        if checks[SHORTFALL] > OFF_SURFACE or not _is_inside(row(questions.cells[slot], rank), box):
             bias[rank] = -np.inf
         elif checks[GAIN] == 0 and site.now[QUESTION] == TIP:  # faces that cover nothing must not go on for ever
             bias[rank] -= 0.2 * max(site.now[IDLE_STEPS] - PATIENCE, 0)
@@ -193,6 +218,7 @@ def _merge_choices(likelihoods: np.ndarray, bias: np.ndarray, at_gate: np.ndarra
 @jit
 def _answer(
     scaffold: Scaffold,
+    box: np.ndarray,
     site: Site,
     questions: Questions,
     slot: int,
@@ -204,7 +230,7 @@ def _answer(
     """Carry out `choice`, or `fallback` if spelled coordinates make a bad face. True when the mesh has ended."""
     cell = float(spelled[0]), float(spelled[1]), float(spelled[2])
     if SHORTLIST <= choice <= FREE:
-        good = is_allowed(site, placed_at(site, cell))
+        good = is_allowed(site, placed_at(site, cell)) and _is_inside(cell, box)
         if good and guided and site.now[QUESTION] == TIP:
             a, b = row(site.cells, site.now[A]), row(site.cells, site.now[B])
             scratch = np.zeros(FACE_EVIDENCE, np.float32)

@@ -25,7 +25,8 @@ class CompiledNormReLU(torch.autograd.Function):
         x, out = x.detach().contiguous(), x.new_empty(x.shape)
         sums = _moments(x.numpy())
         share(sums)
-        state = (tensor.detach().numpy() for tensor in (weight, bias, layer.running_mean, layer.running_var))
+        weight, bias = weight.clone(), bias.clone()  # FSDP cannot free a parameter that NumPy has seen
+        state = (tensor.numpy() for tensor in (weight, bias, layer.running_mean, layer.running_var))
         ctx.channels = _normalize(x.numpy(), sums, *state, layer.momentum, layer.eps, out.numpy())
         ctx.count, ctx.share = max(sums[-1], 1), share
         ctx.save_for_backward(x)

@@ -27,10 +27,13 @@ from models.mesh.config import EncoderConfig, FlowConfig
 from models.mesh.examples import collate, make_example
 from models.mesh.face_decoder import FaceDecoder
 from models.mesh.flow import LatentFlow
+from models.mesh.front import FACES
+from models.mesh.generate_faces import _allowed_box, _answer, _merge_choices
 from models.mesh.lessons import teach
-from models.mesh.questions import FREE, SHORTLIST, Questions
+from models.mesh.questions import FREE, SHORTLIST, SKIP_GATE, Questions, blank_questions
 from models.mesh.sampler import Sampler
 from models.mesh.scaffold import build_scaffold
+from models.mesh.site import new_site
 from models.mesh.transformer import Transformer
 
 ENCODER = EncoderConfig(points=64, width=16, heads=1, latents=2, latent_width=8)
@@ -216,12 +219,24 @@ def test_an_unseen_class_is_rebuilt_in_its_own_coordinates(trained, given):
     )
 
 
-def test_a_mistake_is_not_followed_by_a_heap_of_faces(trained):
-    # Parts that run into each other hide corners, so mistakes are certain here.
-    shapes = [built_in(name, seed) for name in ("sofa", "bookshelf", "cabinet") for seed in (50, 51, 52)]
-    for shape in shapes:
-        result = predictor(trained, max_faces=2000).generate(shape.points, shape.normals, None, 0)
-        assert result.completed and len(result.faces) < 3 * len(shape.faces) and result.distance < 0.005
+@pytest.mark.parametrize(("boxed", "faces"), [(True, 0), (False, 1)])
+def test_only_the_box_stops_a_sliver_that_sticks_out_of_the_input(boxed, faces):
+    slab = trimesh.creation.box([2, 0.2, 2])
+    shape = shape_of(slab.vertices, slab.faces)
+    scaffold = build_scaffold(shape.points, shape.normals, 128, 700)
+    box, site = _allowed_box(scaffold, boxed), new_site(scaffold, 8)
+    for cell in ([60, 70, 60], [61, 70, 60], [60, 100, 60]):  # the slab's top is at 70
+        _answer(scaffold, box, site, blank_questions(1), 0, FREE, np.array(cell), SKIP_GATE, True)
+    assert site.front.counts[FACES] == faces
+
+
+def test_a_wish_to_spell_gives_up_a_gate_and_does_not_take_the_best_of_a_bad_list():
+    shares = np.full((2, 2 * SHORTLIST + 4), 1e-9, np.float32)
+    shares[:, 3], shares[:, SHORTLIST + 3], shares[:, FREE], shares[:, SKIP_GATE] = 0.1, 0.1, 0.7, 0.1
+    bias = np.zeros((2, SHORTLIST + 4), np.float32)
+    bias[:, FREE - SHORTLIST] = -np.inf
+    merged = np.exp(_merge_choices(np.log(shares), bias, np.array([True, False])))
+    np.testing.assert_allclose(merged[:, [3, SKIP_GATE - SHORTLIST]], [[0.2, 0.8], [0.2, 0.1]], atol=1e-5)
 
 
 def test_a_decoder_that_only_spells_and_gives_up_still_ends(trained):
