@@ -9,6 +9,7 @@ import io
 import math
 import os
 import pickle
+import shutil
 import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -222,7 +223,7 @@ def _unchanged(step: Any) -> Any:
     return step
 
 
-def _pack(step: Step) -> tuple[bytes, torch.Tensor]:
+def _pack(step: Step) -> tuple[bytes, torch.Tensor | np.ndarray]:
     """All tensors in one, as each that leaves a worker costs the training process a handshake and a mapping."""
     placed: list[tuple[torch.Tensor, int]] = []
     size, outline = 0, io.BytesIO()
@@ -237,16 +238,20 @@ def _pack(step: Step) -> tuple[bytes, torch.Tensor]:
             return value.dtype, value.shape, placed[-1][1]
 
     Packer(outline).dump(step)
-    memory = torch.empty(size, dtype=torch.uint8).share_memory_()
+    # Docker gives 64 MB of shared memory, which a few steps in flight can fill. An array goes through the pipe.
+    shared = not os.path.isdir("/dev/shm") or shutil.disk_usage("/dev/shm").free > 16 * size
+    memory = torch.empty(size, dtype=torch.uint8)
+    if shared:
+        memory.share_memory_()
     for tensor, offset in placed:
         _view(memory, tensor.dtype, tensor.shape, offset).copy_(tensor)
-    return outline.getvalue(), memory
+    return outline.getvalue(), memory if shared else memory.numpy()
 
 
-def _unpack(outline: bytes, memory: torch.Tensor) -> Step:
+def _unpack(outline: bytes, memory: torch.Tensor | np.ndarray) -> Step:
     class Unpacker(pickle.Unpickler):
         def persistent_load(self, place: Any) -> torch.Tensor:
-            return _view(memory, *place)
+            return _view(torch.as_tensor(memory), *place)
 
     return Unpacker(io.BytesIO(outline)).load()
 

@@ -13,7 +13,7 @@ model:
   depth: 2
   heads: 3
 train:
-  max_steps: 700
+  max_steps: 1200
   batch_size: 4
   save_every: 100
 optim:

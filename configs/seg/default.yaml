@@ -4,7 +4,7 @@ augment:
   jitter: 0.02
   elastic: 0.01
 train:
-  max_steps: 1500
+  max_steps: 1800
   batch_size: 1
   log_every: 50
 optim:

@@ -1,7 +1,5 @@
 """One pass of the transformer for each face. Small heads choose a listed vertex, or spell out a new one."""
 
-from collections.abc import Callable
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -101,22 +99,3 @@ class FaceDecoder(nn.Module):
         logits = self.coordinates(*chosen, some, some["choices"], some["targets"], self.table)
         spelling = F.cross_entropy(logits.flatten(0, 1), some["targets"].flatten(), reduction="none")
         return losses.index_add(0, rows, spelling.view(-1, 3).sum(1))
-
-    def spell(
-        self,
-        hidden: Tensor,
-        listed: Tensor,
-        steps: Steps,
-        choices: Tensor,
-        pick: Callable[[Tensor], Tensor],
-        floor: Tensor,
-    ) -> tuple[Tensor, Tensor]:
-        """Draw a cell [S, 3] for each nudged or free choice, and tell whether its log-probability reaches `floor`."""
-        cells, margin = choices.new_zeros(len(choices), 3), -floor
-        for axis in range(3):
-            logits = self.coordinates(hidden, listed, steps, choices, cells, self.table)[:, axis]
-            cells[:, axis] = pick(logits)
-            margin = margin + logits.log_softmax(-1).gather(1, cells[:, axis, None])[:, 0]
-            if margin.max() < 0:  # it can only fall further
-                break
-        return cells, margin >= 0

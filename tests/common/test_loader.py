@@ -80,7 +80,10 @@ def test_unreadable_samples_are_named_and_workers_know_their_step(workers):
     assert second.parts[1].batch == [(3, 6)]
 
 
-def test_a_worker_hands_over_tensors_of_any_kind_and_errors_as_they_are():
+@pytest.mark.parametrize("shared_memory", [10**9, 0])
+def test_a_worker_hands_over_tensors_of_any_kind_and_errors_as_they_are(shared_memory, monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda path: namedtuple("Usage", "free")(shared_memory))
+
     def collate(samples):
         if samples[0][0] == 3:
             raise UserError("plain words")
