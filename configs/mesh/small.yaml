@@ -9,7 +9,7 @@ model:
   depth: 3
   heads: 4
 train:
-  max_steps: 2000
+  max_steps: 1600
   batch_size: 4
   save_every: 100
 optim:

@@ -6,7 +6,7 @@ augment:
   elastic: 0.02
   paste: 5  # a few scans then show many more ways for objects to touch
 train:
-  max_steps: 6000
+  max_steps: 5500
   batch_size: 2
   log_every: 100
   save_every: 500
