@@ -28,7 +28,9 @@ def measure(name: str, device_name: str, threads: int) -> list[dict[str, Any]]:
     keep_freed_memory()  # as the scripts do; the peers gain from it too
     device = torch.device(device_name)
     rows = ROWS[name](device)
-    return [{**dataclasses.asdict(row), "row": name, "peak_memory_gb": peak_memory_gb(device)} for row in rows]
+    for row in rows:
+        row.peak_memory_gb = row.peak_memory_gb or peak_memory_gb(device)
+    return [{**dataclasses.asdict(row), "row": name} for row in rows]
 
 
 def main() -> None:

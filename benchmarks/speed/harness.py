@@ -17,6 +17,7 @@ class Row:
     target: float | None = None  # None for a figure that is only reported
     spread: tuple[float, float] | None = None  # lowest and highest ratio over the rounds
     details: dict[str, Any] = field(default_factory=dict)
+    peak_memory_gb: float | None = None  # if the work ran in another process
 
 
 def seconds(work: Callable[[], Any], device: torch.device) -> float:

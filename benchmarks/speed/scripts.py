@@ -53,8 +53,8 @@ class Player:
         return json.loads(lines[-1])
 
 
-def as_row(work: str, target: float | None, ratios: list[float], **details: Any) -> Row:
-    return Row(work, statistics.median(ratios), target, (min(ratios), max(ratios)), details)
+def as_row(work: str, target: float | None, ratios: list[float], turn: dict[str, Any], **details: Any) -> Row:
+    return Row(work, statistics.median(ratios), target, (min(ratios), max(ratios)), details, turn["peak_memory_gb"])
 
 
 def against_a_bare_loop(task: str, device: torch.device) -> list[Row]:
@@ -66,7 +66,7 @@ def against_a_bare_loop(task: str, device: torch.device) -> list[Row]:
             turns = [player.start().result() for _ in range(TURNS if target else 3)]
         seconds, workers = statistics.median(turn["script"] for turn in turns), turns[0]["workers"]
         shares = [turn["bare"] / turn["script"] for turn in turns]
-        rows.append(as_row(name, target, shares, seconds=seconds, loader_processes=workers))
+        rows.append(as_row(name, target, shares, turns[-1], seconds=seconds, loader_processes=workers))
         if not workers:
             break
     return rows
@@ -93,8 +93,8 @@ def two_processes(task: str, device: torch.device) -> list[Row]:
             gains.append(2 * one["script"] / two["script"])
             if started := [stranger.start() for stranger in strangers]:
                 ceilings.append(2 * one["script"] / max(stranger.result()["script"] for stranger in started))
-    rows = [as_row(f"train_{task}.py on 2 processes", 1.7, gains)]
-    return rows + ([as_row(f"two separate runs of train_{task}.py at once", None, ceilings)] if ceilings else [])
+    rows = [as_row(f"train_{task}.py on 2 processes", 1.7, gains, two)]
+    return rows + ([as_row(f"two separate runs of train_{task}.py at once", None, ceilings, one)] if ceilings else [])
 
 
 def script_rows(task: str, device: torch.device) -> list[Row]:

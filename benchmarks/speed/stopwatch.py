@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from common.loader import Step
+from common.meters import peak_memory_gb
 from common.run import Run
 
 from .harness import descend
@@ -39,6 +40,7 @@ def attach(skipped: int, timed: int, with_bare_loop: bool) -> None:
                 "script": (stamps[-1] - stamps[skipped - 1]) / timed + saving,
                 "bare": _bare_loop(run, batches[skipped:]) if with_bare_loop else None,
                 "samples": [run.sampler.samples_per_step * count for count in (skipped, timed)],
+                "peak_memory_gb": peak_memory_gb(run.world.device),
                 "workers": run.world.workers(run.config.data.workers),
             }
             if run.world.is_main:

@@ -1,4 +1,6 @@
 # Built-in rooms, in a few minutes on 2 cores. Lengths are derived from the data.
+data:
+  workers: auto
 augment:
   crop_voxels: 9000  # nearly a whole room
   jitter: 0.02
