@@ -50,12 +50,18 @@ class Block(nn.Module):
         self.attention_norm, self.mlp_norm = nn.LayerNorm(config.width), nn.LayerNorm(config.width)
         self.qkv, self.out = nn.Linear(config.width, 3 * config.width), nn.Linear(config.width, config.width)
         self.up, self.down = nn.Linear(config.width, 4 * config.width), nn.Linear(4 * config.width, config.width)
+        self.around_attention = Block.project, Block.finish
+
+    def compile(self, **options: Any) -> None:  # type: ignore[override]
+        """Not the attention: its list of lengths would have every batch compiled anew."""
+        self.around_attention = torch.compile(Block.project, **options), torch.compile(Block.finish, **options)
 
     def forward(self, x: Tensor, lengths: list[int], rotation: Rotation | None) -> Tensor:
         """x: [T, width], sequence after sequence, with no padding."""
-        pieces = zip(*(part.split(lengths) for part in self.project(x, rotation)), strict=True)
+        project, finish = self.around_attention
+        pieces = zip(*(part.split(lengths) for part in project(self, x, rotation)), strict=True)
         mixed = torch.cat([self._attend(*(part.transpose(0, 1)[None] for part in piece)) for piece in pieces])
-        return self.finish(x, mixed)
+        return finish(self, x, mixed)
 
     def project(self, x: Tensor, rotation: Rotation | None) -> tuple[Tensor, ...]:
         """Queries, keys and values, each [T, heads, head width]."""

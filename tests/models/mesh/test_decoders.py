@@ -247,6 +247,18 @@ def test_a_decoder_that_only_spells_and_gives_up_still_ends(trained):
     assert predictor(stubborn, max_faces=2000).generate(shape.points, shape.normals, None, 0).completed
 
 
+def test_torch_compile_serves_batches_of_any_lengths():
+    torch.manual_seed(0)
+    plain, graphs, counts = Transformer(SMALL, 3), [], []
+    compiled = copy.deepcopy(plain)
+    compiled.blocks[0].compile(dynamic=True, backend=lambda graph, _: graphs.append(graph) or graph)
+    for lengths in ([5, 9], [11, 4, 7], [23]):
+        inputs = torch.randn(len(lengths), 3, 32), torch.randn(sum(lengths), 32), lengths
+        torch.testing.assert_close(compiled(*inputs), plain(*inputs))
+        counts.append(len(graphs))
+    assert counts == [2, 2, 2]
+
+
 def test_a_budget_holds_and_a_cut_off_result_says_so(trained):
     ball = trimesh.creation.icosphere(4)
     result = predictor(trained, faces=100).predict(ball.vertices, faces=ball.faces)
