@@ -4,7 +4,7 @@ model:
   template: a model of a {}.
   encoder: {width: 24, groups: 128, radius: 0.2, normals: true, height: true, dropout: 0.1}
   text: {name: sentence-transformers/all-MiniLM-L6-v2, fallback: true, width: 64}
-align: {epochs: 300, max_steps: 8000, lr: 0.002} # the cap keeps a large folder within the time
+align: {epochs: 200, max_steps: 4500, lr: 0.002} # the cap keeps a large folder within the time; longer gains nothing
 prompt: {init: a model of a, per_class: true}
 data:
   augment: {scale: 0.25}
