@@ -1,4 +1,4 @@
-# The token-level baseline of mesh/small: the same width and depth, and the same training time.
+# The token-level baseline of mesh/small: the same width and depth, and at least its training time.
 base: small
 data:
   points: 2048
@@ -8,6 +8,6 @@ model:
     points: 512
     latents: 16
 train:
-  max_steps: 620  # a step takes twice as long
+  max_steps: 850  # a step takes twice as long
 predict:
   temperature: 1.0
