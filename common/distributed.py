@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 
 from .cores import Workers, keep_freed_memory, share_cores
-from .errors import UserError
+from .errors import UserError, explains_itself
 from .sockets import LocalGroup, connect_locally
 
 TIMEOUT = timedelta(minutes=60)  # long enough for one rank to index a large data set
@@ -71,7 +71,7 @@ class World:
         try:
             result, failure = work(), None
         except Exception as error:
-            if self.size == 1 or not (hasattr(error, "exit_status") or isinstance(error, OSError)):
+            if self.size == 1 or not explains_itself(error):
                 raise
             result, failure = None, error
         outcomes = self.gather((result, failure))

@@ -14,3 +14,8 @@ class RunError(RuntimeError):
     """The run cannot go on for a known reason, such as a full disk or a diverged loss."""
 
     exit_status = 1
+
+
+def explains_itself(error: Exception) -> bool:
+    """Whether its message is all that the user needs, so that another process may raise it without its traceback."""
+    return hasattr(error, "exit_status") or isinstance(error, OSError)

@@ -21,7 +21,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset, DistributedSampler, get_worker_info
 
 from .distributed import World
-from .errors import UserError
+from .errors import UserError, explains_itself
 from .schedules import Clock, update_step
 
 Key = tuple[int, int]
@@ -129,7 +129,7 @@ class _Steps(Dataset):
         try:
             return self._step(*request)
         except Exception as error:
-            if get_worker_info() is None or not (hasattr(error, "exit_status") or isinstance(error, OSError)):
+            if get_worker_info() is None or not explains_itself(error):
                 raise
             return Step(failure=error)
 

@@ -78,7 +78,7 @@ def generation(device: torch.device) -> list[Row]:
     shapes = [unseen.shape(0, index) for index in range(len(unseen))]
 
     @torch.inference_mode()
-    def ours(some: list[Shape]) -> int:
+    def generate(some: list[Shape]) -> int:
         """From the clouds, so the analysis of each input counts too."""
         count = len(some)
         clouds = np.stack([encoder_cloud(shape.points, shape.normals, config.model.encoder.points) for shape in some])
@@ -90,6 +90,9 @@ def generation(device: torch.device) -> list[Row]:
             model.decoder, condition, scaffolds, Sampler(torch.zeros(count, device=device)), 400, PredictConfig()
         )
         return sum(len(mesh.faces) for mesh, _ in made)
+
+    def ours(batches: list[list[Shape]]) -> int:
+        return sum(map(generate, batches))
 
     peer, grammar = build_opt(model, device).eval(), model.tokenizer.grammar()
     grammar[:, 1] = -1  # it may not end early
@@ -113,10 +116,10 @@ def generation(device: torch.device) -> list[Row]:
     theirs(4)
     rows = []
     for work, target, batches in (("one mesh", 12, [[shape] for shape in shapes]), ("16 meshes", 30, [shapes])):
-        faces = sum(map(ours, batches))
+        faces = ours(batches)
         # One after another, the meshes take the peer at least as long as so many of their mean size.
-        mine, mean = partial(lambda batches: list(map(ours, batches)), batches), faces // len(shapes)
-        rows.append(compare(f"mesh generation, {work}", target, mine, partial(theirs, mean), device, 5, len(shapes)))
+        mine, peers = partial(ours, batches), partial(theirs, faces // len(shapes))
+        rows.append(compare(f"mesh generation, {work}", target, mine, peers, device, 5, len(shapes)))
         rows[-1].details["faces_per_second"] = faces / rows[-1].details["seconds"]
         rows[-1].details["faces_over_the_artists"] = faces / sum(len(shape.faces) for shape in shapes)
     return rows
