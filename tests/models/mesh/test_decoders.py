@@ -219,6 +219,13 @@ def test_an_unseen_class_is_rebuilt_in_its_own_coordinates(trained, given):
     )
 
 
+def test_a_mesh_ends_close_to_its_input_in_spite_of_mistakes(trained):
+    # Parts that run into each other hide corners, so mistakes are certain here.
+    for shape in (built_in(name, seed) for name in ("sofa", "bookshelf", "cabinet") for seed in (50, 51, 52)):
+        result = predictor(trained, max_faces=2000).generate(shape.points, shape.normals, None, 0)
+        assert result.completed and result.distance < 0.005
+
+
 @pytest.mark.parametrize(("boxed", "faces"), [(True, 0), (False, 1)])
 def test_only_the_box_stops_a_sliver_that_sticks_out_of_the_input(boxed, faces):
     slab = trimesh.creation.box([2, 0.2, 2])
