@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SOURCE := common models datasets benchmarks console.py train_mesh.py train_cls.py train_seg.py
+SOURCE := common models datasets benchmarks console.py moved.py legacy.py train_mesh.py train_cls.py train_seg.py
 
 .PHONY: demo test lint bench keys
 
