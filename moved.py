@@ -14,10 +14,74 @@ from typing import Any
 
 # "module": the modules, in order, in which a name that it no longer holds is looked for.
 # "module:name": "module:name", or just ":name" for a new name in the module's first home.
-MOVED: dict[str, str] = {}
+MOVED = {
+    "models.sampling": "models.geometry.sampling",
+    "models.cls.prepare:estimate_normals": "models.geometry.normals:pca_normals",
+    "models.seg.clustering": "models.geometry.components",
+    "models.seg.geometry": "models.geometry.voxels models.geometry.normals",
+    "models.mesh.blocks": "models.geometry.blocks",
+    "models.mesh.cleanup": "models.geometry.cleanup",
+    "models.mesh.decimate": "models.geometry.decimate",
+    "models.mesh.metrics": "models.geometry.triangles models.geometry.distances",
+    "models.mesh.planes": "models.geometry.planes",
+    "models.mesh.planes:estimate_normals": "models.geometry.normals:sharp_normals",
+    "models.mesh.predictor:TO_Y_UP": "legacy",
+    "models.mesh.vectors": "models.geometry.vectors",
+    "models.mesh.vectors:narrow": "legacy",
+    "models.mesh.front": "models.mesh.sequence.front",
+    "models.mesh.grid": "models.mesh.sequence.grid",
+    "models.mesh.tokenizer": "models.mesh.sequence.tokenizer",
+    "models.mesh.walk": "models.mesh.sequence.walk",
+    "models.mesh.encoders": "models.mesh.networks.encoders",
+    "models.mesh.face_decoder": "models.mesh.networks.face_decoder",
+    "models.mesh.flow": "models.mesh.networks.flow",
+    "models.mesh.token_decoder": "models.mesh.networks.token_decoder",
+    "models.mesh.transformer": "models.mesh.networks.transformer",
+    "models.mesh.cpu_heads": "models.mesh.decoding.cpu_heads",
+    "models.mesh.cpu_layers": "models.mesh.decoding.cpu_layers",
+    "models.mesh.cpu_step": "models.mesh.decoding.cpu_step",
+    "models.mesh.generate_faces": "models.mesh.decoding.generate_faces",
+    "models.mesh.sampler": "models.mesh.decoding.sampler",
+    "models.mesh.corners": "models.mesh.proposals.corners",
+    "models.mesh.answerers": "models.mesh.decoding.incremental",
+    "models.mesh.answerers:Answerer": ":IncrementalDecoder",
+    "models.mesh.answerers:CompiledAnswerer": ":CompiledDecoder",
+    "models.mesh.answerers:new_answerer": ":incremental_decoder",
+    "models.mesh.evidence": "models.mesh.proposals.support",
+    "models.mesh.evidence:EDGE_EVIDENCE": "models.mesh.proposals.columns:EDGE_SUPPORT",
+    "models.mesh.evidence:FACE_EVIDENCE": "models.mesh.proposals.columns:FACE_SUPPORT",
+    "models.mesh.evidence:Survey": ":Coverage",
+    "models.mesh.evidence:new_survey": ":new_coverage",
+    "models.mesh.evidence:weigh_edge": ":edge_support",
+    "models.mesh.evidence:weigh_face": ":face_support",
+    "models.mesh.lessons": "models.mesh.proposals.targets",
+    "models.mesh.lessons:teach": ":training_targets",
+    "models.mesh.questions": "models.mesh.proposals.shortlists models.mesh.proposals.columns",
+    "models.mesh.questions:Questions": ":Shortlists",
+    "models.mesh.questions:ask": ":fill_shortlist",
+    "models.mesh.questions:blank_questions": ":blank_shortlists",
+    "models.mesh.scaffold": "models.mesh.proposals.surface",
+    "models.mesh.scaffold:Scaffold": ":Surface",
+    "models.mesh.scaffold:build_scaffold": ":analyse_surface",
+    "models.mesh.scaffold:empty_scaffold": ":empty_surface",
+    "models.mesh.site": "models.mesh.proposals.partial",
+    "models.mesh.site:QUESTION": ":CORNER",
+    "models.mesh.site:Site": ":PartialMesh",
+    "models.mesh.site:answer_none": ":skip_gate",
+    "models.mesh.site:answer_vertex": ":add_vertex",
+    "models.mesh.site:new_site": ":new_partial_mesh",
+}
 
 # For some of those modules, the parameters and fields that have new names.
-KEYWORDS: dict[str, dict[str, str]] = {}
+KEYWORDS = {
+    "models.mesh.answerers": {"questions": "shortlists"},
+    "models.mesh.cpu_heads": {"questions": "shortlists"},
+    "models.mesh.evidence": {"scaffold": "surface", "survey": "coverage"},
+    "models.mesh.generate_faces": {"scaffolds": "surfaces"},
+    "models.mesh.lessons": {"scaffold": "surface"},
+    "models.mesh.questions": {"scaffold": "surface", "site": "partial"},
+    "models.mesh.site": {"scaffold": "surface", "site": "partial", "survey": "coverage", "answer": "action"},
+}
 
 PREFIX = f"{__package__}." if __package__ else ""  # "tercet." when installed, nothing in a checkout
 

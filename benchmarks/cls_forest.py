@@ -12,13 +12,13 @@ from datasets.cls.catalogue import open_catalogue
 from datasets.cls.config import DataConfig
 from datasets.cls.items import surface_cloud
 from datasets.io import Geometry
-from models.cls.prepare import estimate_normals
+from models.geometry.normals import pca_normals
 
 
 def shape_features(geometry: Geometry) -> np.ndarray:
     """For a shape with y up; the same after a quarter turn."""
     points, normals, _ = surface_cloud(geometry, 4096)
-    normals = np.abs(estimate_normals(points) if normals is None else normals)
+    normals = np.abs(pca_normals(points) if normals is None else normals)
     points = points - points.mean(0)
     points /= np.linalg.norm(points, axis=1).max()
     size = np.ptp(points, axis=0) + 1e-3

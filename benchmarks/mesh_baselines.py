@@ -22,6 +22,8 @@ from common.warm_start import load_own_weights
 from common.weights import read_weights
 from datasets.mesh import MeshDataset, Shape
 from datasets.render import render_mesh, render_points, save_sheet
+from models.geometry.distances import distance_to_cloud
+from models.geometry.triangles import convex_hull, spread_points
 from models.mesh import Mesh, MeshModel, Result, Tokenizer, metrics, snap
 
 PICTURED = 10
@@ -45,7 +47,7 @@ def nearest_training_mesh(training: MeshDataset) -> Callable[[Shape], Mesh]:
     meshes = [
         Mesh(shape.vertices, shape.faces) for shape in (training.shape(0, index) for index in range(len(training)))
     ]
-    clouds = np.array([metrics.spread_points(mesh, 128)[0] @ turn for mesh in meshes for turn in turns], np.float32)
+    clouds = np.array([spread_points(mesh, 128)[0] @ turn for mesh in meshes for turn in turns], np.float32)
 
     def search(shape: Shape) -> Mesh:
         squared = torch.cdist(torch.from_numpy(clouds), torch.from_numpy(shape.points[None, :64]).float())
@@ -54,7 +56,7 @@ def nearest_training_mesh(training: MeshDataset) -> Callable[[Shape], Mesh]:
             Mesh(meshes[k // 4].vertices @ turns[k % 4], meshes[k // 4].faces) for k in rough.argsort()[:8].tolist()
         ]
         tree = cKDTree(shape.points)
-        return min(close, key=lambda mesh: metrics.distance_to_cloud(mesh, tree))
+        return min(close, key=lambda mesh: distance_to_cloud(mesh, tree))
 
     return search
 
@@ -93,7 +95,7 @@ def main() -> None:
         "before clean-up": lambda shape: ours[shape.name].raw,
         "Poisson + decimation": lambda shape: classical(shape, len(ours[shape.name].faces)),
         "nearest training mesh": nearest_training_mesh(train_mesh.build_dataset(for_search, "train", indexes)),
-        "convex hull": lambda shape: metrics.convex_hull(shape.points),
+        "convex hull": lambda shape: convex_hull(shape.points),
     }
     made: dict[str, list[Mesh]] = {}
     for name, method in methods.items():

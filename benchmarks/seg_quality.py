@@ -17,7 +17,7 @@ from common.weights import read_weights
 from datasets.seg.dataset import open_source
 from datasets.seg.scene import Scene
 from models.errors import ModelError
-from models.seg.clustering import euclidean_clusters
+from models.geometry.components import euclidean_clusters
 from models.seg.config import GroupingConfig
 from models.seg.metrics import judge, summarise
 from models.seg.predictor import Predictor, Segmentation, finish

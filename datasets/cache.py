@@ -4,7 +4,6 @@ import hashlib
 import json
 import logging
 import os
-import uuid
 import zipfile
 from collections.abc import Callable
 from functools import cache
@@ -12,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from .io.write import replacing
 
 Arrays = dict[str, np.ndarray]
 
@@ -58,17 +59,11 @@ def read_entry(kind: str, key: str) -> Arrays | None:
 
 
 def write_entry(kind: str, key: str, arrays: Arrays) -> None:
-    path = _entry_path(kind, key)
-    temporary = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with temporary.open("wb") as file:
+        with replacing(_entry_path(kind, key)) as file:
             np.savez(file, **arrays)  # type: ignore[arg-type]
-        os.replace(temporary, path)
     except OSError as error:
         _warn_once(f"cannot write the cache in {cache_root()} ({error.strerror}); set TERCET_CACHE to another folder")
-        if os.path.exists(temporary):
-            temporary.unlink()
 
 
 def _entry_path(kind: str, key: str) -> Path:

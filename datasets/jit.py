@@ -1,13 +1,18 @@
-"""Compiled loops, cached on disk. The cache watches only a loop's own file, so it must call none from another."""
+"""Compiled loops, cached on disk."""
 
+import hashlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
 
+# numba freezes callees and constants into a loop, but checks only the loop's own file, and an entry loads only under
+# the import name that wrote it. These loops compile in seconds, so any change to the package may renew them all.
+_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("[!.]*.py")))
+_STAMP = hashlib.sha256(__name__.encode() + _SOURCES).hexdigest()[:12]
+
 
 def jit(function: Callable[..., Any]) -> Callable[..., Any]:
-    # Scripts import this package by its own name and programs as `tercet.*`. A numba cache entry
-    # loads only under the name that wrote it, so each name gets its own.
-    function.__qualname__ = f"{function.__module__}.{function.__qualname__}"
+    function.__qualname__ += f"_{_STAMP}"
     return numba.njit(cache=True, nogil=True)(function)

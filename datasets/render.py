@@ -11,7 +11,8 @@ from .jit import jit
 
 CLAY = (0.72, 0.76, 0.84)
 LIGHT = np.array([-0.35, 0.55, 0.76])  # in the camera's frame: from the upper left, in front
-TO_Y_UP = {"x": [2, 0, 1], "y": [0, 1, 2], "z": [1, 2, 0]}  # cyclic, so nothing is mirrored
+# Cyclic, so nothing is mirrored. `io.turn_up` would show another side, and weights were aligned to these views.
+TO_Y_UP = {"x": [2, 0, 1], "y": [0, 1, 2], "z": [1, 2, 0]}
 
 
 def render_mesh(

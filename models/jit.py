@@ -1,29 +1,41 @@
 """Compiled loops, cached on disk."""
 
 import hashlib
+import re
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numba
 
-_stamps: dict[str, str] = {}
+_RELATIVE_IMPORT = re.compile(r"^ *from (\.+)([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
 def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    # numba names a cache entry after the function and checks only its own file. The name gets a stamp of
-    # what else matters: the files it calls into, and whether it was imported by a script or as `tercet.*`.
-    module = function.__module__
-    if module not in _stamps:
-        homes = {
-            getattr(value, "__module__", getattr(value, "__name__", "")) for value in function.__globals__.values()
-        }
-        callees = sorted(_stamps[home] for home in homes if home in _stamps)
-        source = Path(function.__code__.co_filename).read_bytes()
-        _stamps[module] = hashlib.sha256(source + repr((module, callees)).encode()).hexdigest()[:12]
-    function.__qualname__ += f"_{_stamps[module]}"
+    # numba freezes callees and constants into a loop, but names its cache entry after the function and checks only
+    # that one file. So the name gets a stamp of the files imported, and of the name this one was imported under.
+    function.__qualname__ += f"_{_stamp(function.__module__, Path(function.__code__.co_filename))}"
     return numba.njit(cache=True, nogil=True, **options)(function)
+
+
+@cache
+def _stamp(module: str, path: Path) -> str:
+    files = [path]
+    for file in files:  # grows until it holds every file that is imported, directly or not
+        files += [other for other in _imported_files(file) if other not in files]
+    return hashlib.sha256(b"".join([module.encode(), *map(Path.read_bytes, files)])).hexdigest()[:12]
+
+
+@cache
+def _imported_files(path: Path) -> list[Path]:
+    found = set()
+    for dots, module, names in _RELATIVE_IMPORT.findall(path.read_text(encoding="utf-8")):
+        home = path.parents[len(dots) - 1].joinpath(*module.split("."))
+        for name in re.findall(r"\w+", names):
+            places = home / f"{name}.py", home / name / "__init__.py", home / "__init__.py", home.with_suffix(".py")
+            found.update([place for place in places if place.exists()][:1])
+    return sorted(found)
 
 
 # For inner loops that allocate nothing: no reference counting, no division checks, and sums may be vectorised.

@@ -32,6 +32,17 @@ def test_packages_do_not_import_each_other_and_no_script_imports_another():
         assert {name for name, _ in imports(ROOT / f"train_{task}.py")} & ours == set(PACKAGES)
 
 
+def test_the_three_tasks_import_geometry_and_never_each_other():
+    used = {folder: set() for folder in (*TASKS, "geometry")}
+    for folder, others in used.items():
+        for path in (ROOT / "models" / folder).rglob("*.py"):
+            for node in ast.walk(ast.parse(path.read_text())):
+                if isinstance(node, ast.ImportFrom) and node.level == len(path.relative_to(ROOT / "models").parts):
+                    others |= {node.module.split(".")[0]} if node.module else {alias.name for alias in node.names}
+        assert not others & set(TASKS) - {folder}, folder
+    assert all("geometry" in used[task] for task in TASKS)
+
+
 @pytest.mark.parametrize("task", TASKS)
 def test_help_lists_stages_configs_and_examples_without_importing_torch(task):
     shown = subprocess.run(

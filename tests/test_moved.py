@@ -66,3 +66,14 @@ def test_nothing_imports_the_compatibility_module():
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 assert "legacy" not in [getattr(node, "module", None), *(alias.name for alias in node.names)], path
+
+
+def test_a_released_program_runs_with_its_keywords_and_fields():
+    from models.mesh import scaffold, site
+    from models.mesh.proposals.partial import PartialMesh
+
+    empty = scaffold.empty_scaffold(bins=64)
+    growing = site.new_site(scaffold=empty, max_steps=4)
+    site.answer_vertex(scaffold=empty, site=growing, cell=(1.0, 2.0, 3.0), proposal=-1)
+    assert site.Site is PartialMesh and growing.cells[0].tolist() == [1, 2, 3] and growing.now[site.QUESTION] == 1
+    assert site.Site(*growing[:5], survey=growing.survey, now=growing.now).coverage is growing.coverage

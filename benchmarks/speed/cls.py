@@ -15,12 +15,12 @@ from common.schedules import Clock
 from datasets.cls.benchmarks import MODELNET40
 from datasets.cls.catalogue import divide, open_catalogue
 from datasets.cls.objects import Objects, collate
-from models import sampling
 from models.cls.align import Aligner
 from models.cls.backbone import Backbone
 from models.cls.classifier import Classifier
 from models.cls.prepare import Preparer
 from models.cls.text import ClipTower
+from models.geometry import sampling
 from train_cls import Config
 
 from .harness import Row, compare, descend, matmul_rate, saved_bytes, seconds

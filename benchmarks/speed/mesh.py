@@ -18,11 +18,11 @@ from common.optim import build_optimizer, lr_array, set_lr
 from common.schedules import Clock
 from datasets.mesh.dataset import Shape
 from models.mesh import Mesh, MeshModel, PredictConfig, Tokenizer, TokenizerConfig, snap
+from models.mesh.decoding.generate_faces import generate_faces
+from models.mesh.decoding.sampler import Sampler
 from models.mesh.examples import Batch, collate, encoder_cloud
-from models.mesh.face_decoder import FaceDecoder
-from models.mesh.generate_faces import generate_faces
-from models.mesh.sampler import Sampler
-from models.mesh.scaffold import build_scaffold
+from models.mesh.networks.face_decoder import FaceDecoder
+from models.mesh.proposals.surface import analyse_surface
 
 from .harness import Row, compare, descend, matmul_rate, saved_bytes, seconds
 
@@ -84,10 +84,10 @@ def generation(device: torch.device) -> list[Row]:
         clouds = np.stack([encoder_cloud(shape.points, shape.normals, config.model.encoder.points) for shape in some])
         latent = model.encode({"cloud": torch.from_numpy(clouds).to(device)})
         condition = model.condition(latent, torch.zeros(count, dtype=torch.long, device=device))
-        scaffolds = [build_scaffold(s.points, s.normals, config.tokenizer.bins, config.model.max_regions) for s in some]
+        surfaces = [analyse_surface(s.points, s.normals, config.tokenizer.bins, config.model.max_regions) for s in some]
         assert isinstance(model.decoder, FaceDecoder)
         made = generate_faces(
-            model.decoder, condition, scaffolds, Sampler(torch.zeros(count, device=device)), 400, PredictConfig()
+            model.decoder, condition, surfaces, Sampler(torch.zeros(count, device=device)), 400, PredictConfig()
         )
         return sum(len(mesh.faces) for mesh, _ in made)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..errors import DataError
 from ..io import read_class_names
+from ..io.text import read_text
 from ..pickles import load_pickle
 from .config import DataConfig
 from .items import Catalogue, Item
@@ -47,13 +48,6 @@ def _names(path: Path, default: str) -> list[str]:
     return read_class_names(path)[0] if path.exists() else default.split()
 
 
-def _text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig", errors="replace")
-    except OSError as error:
-        raise DataError(f"{path}: cannot be read ({error.strerror}); the data set is incomplete") from None
-
-
 def _items(path: Path, clouds: Any, labels: Any, classes: int, first: int = 0) -> list[Item]:
     try:
         arrays, numbers = (
@@ -90,7 +84,7 @@ def _modelnet_hdf5(root: Path) -> Catalogue:
     for split in ("train", "test"):
         listing, files = root / f"{split}_files.txt", sorted(root.glob(f"ply_data_{split}*.h5"))
         if listing.exists():  # its paths start from another folder
-            files = [root / Path(line.strip()).name for line in _text(listing).splitlines() if line.strip()]
+            files = [root / Path(line.strip()).name for line in read_text(listing).splitlines() if line.strip()]
         splits[split] = [item for path in files for item in _hdf5(path, len(classes))]
     return Catalogue("ModelNet (HDF5)", classes, splits)
 
@@ -106,7 +100,7 @@ def _modelnet_resampled(root: Path, name: str) -> Catalogue:
             splits[split] = _items(caches[-1], clouds, labels, len(classes))
         elif (root / f"{name}_{split}.txt").exists():
             splits[split] = []
-            for shape in _text(root / f"{name}_{split}.txt").split():
+            for shape in read_text(root / f"{name}_{split}.txt").split():
                 kind = shape.rpartition("_")[0]
                 if kind not in classes:
                     raise DataError(f"{root / f'{name}_{split}.txt'}: {shape!r} is of no class in the names file")
@@ -144,7 +138,7 @@ def _scanobjectnn(root: Path, variant: str) -> Catalogue:
 
 def _shapenet_part(root: Path) -> Catalogue:
     listing = root / "synsetoffset2category.txt"
-    rows = re.findall(r"(\S+)\s+(\d+)", _text(listing))
+    rows = re.findall(r"(\S+)\s+(\d+)", read_text(listing))
     classes, synsets = [name.lower() for name, _ in rows], [synset for _, synset in rows]
     if not classes or not set(classes) <= set(SHAPENET_PARTS):
         raise DataError(f"{listing}: should list ShapeNetPart's categories, as in `Airplane 02691156`")
@@ -153,7 +147,7 @@ def _shapenet_part(root: Path) -> Catalogue:
     splits = {}
     for split in ("train", "val", "test"):
         path = root / "train_test_split" / f"shuffled_{split}_file_list.json"
-        text = _text(path)
+        text = read_text(path)
         try:
             shapes = sorted(entry.split("/")[-2:] for entry in json.loads(text))
             splits[split] = [

@@ -14,7 +14,7 @@ from ..cache import cached, digest
 from ..errors import DataError
 from ..folders import SPLIT_FOLDERS, SPLITS, hash_share, hash_split, named_split
 from ..io import CLOUD_SUFFIXES, MESH_SUFFIXES, ReadOptions, find_files, read_class_names
-from ..io.text import clean_text, decode
+from ..io.text import read_text
 from ..shapes import CLASSES, PARTS
 from .benchmarks import read_benchmark
 from .config import DataConfig
@@ -206,11 +206,11 @@ def _find_parts(root: Path, catalogue: Catalogue) -> list[dict[int, str]]:
 
 def _read_captions(path: Path, catalogue: Catalogue) -> None:
     """Rows of file (relative to the data folder) and caption. A file may have several."""
+    text = read_text(path)
     try:
-        text = decode(clean_text(path.read_bytes()))
         delimiter = min(",;\t", key=lambda mark: text.find(mark) % (len(text) + 1))
         rows = [row for row in csv.reader(io.StringIO(text), delimiter=delimiter) if any(row)]
-    except (OSError, DataError, csv.Error) as error:
+    except csv.Error as error:
         raise DataError(f"{path}: cannot be read as CSV ({error}); check data.captions") from None
     known = {
         unicodedata.normalize("NFC", item.name): item.name for items in catalogue.splits.values() for item in items

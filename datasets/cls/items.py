@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..cache import digest, file_digest
-from ..errors import DataError
+from ..errors import DataError, reading
 from ..io import Geometry, ReadOptions, read_geometry
 from ..shapes import CLASSES, make_shape
 from ..surface import sample_surface
@@ -57,14 +57,10 @@ class Item:
         """A hash of what is stored."""
         if not isinstance(self.source, Path):
             return digest(self.source)
-        try:
+        with reading(self.source):
             sidecars = sorted(self.source.parent.glob("*.bin")) if self.source.suffix.lower() == ".gltf" else []
             own = file_digest(self.source) + self.source.suffix.lower()
             return digest(own, [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in sidecars])
-        except OSError as error:
-            raise DataError(
-                f"{self.source}: cannot be read ({error.strerror}); check the path and its rights"
-            ) from None
 
     def size(self) -> int:
         if isinstance(self.source, Path):

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ..errors import DataError
-from .text import clean_text, decode
+from .text import read_text
 
 _JUNK_FOLDERS = {"__macosx", "__pycache__", "$recycle.bin", "system volume information", "@eadir"}
 _NOTES = re.compile(r"(classes|readme|licen[cs]e|copying|notes?|credits)([-_. ].*)?", re.I)
@@ -72,16 +72,9 @@ def read_class_names(path: str | Path) -> tuple[list[str], list[bool]]:
 
     Names stay text (`no`, `1`, `=A1`). Lines that start with `# ` are comments.
     """
-    path = Path(path)
-    try:
-        if path.stat().st_size > MAX_CLASS_FILE_BYTES:
-            raise DataError(f"is larger than {MAX_CLASS_FILE_BYTES >> 20} MiB; it should hold one class name a line")
-        text = decode(clean_text(path.read_bytes()))
-    except OSError as error:
-        raise DataError(f"{path}: cannot be read ({error.strerror}); check the path and its rights") from None
-    except DataError as error:
-        raise DataError(f"{path}: {error}") from None
-    text = unicodedata.normalize("NFC", text).replace("\ufeff", "").replace("\u200b", "")
+    text = (
+        unicodedata.normalize("NFC", read_text(path, MAX_CLASS_FILE_BYTES)).replace("\ufeff", "").replace("\u200b", "")
+    )
     lines = [(number, " ".join(line.split())) for number, line in enumerate(text.split("\n"), 1)]
     lines = [(number, line) for number, line in lines if not line.startswith("# ")]
     filled = [i for i, (_, line) in enumerate(lines) if line]

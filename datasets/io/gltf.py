@@ -11,7 +11,7 @@ import numpy as np
 
 from ..errors import DataError
 from .geometry import MAX_ELEMENTS, MAX_FILE_BYTES, Geometry, check_count
-from .text import clean_text, decode, quote
+from .text import clean_text, quote
 
 _COMPONENTS = {5120: "i1", 5121: "u1", 5122: "<i2", 5123: "<u2", 5125: "<u4", 5126: "<f4"}
 _WIDTHS = {"SCALAR": 1, "VEC2": 2, "VEC3": 3, "VEC4": 4}
@@ -39,7 +39,7 @@ class _Document:
             if max(total, 20 + length) > len(data):
                 raise DataError("is shorter than its header declares; it is truncated, so copy or export it again")
             data, self.embedded = data[20 : 20 + length].rstrip(b"\0"), data[28 + length :]
-        self.tree = json.loads(decode(clean_text(data)))
+        self.tree = json.loads(clean_text(data))
         for extension in self.tree.get("extensionsRequired", []):
             if "compression" in extension and "texture" not in extension:
                 raise DataError(f"is compressed with {quote(extension)}; export it without mesh compression")

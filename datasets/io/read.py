@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import DataError
+from ..errors import DataError, reading
 from .arrays import read_npy, read_npz
 from .geometry import MAX_FILE_BYTES, Geometry, ReadOptions, validated
 from .gltf import read_gltf
@@ -39,14 +39,8 @@ _SIGNATURES = {  # what a file really is: its opening bytes, and the suffixes th
 
 def read_geometry(path: str | Path, options: ReadOptions | None = None) -> Geometry:
     """Read a mesh or a cloud. Whatever is wrong with the file is a DataError that starts with its path."""
-    path = Path(path)
-    try:
-        with np.errstate(all="ignore"):  # NaN and overflow are found by `validated`, not warned about
-            return validated(_read(path, options or ReadOptions()))
-    except DataError as error:
-        raise DataError(f"{path}: {error}") from None
-    except OSError as error:
-        raise DataError(f"{path}: cannot be read ({error.strerror or error}); check the path and its rights") from None
+    with reading(path), np.errstate(all="ignore"):  # NaN and overflow are found by `validated`, not warned about
+        return validated(_read(Path(path), options or ReadOptions()))
 
 
 def describe(path: str | Path, options: ReadOptions | None = None) -> dict:

@@ -10,7 +10,7 @@ import numpy as np
 from ..errors import DataError
 from .columns import FIELDS, canonical, from_columns, from_table, label_columns, names_positions
 from .geometry import Geometry, ReadOptions
-from .text import clean_text, decode, quote
+from .text import clean_text, quote
 
 _CELL_ERROR = r"#n/a|#(value|ref|num|div/0)!"  # a spreadsheet's, and no comment
 _MISSING = re.compile(rf"|[-?.]|--|n/?a|{_CELL_ERROR}|null|none|[-+]?nan(\(\w*\))?|-?1[.,]#(ind|qnan|inf)\d*", re.I)
@@ -23,7 +23,7 @@ _PREAMBLE_LINES = 200
 
 
 def read_table(data: bytes, options: ReadOptions, is_pts: bool = False) -> Geometry:
-    text = decode(clean_text(data))
+    text = clean_text(data).decode()
     if not text.isascii():
         text = text.translate(_PLAIN).replace("\u200b", "")
     lines = text.split("\n", 2 * _PREAMBLE_LINES)[: 2 * _PREAMBLE_LINES]

@@ -1,35 +1,45 @@
 """Text as editors and exporters save it, and the numbers in it."""
 
-import codecs
+import logging
 import re
+from pathlib import Path
 
+import chardet
 import numpy as np
 
-from ..errors import DataError
+from ..errors import DataError, reading
 
+# A short list of names says too little to tell more code pages from the Western one.
+ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "cp932", "cp949", "gb18030")
 _CHUNK = 1 << 24
 _WINDOWS_NAN = re.compile(rb"[-+]?(nan\(\w*\)|1\.#(ind|qnan|snan|inf)\d*)", re.I)  # as MSVC's printf spells it
 
 
+def decode(data: bytes) -> str:
+    return data.decode(_encoding(data), errors="replace")
+
+
+def _encoding(data: bytes) -> str:
+    return chardet.detect(data, max_bytes=len(data) + 1, include_encodings=ENCODINGS)["encoding"] or "utf-8"
+
+
 def clean_text(data: bytes) -> bytes:
-    """Without a BOM, in an ASCII-compatible encoding, and with plain line feeds."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        data = data.decode("utf-16", errors="replace").encode()
-    elif len(data) > 3 and data[0] and data[2] and not data[1] and not data[3]:
-        data = data.decode("utf-16-le", errors="replace").encode()
-    data = data.removeprefix(codecs.BOM_UTF8).rstrip(b"\x1a")
+    """In UTF-8, without a BOM, and with plain line feeds."""
+    data = data.rstrip(b"\x1a") if data.isascii() and b"\0" not in data else decode(data).rstrip("\x1a").encode()
     if b"\0" in data:
         raise DataError("holds binary data where text is expected; check that its extension matches its format")
-    if b"\r" in data:
-        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    return data
+    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
 
 
-def decode(data: bytes) -> str:
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
+def read_text(path: str | Path, limit: int = 1 << 30) -> str:
+    """A file of names. A code page can only be guessed, so that is said."""
+    with reading(path):
+        if Path(path).stat().st_size > limit:
+            raise DataError(f"is larger than the limit of {limit >> 20} MiB; check that it is the right file")
+        data = Path(path).read_bytes()
+        if not (encoding := _encoding(data)).lower().startswith(("ascii", "utf")):
+            logging.getLogger("tercet").warning(f"{path}: read as {encoding}; if names look wrong, save it as UTF-8")
+        return clean_text(data).decode()
 
 
 def quote(value: bytes | str) -> str:

@@ -2,28 +2,30 @@
 
 import csv
 import io
-import json
-import os
 import struct
-from collections.abc import Iterable
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from ..errors import DataError
-from .stl import FACET
 
 _PLY_TYPES = {"|u1": "uchar", "<i4": "int", "<f4": "float", "<f8": "double"}
 
 
-def write_mesh(path: str | Path, vertices: np.ndarray, faces: np.ndarray) -> None:
-    """OBJ, PLY, STL or GLB, by suffix."""
-    encoders = {".obj": _obj, ".ply": _ply_mesh, ".stl": _stl, ".glb": _glb}
-    path = Path(path)
-    if path.suffix.lower() not in encoders:
+def write_mesh(
+    path: str | Path, vertices: np.ndarray, faces: np.ndarray, polygons: list[list[int]] | None = None
+) -> None:
+    """OBJ, PLY, STL or GLB, by suffix. OBJ and PLY hold `polygons`, if given, in place of the triangles `faces`."""
+    encoders: dict[str, Any] = {".obj": _obj, ".ply": _ply_mesh, ".stl": _stl, ".glb": _glb}
+    path, suffix = Path(path), Path(path).suffix.lower()
+    if suffix not in encoders:
         raise DataError(f"{path}: meshes are written as {', '.join(encoders)}; choose one of those")
     vertices, faces = np.asarray(vertices, np.float64).reshape(-1, 3), np.asarray(faces, np.int64).reshape(-1, 3)
-    _save(path, encoders[path.suffix.lower()](vertices, faces))
+    _save(path, encoders[suffix](vertices, (polygons or faces.tolist()) if suffix in (".obj", ".ply") else faces))
 
 
 def write_cloud(
@@ -52,15 +54,22 @@ def write_csv(path: str | Path, rows: Iterable[Iterable[object]]) -> None:
     _save(Path(path), [text.getvalue().encode(errors="surrogateescape")])
 
 
-def _save(path: Path, parts: list) -> None:
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file to write to, which takes the place of `path` only when it is whole."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{os.getpid()}-{id(parts):x}.partial")
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with partial.open("wb") as file:
-            file.writelines(parts)
+            yield file
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _save(path: Path, parts: list) -> None:
+    with replacing(path) as file:
+        file.writelines(parts)
 
 
 def _fits_float32(points: np.ndarray) -> bool:
@@ -73,68 +82,40 @@ def _coordinates(points: np.ndarray) -> dict[str, np.ndarray]:
     return dict(zip("xyz", points.astype("<f4" if _fits_float32(points) else "<f8", copy=False).T, strict=True))
 
 
-def _ply(columns: dict[str, np.ndarray], faces: np.ndarray | None) -> list:
+def _ply(columns: dict[str, np.ndarray], faces: list[list[int]] | None) -> list:
     rows = np.empty(len(columns["x"]), [(name, values.dtype) for name, values in columns.items()])
     header = ["ply", "format binary_little_endian 1.0", f"element vertex {len(rows)}"]
     for name, values in columns.items():
         rows[name] = values
         header.append(f"property {_PLY_TYPES[values.dtype.str]} {name}")
-    body = [rows.view(np.uint8)]
+    body: list = [rows.view(np.uint8)]
     if faces is not None:
         header += [f"element face {len(faces)}", "property list uchar int vertex_indices"]
-        lists = np.empty(len(faces), [("count", "u1"), ("corners", "<i4", 3)])
-        lists["count"], lists["corners"] = 3, faces
-        body.append(lists.view(np.uint8))
+        body += [struct.pack(f"<B{len(face)}i", len(face), *face) for face in faces]
     return ["\n".join([*header, "end_header\n"]).encode(), *body]
 
 
-def _ply_mesh(vertices: np.ndarray, faces: np.ndarray) -> list:
+def _ply_mesh(vertices: np.ndarray, faces: list[list[int]]) -> list:
     return _ply(_coordinates(vertices), faces)
 
 
-def _obj(vertices: np.ndarray, faces: np.ndarray) -> list:
+def _obj(vertices: np.ndarray, faces: list[list[int]]) -> list:
     lines = [f"v {x!r} {y!r} {z!r}\n" for x, y, z in vertices.tolist()]
-    return ["".join(lines + [f"f {a} {b} {c}\n" for a, b, c in (faces + 1).tolist()]).encode()]
+    return ["".join(lines + [f"f {' '.join(str(corner + 1) for corner in face)}\n" for face in faces]).encode()]
 
 
 def _stl(vertices: np.ndarray, faces: np.ndarray) -> list:
-    corners = vertices[faces]
-    normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
-    normals /= np.maximum(np.linalg.norm(normals, axis=1, keepdims=True), 1e-300)
-    if _fits_float32(vertices):
-        facets = np.zeros(len(faces), FACET)
-        facets["normal"], facets["corners"] = normals, corners
-        return [struct.pack("<80sI", b"Tercet", len(faces)), facets.tobytes()]
-    facet = "facet normal {} {} {}\nouter loop\n" + "vertex {} {} {}\n" * 3 + "endloop\nendfacet\n"  # text has no limit
-    rows = np.hstack([normals, corners.reshape(-1, 9)]).tolist()
-    return [b"solid mesh\n", "".join(facet.format(*row) for row in rows).encode(), b"endsolid mesh\n"]
+    import trimesh  # only now: it takes a third of a second
+
+    mesh = trimesh.Trimesh(vertices, faces, process=False)  # text has no limit on its digits
+    return [mesh.export(file_type="stl") if _fits_float32(vertices) else mesh.export(file_type="stl_ascii").encode()]
 
 
 def _glb(vertices: np.ndarray, faces: np.ndarray) -> list:
-    tree: dict = {"asset": {"version": "2.0", "generator": "Tercet"}, "scene": 0, "scenes": [{}]}
-    binary = b""
-    if len(faces):
-        # Positions are float32, so a far-away mesh is stored about its centre and moved by its node.
-        centre = np.zeros(3) if _fits_float32(vertices) else (vertices.min(0) + vertices.max(0)) / 2
-        local, indices = (vertices - centre).astype("<f4"), faces.astype("<u4")
-        binary = local.tobytes() + indices.tobytes()
-        bounds = {"min": local.min(0).tolist(), "max": local.max(0).tolist()}
-        tree |= {
-            "scenes": [{"nodes": [0]}],
-            "nodes": [{"mesh": 0, "translation": centre.tolist()}],
-            "meshes": [{"primitives": [{"attributes": {"POSITION": 0}, "indices": 1}]}],
-            "accessors": [
-                {"bufferView": 0, "componentType": 5126, "count": len(local), "type": "VEC3", **bounds},
-                {"bufferView": 1, "componentType": 5125, "count": indices.size, "type": "SCALAR"},
-            ],
-            "bufferViews": [
-                {"buffer": 0, "byteLength": local.nbytes, "target": 34962},
-                {"buffer": 0, "byteOffset": local.nbytes, "byteLength": indices.nbytes, "target": 34963},
-            ],
-            "buffers": [{"byteLength": len(binary)}],
-        }
-    text = json.dumps(tree).encode()
-    text += b" " * (-len(text) % 4)
-    chunks = [struct.pack("<I4s", len(text), b"JSON"), text]
-    chunks += [struct.pack("<I4s", len(binary), b"BIN"), binary] if binary else []
-    return [struct.pack("<4sII", b"glTF", 2, 12 + sum(map(len, chunks))), *chunks]
+    import trimesh
+
+    # Positions are float32, so a far-away mesh is stored about its centre and moved by its node.
+    centre = np.zeros(3) if _fits_float32(vertices) else (vertices.min(0) + vertices.max(0)) / 2
+    scene, placement = trimesh.Scene(), trimesh.transformations.translation_matrix(centre)
+    scene.add_geometry(trimesh.Trimesh(vertices - centre, faces, process=False), transform=placement)
+    return [scene.export(file_type="glb")]

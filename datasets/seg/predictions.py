@@ -7,6 +7,7 @@ import numpy as np
 
 from ..errors import DataError
 from ..io import CLOUD_SUFFIXES, find_files, read_geometry, write_cloud
+from ..io.text import read_text
 from ..render import palette, render_points, save_sheet
 from .scene import ClassList, Scene, index_labels
 
@@ -92,7 +93,7 @@ def read_prediction(path: Path, count: int, classes: ClassList) -> Masks:
 def _read_submission(path: Path, count: int, classes: ClassList) -> Masks:
     labels, masks, ids, scores = np.full(count, -1), [np.empty(0, np.int64)], [], []
     try:
-        for row in filter(None, map(str.split, path.read_text(encoding="utf-8-sig").splitlines())):
+        for row in filter(None, map(str.split, read_text(path).splitlines())):
             file, label, score = row
             if not (path.parent / file).resolve().is_relative_to(path.parent.resolve()):
                 raise ValueError(f"{file} lies outside its folder")

@@ -10,6 +10,7 @@ import numpy as np
 from ..errors import DataError
 from ..folders import SPLITS, hash_share
 from ..io import read_geometry
+from ..io.text import read_text
 from .scene import ClassList, Entry, Scene, Source, index_labels, make_scene
 from .stored import array_files, read_arrays, read_tuple
 
@@ -38,7 +39,7 @@ def open_scannet(root: Path) -> Source | None:
 
 def _open_release(root: Path) -> Source:
     lists = {split: next(root.glob(f"scannetv2_{split}.txt"), None) for split in SPLITS}
-    listed = {name: split for split, path in lists.items() if path for name in path.read_text("utf-8-sig").split()}
+    listed = {name: split for split, path in lists.items() if path for name in read_text(path).split()}
     source = Source("scannet", CLASSES, {split: [] for split in SPLITS})
     if not listed:
         source.notes.append(f"no scannetv2_train.txt in {root}: a fifth of the places are val, unlike the benchmark's")
@@ -86,8 +87,8 @@ def _read_release(
 
 @cache
 def _nyu40_ids(table: Path) -> dict[str, int]:
-    with table.open(encoding="utf-8-sig", newline="") as file:
-        return {row["raw_category"]: int(row["nyu40id"] or 0) for row in csv.DictReader(file, delimiter="\t")}
+    rows = csv.DictReader(read_text(table).split("\n"), delimiter="\t")
+    return {row["raw_category"]: int(row["nyu40id"] or 0) for row in rows}
 
 
 def _read_tuple(path: Path) -> Scene:

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ..cache import digest, file_digest
-from ..errors import DataError
+from ..errors import DataError, reading
 from ..io import ReadOptions
 
 
@@ -66,12 +66,8 @@ class Entry(NamedTuple):
     read: Callable[[], Scene]
 
     def content(self) -> str:
-        try:
+        with reading(self.name):
             return digest([file_digest(path) for path in self.files] or self.name)
-        except OSError as error:
-            raise DataError(
-                f"{error.filename}: cannot be read ({error.strerror}); check the path and its rights"
-            ) from None
 
 
 @dataclass

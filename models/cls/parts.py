@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..errors import ModelError
-from ..sampling import interpolate, nearest_neighbours, neighbour_max
+from ..geometry.sampling import interpolate, nearest_neighbours, neighbour_max
 from .backbone import Backbone
 from .classifier import Classifier
 from .config import PromptConfig

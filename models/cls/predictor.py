@@ -10,6 +10,7 @@ from scipy.spatial import cKDTree
 from torch import Tensor
 
 from ..errors import ModelError
+from ..geometry.axes import turn_up
 from .backbone import Backbone
 from .classifier import Classifier
 from .config import EncoderConfig, ModelConfig, PromptConfig, TextConfig
@@ -160,7 +161,4 @@ class Predictor:
         vectors = np.array(vectors, np.float64)
         if vectors.ndim != 2 or vectors.shape[1] != 3 or up not in ("x", "y", "z"):
             raise ModelError(f"expected an array [N, 3] and an up axis x, y or z, not {list(vectors.shape)} and {up!r}")
-        old, new = "xyz".index(up), "xyz".index(self.config.up)
-        if old != new:
-            vectors[:, [new, old]] = vectors[:, [old, new]] * [1, -1]
-        return vectors
+        return turn_up(vectors, up, self.config.up)

@@ -1,9 +1,9 @@
 """From any number of points, anywhere, to what an encoder takes. Training and prediction share this."""
 
 import numpy as np
-from scipy.spatial import cKDTree
 
 from ..errors import ModelError
+from ..geometry.normals import pca_normals
 from .config import ModelConfig
 
 POOL = 4  # a training object keeps this many times the points that one pass sees
@@ -34,17 +34,10 @@ class Preparer:
         index = index[: self.pool]
         rows = points[index]
         if self.normals:
-            estimated = given = estimate_normals(rows)
+            estimated = given = pca_normals(rows)
             if normals is not None:
                 length = np.linalg.norm(normals[index], axis=1, keepdims=True)
                 given = np.where(length > 1e-6, normals[index] / np.maximum(length, 1e-6), estimated)
             rows = np.hstack([rows, given, estimated])
         repeat = np.arange(max(len(index), self.points)) % len(index)
         return rows[repeat].astype(np.float32), index[repeat]
-
-
-def estimate_normals(points: np.ndarray, neighbours: int = 10) -> np.ndarray:
-    """The direction in which each point's neighbours spread least. Its sign is arbitrary."""
-    near = points[cKDTree(points).query(points, min(neighbours, len(points)))[1]]
-    near -= near.mean(1, keepdims=True)
-    return np.linalg.eigh(near.transpose(0, 2, 1) @ near)[1][:, :, 0]

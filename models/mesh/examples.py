@@ -9,11 +9,11 @@ from torch import Tensor
 
 from ..errors import ModelError
 from .config import ModelConfig
-from .grid import snap
-from .lessons import teach
-from .questions import FREE, SHORTLIST
-from .scaffold import build_scaffold, empty_scaffold
-from .tokenizer import Tokenizer
+from .proposals.shortlists import FREE, SHORTLIST
+from .proposals.surface import analyse_surface, empty_surface
+from .proposals.targets import training_targets
+from .sequence.grid import snap
+from .sequence.tokenizer import Tokenizer
 
 COUNT_BUCKETS = 18
 
@@ -68,11 +68,11 @@ def make_example(shape: Any, training: bool, config: ModelConfig, tokenizer: Tok
         tokens = tokenizer.encode(mesh).astype(np.int64)
         return Example(shape, len(mesh.faces), len(tokens), {"tokens": tokens}, whole)
     if config.sees_surface:
-        scaffold = build_scaffold(shape.points, shape.normals, tokenizer.bins, config.max_regions)
+        surface = analyse_surface(shape.points, shape.normals, tokenizer.bins, config.max_regions)
     else:
-        scaffold = empty_scaffold(tokenizer.bins)
-    questions, choices, targets = teach(mesh, scaffold)
-    steps = {name: getattr(questions, name) for name in ("cells", "features", "step", "gate", "allowed")}
+        surface = empty_surface(tokenizer.bins)
+    shortlists, choices, targets = training_targets(mesh, surface)
+    steps = {name: getattr(shortlists, name) for name in ("cells", "features", "step", "gate", "allowed")}
     return Example(shape, len(mesh.faces), len(choices), {**steps, "choices": choices, "targets": targets}, whole)
 
 

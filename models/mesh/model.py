@@ -5,12 +5,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .config import ModelConfig
-from .encoders import ImageFeatures, PointEncoder, Resampler, mlp
 from .examples import COUNT_BUCKETS, Batch
-from .face_decoder import FaceDecoder
-from .flow import LatentFlow
-from .token_decoder import TokenDecoder
-from .tokenizer import Tokenizer
+from .networks.encoders import ImageFeatures, PointEncoder, Resampler, mlp
+from .networks.face_decoder import FaceDecoder
+from .networks.flow import LatentFlow
+from .networks.token_decoder import TokenDecoder
+from .sequence.tokenizer import Tokenizer
 
 
 class MeshModel(nn.Module):

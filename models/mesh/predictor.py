@@ -10,26 +10,23 @@ from scipy.spatial import cKDTree
 from torch import Tensor
 
 from ..errors import ModelError
-from .cleanup import clean
+from ..geometry.axes import turn_up
+from ..geometry.cleanup import clean
+from ..geometry.decimate import decimate
+from ..geometry.distances import distance_to_cloud
+from ..geometry.triangles import Mesh, has_surface, spread_points, unpaired_edges
 from .config import PredictConfig
-from .decimate import decimate
+from .decoding.generate_faces import generate_faces
+from .decoding.sampler import Sampler
 from .examples import count_bucket, encoder_cloud, voxel_outline
-from .face_decoder import FaceDecoder
-from .generate_faces import generate_faces
-from .grid import Frame, Mesh, grid_to_unit, snap
 from .images import frame_image
-from .metrics import distance_to_cloud, has_surface, spread_points, unpaired_edges
 from .model import MeshModel
-from .sampler import Sampler
-from .scaffold import MIN_POINTS, build_scaffold, empty_scaffold
-from .tokenizer import END
+from .networks.face_decoder import FaceDecoder
+from .proposals.surface import MIN_POINTS, analyse_surface, empty_surface
+from .sequence.grid import Frame, grid_to_unit, snap
+from .sequence.tokenizer import END
 
 POINTS_PER_FACE = 16  # a large budget needs a denser cloud
-TO_Y_UP = {  # rotations, applied from the right
-    "x": [[0, 1, 0], [-1, 0, 0], [0, 0, 1]],
-    "y": [[1, 0, 0], [0, 1, 0], [0, 0, 1]],
-    "z": [[1, 0, 0], [0, 0, -1], [0, 1, 0]],
-}
 
 
 @dataclass
@@ -53,14 +50,8 @@ class MeshPredictor:
     def __init__(
         self, model: MeshModel, config: PredictConfig, points: int, image_size: int, seed: int = 0, up: str = "y"
     ) -> None:
-        self.model, self.config, self.points, self.image_size, self.seed = (
-            model.eval(),
-            config,
-            points,
-            image_size,
-            seed,
-        )
-        self.up, self.device = up, model.face_count.weight.device
+        self.model, self.config, self.device = model.eval(), config, model.face_count.weight.device
+        self.points, self.image_size, self.seed, self.up = points, image_size, seed, up
         self.interrupted: Callable[[], bool] = lambda: False
 
     def predict(
@@ -82,10 +73,8 @@ class MeshPredictor:
         if (points is not None, image is not None) != wanted:
             what = {"point": "a cloud or a mesh", "none": "no input"}.get(condition, "an image")
             raise ModelError(f"this model (model.condition={condition}) takes {what}")
-        up = up or self.up
-        if up not in TO_Y_UP:
-            raise ModelError(f"up is '{up}', but must be x, y or z")
-        frame, turn = Frame(np.zeros(3), 1.0), np.array(TO_Y_UP[up])
+        up, frame = up or self.up, Frame(np.zeros(3), 1.0)
+        turn = turn_up(np.eye(3), up, "y")  # applied from the right
         if points is not None:
             frame, points, normals = self._sample(np.asarray(points, np.float64), normals, faces)
             points, normals = points @ turn, None if normals is None else normals @ turn
@@ -169,11 +158,11 @@ class MeshPredictor:
             given = None if start is None else tokenizer.encode(start)[:-1]
             streams = model.decoder.generate(condition, sampler, (9 if tokenizer.plain else 4) * max_faces + 7, given)
             return [(tokenizer.decode(stream), bool(stream[-1] == END)) for stream in streams]
-        scaffold = empty_scaffold(tokenizer.bins)
+        surface = empty_surface(tokenizer.bins)
         if points is not None and model.config.sees_surface:
             regions = model.config.max_regions if config.faces is None else max(config.faces, 32)
-            scaffold = build_scaffold(points, normals, tokenizer.bins, regions)
-        return generate_faces(model.decoder, condition, [scaffold] * len(condition), sampler, max_faces, config, start)
+            surface = analyse_surface(points, normals, tokenizer.bins, regions)
+        return generate_faces(model.decoder, condition, [surface] * len(condition), sampler, max_faces, config, start)
 
     def _finish(self, cells: Mesh, completed: bool, tree: cKDTree | None) -> Result:
         mesh = raw = Mesh(grid_to_unit(cells.vertices, self.model.tokenizer.bins), cells.faces)

@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..geometry.normals import normal_products
+from ..geometry.voxels import bounds, cell_keys, group_means
 from ..jit import jit
 from .config import ModelConfig
-from .geometry import bounds, cell_keys, group_means, normal_products
 from .sparse.kernels import find_neighbours
 
 

@@ -9,6 +9,7 @@ import torch
 from scipy.spatial import cKDTree
 
 from ..errors import ModelError
+from ..geometry.axes import turn_up
 from .batch import Batch, collate, encode_scene
 from .config import Classes, GroupingConfig, ModelConfig, SuperpointConfig, TileConfig
 from .network import SSTNet
@@ -152,9 +153,7 @@ class Predictor(Segmenter):
                 raise ModelError(f"{name}: faces must be shaped [F, 3], and hold rows of the points")
         if superpoints is not None and (superpoints := np.asarray(superpoints, np.int64)).shape != (len(points),):
             raise ModelError(f"{name}: superpoints must hold one id for each point")
-        if up != "z":  # the same quarter turn as the data readers make
-            axis, points = "xy".index(up), points.copy()
-            points[:, axis], points[:, 2] = -points[:, 2], points[:, axis].copy()
+        points = turn_up(points, up, "z")
         points = np.ascontiguousarray(points if scale == 1 else points * scale)
         for doubt in doubts(points, colors, self.trained_on):
             log.warning(f"{name}: {doubt}")

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from .clustering import euclidean_clusters
+from ..geometry.components import euclidean_clusters
+from ..geometry.voxels import thin
 from .config import GroupingConfig
-from .geometry import thin
 from .predictor import Segmentation, finish
 
 

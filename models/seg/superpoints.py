@@ -5,9 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import cKDTree
 
+from ..geometry.normals import normal_products, unit_normals
+from ..geometry.triangles import Mesh, face_normals
+from ..geometry.voxels import thin
 from ..jit import jit
 from .config import SuperpointConfig
-from .geometry import normal_products, thin, unit_normals
 
 
 class Thinned(NamedTuple):
@@ -103,8 +105,8 @@ def _weigh_edges(points: np.ndarray, normals: np.ndarray, neighbours: np.ndarray
 
 def _mesh_edges(points: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A mesh has oriented normals, so a convex crease, which seldom parts two objects, can count for less."""
-    face_normals = np.cross(points[faces[:, 1]] - points[faces[:, 0]], points[faces[:, 2]] - points[faces[:, 0]])
-    normals = np.stack([np.bincount(faces.ravel(), axis.repeat(3), len(points)) for axis in face_normals.T], 1)
+    by_axis = face_normals(Mesh(points, faces)).T
+    normals = np.stack([np.bincount(faces.ravel(), axis.repeat(3), len(points)) for axis in by_axis], 1)
     normals = normals / np.maximum(np.linalg.norm(normals, axis=1, keepdims=True), 1e-300)
     first, second = faces.ravel(), faces[:, [1, 2, 0]].ravel()
     weights = 1 - np.einsum("ij,ij->i", normals[first], normals[second])

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .clustering import components
-from .geometry import bounds
+from ..geometry.components import components
+from ..geometry.voxels import bounds
 
 JOIN_IOU = 0.4
 

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from ...sampling import ball_neighbours, farthest_points, gather, neighbour_max
+from ...geometry.sampling import ball_neighbours, farthest_points, gather, neighbour_max
 from ..config import EncoderConfig
 
 Level = tuple[Tensor, Tensor]  # positions [B, M, 3] and their features [B, M, C]

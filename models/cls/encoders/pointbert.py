@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...sampling import farthest_points, gather, nearest_neighbours
+from ...geometry.sampling import farthest_points, gather, nearest_neighbours
 from ..config import EncoderConfig
 from ..transformer import Block
 from .base import BatchNorm, Encoder, Level

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from ...sampling import gather, nearest_neighbours
+from ...geometry.sampling import gather, nearest_neighbours
 from ..config import EncoderConfig
 from .base import Pyramid, dense_head, mlp
 

@@ -6,7 +6,7 @@ Width 64, 512 groups, 32 neighbours and radius 0.2 give the published sizes.
 import torch
 from torch import Tensor, nn
 
-from ...sampling import gather
+from ...geometry.sampling import gather
 from ..config import EncoderConfig
 from .base import BallPool, Pyramid, dense_head, mlp
 

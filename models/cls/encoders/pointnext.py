@@ -6,7 +6,7 @@ inverted residual blocks; these normalise after the max, not before, which makes
 
 from torch import Tensor, nn
 
-from ...sampling import gather
+from ...geometry.sampling import gather
 from ..config import EncoderConfig
 from .base import BallPool, Pyramid, dense_head, mlp
 

@@ -60,3 +60,19 @@ def test_csv_cells_cannot_become_formulas(tmp_path):
     write_csv(tmp_path / "a.csv", [["=A1", '<b>&",', -0.5, "@x"]])
     with open(tmp_path / "a.csv", newline="") as file:
         assert list(csv.reader(file)) == [["'=A1", '<b>&",', "-0.5", "'@x"]]
+
+
+@pytest.mark.parametrize(
+    ("names", "encoding"),
+    [
+        (["Straße", "niño", "étagère", "dør"], "cp1252"),
+        (["椅子", "机", "ドア"], "cp932"),
+        (["汽车", "行人", "建筑"], "gbk"),
+        (["의자", "책상", "문"], "cp949"),
+        (["Tür", "стул"], "utf-16-le"),
+    ],
+)
+def test_names_survive_their_code_page_and_a_guess_is_said(tmp_path, caplog, names, encoding):
+    (tmp_path / "classes.txt").write_bytes("\r\n".join(names).encode(encoding))
+    assert read_class_names(tmp_path / "classes.txt")[0] == names
+    assert ("save it as UTF-8" in caplog.text) != encoding.startswith("utf")

@@ -203,3 +203,14 @@ def test_real_meshes_have_the_triangle_count_of_their_polygons(real_meshes):
         lines = path.read_text().splitlines()
         expected = sum(len(line.split()) - 3 for line in lines if line.startswith("f "))
         assert describe(path)["triangles"] == expected
+
+
+@pytest.mark.parametrize("suffix", ["obj", "ply", "stl", "glb"])
+def test_polygons_are_written_where_the_format_has_them(tmp_path, suffix):
+    vertices = np.array([[0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0], [0, 0, 1]])
+    path, faces = tmp_path / f"mixed.{suffix}", np.array([[0, 1, 2], [0, 2, 3], [0, 4, 1]])
+    write_mesh(path, vertices, faces, [[0, 1, 2, 3], [0, 4, 1]])
+    read = read_geometry(path)
+    assert np.array_equal(read.points[read.faces], vertices[faces])
+    assert {"obj": b"f 1 2 3 4\n", "ply": b"element face 2\n"}.get(suffix, b"") in path.read_bytes()
+    write_mesh(path, vertices[:0], faces[:0])

@@ -17,8 +17,8 @@ from datasets.mesh import (
     open_source,
     read_image,
 )
+from models.geometry.decimate import decimate
 from models.mesh import Frame
-from models.mesh.decimate import decimate
 
 MODEL = ModelSide(lambda vertices: Frame.around(vertices).to_unit(vertices), decimate, lambda shape, training: shape)
 

@@ -15,7 +15,7 @@ from models.cls.metrics import Outcome, confusion_matrix, score, shape_iou
 from models.cls.parts import PartSegmenter
 from models.cls.prepare import Preparer
 from models.errors import ModelError
-from models.sampling import ball_neighbours, gather
+from models.geometry.sampling import ball_neighbours, gather
 
 ENCODERS = ["pointnext", "pointbert", "pointnet2_ssg", "pointnet2_msg", "pointmlp"]
 NAMES = ["chair", "night_stand", "lamp"]

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from datasets.seg.rooms import make_room
+from models.geometry.normals import normal_products, unit_normals
 from models.seg.config import SuperpointConfig
-from models.seg.geometry import normal_products, unit_normals
 from models.seg.references import best_possible
 from models.seg.superpoints import find_superpoints, prepare_scene
 

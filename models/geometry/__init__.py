@@ -1,0 +1,1 @@
+"""Geometry that the three tasks share: arrays in, arrays out, no network."""

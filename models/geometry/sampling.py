@@ -1,0 +1,205 @@
+"""Farthest point sampling and neighbourhoods, on batches of clouds [B, N, 3].
+
+On the CPU these are compiled loops, laid out so that they vectorise. Elsewhere they are the plain torch
+versions, which the tests also use as the oracle.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..jit import jit
+
+
+@torch.no_grad()
+def farthest_points(points: Tensor, count: int) -> Tensor:
+    """Indices [B, count], starting from point 0. Shuffle the cloud for a random start."""
+    if points.device.type != "cpu":
+        return farthest_points_plain(points, count)
+    chosen = np.empty((len(points), count), np.int64)
+    _farthest(_by_axis(points), chosen)
+    return torch.from_numpy(chosen)
+
+
+@torch.no_grad()
+def nearest_neighbours(points: Tensor, centres: Tensor, count: int) -> Tensor:
+    """Indices [B, M, min(count, N)] of the points nearest to each centre, nearest first."""
+    count = min(count, points.shape[1])
+    if points.device.type != "cpu":
+        return nearest_neighbours_plain(points, centres, count)
+    found = np.zeros((*centres.shape[:2], count), np.int64)
+    _nearest(_by_axis(points), _by_axis(centres), found)
+    return torch.from_numpy(found)
+
+
+@torch.no_grad()
+def ball_neighbours(points: Tensor, centres: Tensor, radius: float, count: int) -> Tensor:
+    """Indices [B, M, min(count, N)] of the first points within `radius`; the very first fills what is left."""
+    count = min(count, points.shape[1])
+    if points.device.type != "cpu":
+        return ball_neighbours_plain(points, centres, radius, count)
+    found = np.empty((*centres.shape[:2], count), np.int64)
+    _ball(_by_axis(points), _by_axis(centres), np.float32(radius**2), found)
+    return torch.from_numpy(found)
+
+
+def gather(values: Tensor, index: Tensor) -> Tensor:
+    """Rows of values [B, N, C] at index [B, ...], as [B, ..., C]."""
+    batch, count, width = values.shape
+    rows = index.reshape(batch, -1) + count * torch.arange(batch, device=index.device)[:, None]
+    return values.reshape(-1, width).index_select(0, rows.reshape(-1)).view(*index.shape, width)
+
+
+def neighbour_max(values: Tensor, index: Tensor) -> Tensor:
+    """The maximum of values [B, N, C] over each neighbourhood [B, M, K], without making [B, M, K, C] on the CPU."""
+    if values.device.type != "cpu":
+        return gather(values, index).amax(2)
+    winners = np.empty((*index.shape[:2], values.shape[2]), np.int64)
+    _argmax(values.detach().float().contiguous().numpy(), index.contiguous().numpy(), winners)
+    return values.gather(1, torch.from_numpy(winners))
+
+
+def interpolate(values: Tensor, sources: Tensor, targets: Tensor) -> Tensor:
+    """Carry values [B, M, C] from `sources` to `targets` [B, N, 3], by inverse squared distance to the nearest 3."""
+    index = nearest_neighbours(sources, targets, 3)
+    weights = 1 / ((gather(sources, index) - targets[:, :, None]).square().sum(-1) + 1e-8)
+    weights = (weights / weights.sum(-1, keepdim=True)).to(values.dtype)
+    return sum(
+        (gather(values, index[..., k]) * weights[..., k, None] for k in range(index.shape[2])), values.new_zeros(())
+    )
+
+
+def farthest_points_plain(points: Tensor, count: int) -> Tensor:
+    points = points.float()
+    chosen = torch.zeros(len(points), count, dtype=torch.long, device=points.device)
+    nearest = torch.full(points.shape[:2], torch.inf, device=points.device)
+    for i in range(1, count):
+        nearest = torch.minimum(nearest, (points - gather(points, chosen[:, i - 1 : i])).square().sum(-1))
+        chosen[:, i] = nearest.argmax(1)
+    return chosen
+
+
+def nearest_neighbours_plain(points: Tensor, centres: Tensor, count: int) -> Tensor:
+    return _distance_matrix(points, centres).topk(count, largest=False).indices
+
+
+def ball_neighbours_plain(points: Tensor, centres: Tensor, radius: float, count: int) -> Tensor:
+    total = points.shape[1]
+    order = torch.where(_distance_matrix(points, centres) <= radius, torch.arange(total, device=points.device), total)
+    found = order.topk(count, largest=False).values
+    return torch.where(found < total, found, found[..., :1] % total)
+
+
+def _distance_matrix(points: Tensor, centres: Tensor) -> Tensor:
+    with torch.autocast(points.device.type, enabled=False):  # half precision cannot tell near points apart
+        return torch.cdist(centres.float(), points.float())
+
+
+def _by_axis(points: Tensor) -> np.ndarray:
+    return points.detach().float().transpose(1, 2).contiguous().numpy()  # [B, 3, N]
+
+
+@jit
+def _distances(cloud: np.ndarray, x: float, y: float, z: float, out: np.ndarray) -> None:
+    xs, ys, zs = cloud[0], cloud[1], cloud[2]
+    for i in range(len(xs)):
+        dx, dy, dz = xs[i] - x, ys[i] - y, zs[i] - z
+        out[i] = dx * dx + dy * dy + dz * dz
+
+
+@jit
+def _farthest(clouds: np.ndarray, chosen: np.ndarray) -> None:
+    # Non-negative floats are ordered as their bits are, and an integer maximum vectorises where a float one cannot.
+    total = clouds.shape[2]
+    fresh = np.empty(total, np.float32)
+    fresh_bits, nearest = fresh.view(np.int32), np.empty(total, np.int32)
+    for b in range(len(clouds)):
+        cloud, last = clouds[b], 0
+        nearest[:] = 2**31 - 1
+        for k in range(chosen.shape[1]):
+            chosen[b, k] = last
+            _distances(cloud, cloud[0, last], cloud[1, last], cloud[2, last], fresh)
+            best = np.int32(0)
+            for i in range(total):
+                nearest[i] = min(nearest[i], fresh_bits[i])
+                best = max(best, nearest[i])
+            first = np.int32(total - 1)
+            for i in range(total):
+                first = min(first, np.int32(i) if nearest[i] == best else np.int32(total))
+            last = int(first)
+
+
+@jit
+def _nearest(clouds: np.ndarray, centres: np.ndarray, found: np.ndarray) -> None:
+    # Deal the points into lanes. The k-th smallest of the lanes' minima bounds the k-th distance from above,
+    # so only a few more than k points are left to sort.
+    total, count = clouds.shape[2], found.shape[2]
+    lanes = min(max(2 * count, 32), total)
+    rows = -(-total // lanes)
+    distances = np.full(rows * lanes, np.inf, np.float32)
+    table = distances.view(np.int32).reshape(rows, lanes)
+    minima, kept = np.empty(lanes, np.int32), np.empty(count, np.int64)
+    for b in range(len(clouds)):
+        for m in range(centres.shape[2]):
+            _distances(clouds[b], centres[b, 0, m], centres[b, 1, m], centres[b, 2, m], distances)
+            minima[:] = 2**31 - 1
+            for row in range(rows):
+                for lane in range(lanes):
+                    minima[lane] = min(minima[lane], table[row, lane])
+            bound = np.int32(-(2**31))
+            for lane in range(lanes):
+                value, smaller = minima[lane], 0
+                for other in range(lanes):
+                    smaller += minima[other] < value
+                bound = max(bound, value if smaller < count else bound)
+            size = 0
+            for lane in range(lanes):
+                if minima[lane] > bound:
+                    continue
+                for row in range(rows):
+                    if table[row, lane] > bound or row * lanes + lane >= total:
+                        continue
+                    key = np.int64(table[row, lane]) << 32 | row * lanes + lane  # by distance, then by index
+                    if size < count or key < kept[count - 1]:
+                        size = min(size + 1, count)
+                        at = size - 1
+                        while at > 0 and kept[at - 1] > key:
+                            kept[at] = kept[at - 1]
+                            at -= 1
+                        kept[at] = key
+            for k in range(size):
+                found[b, m, k] = kept[k] & 0xFFFFFFFF
+
+
+@jit
+def _ball(clouds: np.ndarray, centres: np.ndarray, limit: float, found: np.ndarray) -> None:
+    count = found.shape[2]
+    distances = np.empty(clouds.shape[2], np.float32)
+    for b in range(len(clouds)):
+        for m in range(centres.shape[2]):
+            _distances(clouds[b], centres[b, 0, m], centres[b, 1, m], centres[b, 2, m], distances)
+            row, size = found[b, m], 0
+            for i in range(len(distances)):
+                row[size] = i  # overwritten unless it is inside: no branch to mispredict
+                size += distances[i] <= limit
+                if size == count:
+                    break
+            row[size:] = row[0] if size else 0
+
+
+@jit
+def _argmax(values: np.ndarray, index: np.ndarray, winners: np.ndarray) -> None:
+    width = values.shape[2]
+    best, who = np.empty(width, np.float32), np.empty(width, np.int32)
+    for b in range(len(values)):
+        for m in range(index.shape[1]):
+            best[:] = -np.inf
+            who[:] = index[b, m, 0]
+            for neighbour in index[b, m]:
+                row, name = values[b, neighbour], np.int32(neighbour)
+                for c in range(width):
+                    better = row[c] > best[c]
+                    who[c] = name if better else who[c]
+                    best[c] = row[c] if better else best[c]
+            for c in range(width):
+                winners[b, m, c] = who[c]

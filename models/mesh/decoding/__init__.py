@@ -1,0 +1,1 @@
+"""Generation step by step, and the compiled loops that speed it up on a CPU."""

@@ -1,0 +1,1 @@
+"""The encoders, the transformer, its two decoders and the latent flow."""

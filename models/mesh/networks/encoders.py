@@ -1,0 +1,136 @@
+"""From a cloud or an image to a latent of fixed length."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ...errors import ModelError
+from ..config import EncoderConfig
+
+
+def waves(values: Tensor, octaves: int) -> Tensor:
+    """Sines and cosines of values in -1..1: [..., n] -> [..., n * 2 * octaves]."""
+    angles = values[..., None] * (torch.pi / 2 * 2 ** torch.arange(octaves, device=values.device))
+    return torch.cat([angles.sin(), angles.cos()], -1).flatten(-2)
+
+
+def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))
+
+
+class Attention(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.query, self.key_value, self.out = (
+            nn.Linear(width, width),
+            nn.Linear(width, 2 * width),
+            nn.Linear(width, width),
+        )
+
+    def forward(self, x: Tensor, context: Tensor) -> Tensor:
+        """[B, L, width] reads [B, N, width]."""
+        parts = (self.query(x), *self.key_value(context).chunk(2, -1))
+        mixed = F.scaled_dot_product_attention(
+            *(part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts)
+        )
+        return self.out(mixed.transpose(1, 2).flatten(2))
+
+
+class Resampler(nn.Module):
+    """Learned queries read any number of vectors: [B, N, width] -> [B, latents, latent_width]."""
+
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__()
+        self.queries = nn.Parameter(torch.randn(config.latents, config.width))
+        self.context_norm, self.norm = nn.LayerNorm(config.width), nn.LayerNorm(config.width)
+        self.attention = Attention(config.width, config.heads)
+        self.mlp = mlp(config.width, 4 * config.width, config.width)
+        self.out = nn.Linear(config.width, config.latent_width)
+
+    def forward(self, context: Tensor) -> Tensor:
+        queries = self.queries.expand(len(context), -1, -1)
+        x = 0.1 * queries + self.attention(queries, self.context_norm(context))  # or the queries drown the input
+        return self.out(x + self.mlp(self.norm(x)))
+
+
+class PointEncoder(nn.Module):
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__()
+        self.used = 6 if config.normals else 3
+        self.embed = mlp(self.used + 3 * 12, config.width, config.width)
+        self.resampler = Resampler(config)
+
+    def forward(self, cloud: Tensor) -> Tensor:
+        """cloud: [B, N, 6], places in the unit cube and normals (zero where unknown)."""
+        return self.resampler(self.embed(torch.cat([cloud[..., : self.used], waves(cloud[..., :3], 6)], -1)))
+
+
+class SmallTower(nn.Module):
+    """A convolutional image encoder that is trained along, and needs no download."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        layers: list[nn.Module] = []
+        for inputs, outputs, stride in ((5, 16, 2), (16, 32, 2), (32, 64, 2), (64, 64, 1), (64, width, 2)):
+            layers += [nn.Conv2d(inputs, outputs, 3, stride, 1), nn.GroupNorm(4, outputs), nn.ReLU()]
+        self.layers, self.width = nn.Sequential(*layers), width
+
+    def forward(self, images: Tensor) -> Tensor:
+        ramp = torch.linspace(-1, 1, images.shape[-1], device=images.device)
+        where = torch.stack(torch.meshgrid(ramp, ramp, indexing="ij")).expand(len(images), -1, -1, -1)
+        return self.layers(torch.cat([2 - 2 * images, where], 1)).flatten(2).transpose(1, 2)
+
+
+class FrozenTower(nn.Module):
+    """A Hugging Face vision model. Its weights are fetched by name, and are not stored with a run."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        try:
+            from transformers import AutoModel
+        except ImportError:
+            raise ModelError(f"model.encoder.tower={name} needs transformers: pip install transformers") from None
+        try:
+            whole: Any = AutoModel.from_pretrained(name, trust_remote_code=False, dtype=torch.float32)
+        except (OSError, ValueError) as error:
+            raise ModelError(f"model.encoder.tower: cannot load '{name}' ({str(error).splitlines()[0]})") from None
+        statistics = {
+            "dinov2": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+            "siglip": ((0.5, 0.5, 0.5), (0.5, 0.5, 0.5)),
+            "clip": ((0.4815, 0.4578, 0.4082), (0.2686, 0.2613, 0.2758)),
+        }
+        family = next((key for key in statistics if whole.config.model_type.startswith(key)), None)
+        if family is None:
+            raise ModelError(
+                f"model.encoder.tower: '{name}' is a {whole.config.model_type}, not DINOv2, SigLIP or CLIP"
+            )
+        self.frozen = getattr(whole, "vision_model", whole).requires_grad_(False)
+        settings = getattr(whole.config, "vision_config", whole.config)
+        self.width, self.size = settings.hidden_size, 224 if family == "dinov2" else settings.image_size
+        self.statistics = statistics[family]
+
+    @torch.no_grad()
+    def forward(self, images: Tensor) -> Tensor:
+        mean, deviation = images.new_tensor(self.statistics)[:, :, None, None]
+        images = F.interpolate(images, self.size, mode="bilinear", antialias=True)
+        return self.frozen.eval()(pixel_values=(images - mean) / deviation).last_hidden_state
+
+
+class ImageFeatures(nn.Module):
+    """uint8 [B, H, W, 3] on white -> [B, N, width]."""
+
+    def __init__(self, tower: str, width: int) -> None:
+        super().__init__()
+        self.tower = SmallTower(128) if tower == "builtin" else FrozenTower(tower)
+        self.out = nn.Linear(self.tower.width, width)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.out(self.tower(images.permute(0, 3, 1, 2) / 255))
+
+
+def is_stored(name: str) -> bool:
+    """Whether a tensor belongs in weights files and checkpoints."""
+    return ".tower.frozen." not in name
