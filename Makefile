@@ -14,9 +14,9 @@ lint: .venv/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy $(SOURCE)
-	@# api.py exists only inside the package, so it is checked under that name.
+	@# api/ exists only inside the package, so it is checked under that name.
 	mkdir -p .venv/package && ln -sfn $(CURDIR) .venv/package/tercet
-	cd .venv/package && ../bin/mypy --config-file $(CURDIR)/pyproject.toml --follow-imports silent -m tercet -m tercet.api
+	cd .venv/package && ../bin/mypy --config-file $(CURDIR)/pyproject.toml --follow-imports silent -m tercet -p tercet.api
 
 bench: .venv/.bench  # one row alone: make bench ROWS=tokenise
 	$(BIN)/python -m benchmarks.speed $(ROWS)

@@ -15,6 +15,21 @@ from typing import Any
 # "module": the modules, in order, in which a name that it no longer holds is looked for.
 # "module:name": "module:name", or just ":name" for a new name in the module's first home.
 MOVED = {
+    "common.checkpoint": "common.checkpoint_files legacy",
+    "common.checkpoint:save_checkpoint": ":write_checkpoint",
+    "common.cli": "common.config.cli",
+    "common.cores": "common.distributed",
+    "common.distributed:init_distributed": "legacy",
+    "common.guard:GuardedStep": "legacy",
+    "common.loader": "common.sampler legacy",
+    "common.optim:set_lr": "legacy",
+    "common.parallel:parallelize": "legacy",
+    "common.precision": "common.optim legacy",
+    "common.run": "legacy common.state common.guard common.sampler common.loader common.evaluation common.checkpoints",
+    "common.schedules": "common.config.schedules",
+    "common.settings": "common.config.settings",
+    "common.stopping": "common.exits legacy",
+    "common.yaml_text": "common.config.yaml_text",
     "models.sampling": "models.geometry.sampling",
     "models.cls.prepare:estimate_normals": "models.geometry.normals:pca_normals",
     "models.seg.clustering": "models.geometry.components",

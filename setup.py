@@ -23,8 +23,11 @@ setup(
     python_requires=">=3.10",
     # The root is the package, so that no `datasets`, `models` or `common` lands in site-packages.
     package_dir={"tercet": "."},
-    packages=["tercet", *(f"tercet.{name}" for name in find_packages(include=["common*", "models*", "datasets*"]))],
-    package_data={"tercet": ["VERSION", "configs/*/*.yaml"], "tercet.common": ["report.html"]},
+    packages=[
+        "tercet",
+        *(f"tercet.{name}" for name in find_packages(include=["common*", "models*", "datasets*", "api*"])),
+    ],
+    package_data={"tercet": ["VERSION", "configs/*/*.yaml"], "tercet.common.report": ["page.html"]},
     entry_points={"console_scripts": ["tercet = tercet.console:main"]},
     install_requires=[
         "torch>=2.11,<3",

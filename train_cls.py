@@ -11,40 +11,49 @@ examples:
   python train_cls.py predict --weights runs/c --input scan.ply --out out
 """
 
-from common.cli import out_folder, parse_args, resolve_config
+from common.config.cli import out_folder, parse_args, resolve_config
 
 if __name__ == "__main__":
     ARGS = parse_args("cls", __doc__)
 
 import itertools
 import math
+import time
 from argparse import Namespace
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import torch
+import torch.distributed as dist
 from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import DataLoader
 
+from common.checkpoint_files import Checkpoint
+from common.checkpoints import RunInfo, load_checkpoint, save_before_stopping, save_checkpoint, save_weights
 from common.config import apply_overrides, differences, from_dict, require, to_dict
-from common.distributed import World, init_distributed
+from common.config.schedules import check_schedule, update_step, update_step_end
+from common.config.settings import LogConfig, TrainConfig
+from common.distributed import TIMEOUT, World, find_world, meet_ranks
 from common.errors import UserError
-from common.evaluation import EvaluationBatches, warn_if_nothing_readable, write_evaluation
-from common.exits import run_script
+from common.evaluation import EvaluationBatches, warn_if_nothing_readable, write_evaluation, write_validation
+from common.exits import StopSignals, run_script
 from common.files import to_json, write_json
+from common.guard import NonFiniteGuard, count_unreadable, name_unused_parameters
 from common.inputs import for_each_input, list_inputs, refuse_overwriting
-from common.loader import ResumableSampler, to_device
-from common.logs import log, log_to_file
-from common.optim import GroupConfig, OptimConfig, build_optimizer, lr_array, set_lr
-from common.parallel import gradient_sync, parallelize
-from common.report import View, save_gallery, save_table
-from common.run import Run
-from common.run_folder import write_config
-from common.schedules import check_schedule
-from common.settings import LogConfig, TrainConfig
+from common.loader import Steps, loader_options, to_device
+from common.logs import MetricsWriter, log, log_to_file
+from common.meters import AverageMeter, ProgressMeter, peak_memory_gb
+from common.optim import GroupConfig, OptimConfig, build_optimizer, choose_precision, clip_grad_norm_, lr_array
+from common.parallel import gradient_sync, shard_and_compile, whole_model
+from common.report import save_gallery, save_table
+from common.run_folder import open_metrics, open_run, starting_weights, write_config
+from common.sampler import ResumableSampler, StepSampler, seed_torch
+from common.state import TrainState
 from common.warm_start import WarmStartConfig, warm_start
 from common.weights import Weights, read_weights, write_weights
 from datasets.cls import objects
@@ -53,35 +62,22 @@ from datasets.cls.catalogue import SUFFIXES, divide, doubt_up_axis, open_catalog
 from datasets.cls.config import DataConfig
 from datasets.cls.items import Catalogue, surface_cloud
 from datasets.cls.objects import Objects, collate
-from datasets.cls.results import pictures, save_pictures, score_tables
-from datasets.errors import DataError
+from datasets.cls.results import pictures, prediction_table, save_pictures, score_tables, some_labelled, worst_mistakes
 from datasets.io import describe, find_files, read_class_names, read_geometry, write_cloud, write_csv
 from datasets.render import palette
 from models.cls.align import Aligner
 from models.cls.backbone import BLOCKS, Backbone
 from models.cls.classifier import Classifier
-from models.cls.config import AlignConfig, ModelConfig, PromptConfig
+from models.cls.config import AlignConfig, EvalConfig, ModelConfig, PredictConfig, PromptConfig
 from models.cls.frozen import FROZEN_FILE, frozen_tensors, hash_tensors
 from models.cls.hub import HubTower, ImageTower
-from models.cls.metrics import Outcome, judge, score
+from models.cls.metrics import Outcome, judge, score, summarise_draws
 from models.cls.parts import PartSegmenter
 from models.cls.predictor import Predictor, restore
 from models.cls.prepare import Preparer
+from models.cls.tuning import build_tunable, for_classes
 from models.cls.ulip import from_ulip
 from models.errors import ModelError
-
-
-@dataclass
-class EvalConfig:
-    mode: Literal["score", "none"] = "score"  # none turns evaluation during training off
-    votes: int = 1  # average over this many quarter turns of an object; 5 to 8 add their mirror images
-
-
-@dataclass
-class PredictConfig:
-    top_k: int = 5  # classes listed for each file
-    classes: list[str] | str | None = None  # names to choose among, trained or new: a list, or a file with one a line
-    category: str | None = None  # for parts: the objects' class, if it is known
 
 
 @dataclass
@@ -113,26 +109,142 @@ class Config:
         require(self.predict.top_k > 0, "predict.top_k", self.predict.top_k, "at least 1")
 
 
-def train_one_epoch(run: Run, parallel: nn.Module, optimizer: torch.optim.Optimizer, rates: np.ndarray) -> None:
+def fit(
+    model: Classifier,
+    train_set: Any,
+    val_set: Objects,
+    metadata: dict[str, Any],
+    config: Config,
+    out: Path,
+    checkpoint: Checkpoint | None,
+    world: World,
+) -> None:
+    """One stage, from its first step or its last checkpoint to its end."""
+    sampler = ResumableSampler(train_set, world, config.train.batch_size, config.train.accumulate, config.seed)
+    state = TrainState(config.train, len(train_set), sampler.samples_per_step)
+    options = loader_options(world.workers(config.data.workers))
+    loader = DataLoader(Steps(train_set, collate), sampler=StepSampler(sampler, state), **options)
+
+    source = getattr(train_set, "objects", train_set)
+    unused = not model.names or (source.parts and model.trains_encoder)  # parts skip the encoder's last block
+    shard_and_compile(model.to(world.device), BLOCKS, config.train, world)
+    parallel: nn.Module = model
+    if world.size > 1 and not config.train.shard:
+        # The search for unused parameters also fixes the order of DDP's sums, as an exact resume on 3 ranks needs.
+        search = unused or world.size > 2
+        parallel = DistributedDataParallel(model, find_unused_parameters=search, gradient_as_bucket_view=True)
+        parallel.broadcast_buffers = False  # they start equal, and no training pass reads one that drifts
+    slow_text = isinstance(model, Aligner) and config.model.text.name == "own"
+    groups = {"backbone.tower": GroupConfig(config.optim.lr * config.align.text_lr_scale)} if slow_text else {}
+    optimizer = build_optimizer(model, replace(config.optim, groups=groups | config.optim.groups))
+    precision = choose_precision(config.train, world.device)
+    scaler = torch.amp.GradScaler(world.device.type, enabled=precision == torch.float16)
+    lr_schedule, progress = lr_array(config.optim, state.total_steps, state.steps_per_epoch), ProgressMeter(world)
+
+    identity = {key: to_dict(config)[key] for key in ("task", "mode", "model")}
+    identity |= {"data": source.fingerprint(), "prompt": config.prompt.shape(), "frozen": metadata.get("frozen_hash")}
+    metadata |= {"class_names": source.catalogue.classes, "data_up": source.catalogue.up, "mode": model.mode}
+    info = RunInfo(out, "cls", config, identity, metadata, keep=model.tuned_names().__contains__)
+    checkpointed = {"model": model, "optimizer": optimizer, "scaler": scaler, "meters": progress}
+    load_checkpoint(checkpoint, info, checkpointed, state, world)
+
+    metrics, stop = open_metrics(out, config, state, world), StopSignals(config.train.time_limit, state, world)
+    with closing(metrics), closing(progress), stop, save_before_stopping(info, checkpointed, state, world):
+        autocast = torch.autocast(world.device.type, precision, enabled=precision != torch.float32)
+        if not state.finished:
+            cache_frozen(train_set, whole_model(model, state.clock), info, autocast, stop.poll, world)
+        progress.begin(state.schedule_step, state.total_steps)
+        while not state.finished:
+            sampler.set_epoch(state.epoch)
+            train_one_epoch(loader, parallel, checkpointed, precision, lr_schedule, state, info, metrics, stop, source)
+            scores = None
+            evaluating = state.evaluation_due and config.eval.mode != "none"
+            if evaluating or state.at_end:
+                whole = whole_model(model, state.clock)
+                whole.share_statistics()
+                with autocast:
+                    whole.remember_classes()
+            if evaluating and len(val_set):
+                with warn_if_nothing_readable():
+                    scores, outcomes = evaluate(whole, val_set, config, world, stop.poll)
+                    if world.is_main:
+                        report(out, whole, val_set, scores, outcomes)
+                    write_validation(out, scores, state, metrics, world)
+                    if state.beats_best(scores.get("instance_miou", scores["accuracy"])):
+                        save_weights("best.safetensors", model, info, state, world)
+            state.close_epoch()
+            if scores or state.finished:
+                save_checkpoint(info, checkpointed, state, world)
+
+
+def train_one_epoch(
+    loader: DataLoader,
+    parallel: nn.Module,
+    checkpointed: dict[str, Any],
+    precision: torch.dtype,
+    lr_schedule: np.ndarray,
+    state: TrainState,
+    info: RunInfo,
+    metrics: MetricsWriter,
+    stop: StopSignals,
+    shown: Objects,
+) -> None:
+    model, optimizer, scaler, progress = (checkpointed[name] for name in ("model", "optimizer", "scaler", "meters"))
+    config, world = info.config, progress.world
+    guard, data_time, step_time = NonFiniteGuard(model, state, world), AverageMeter(), AverageMeter()
+    progress.meters |= {"data_time": data_time, "step_time": step_time}
     parallel.train()
-    for step in run.epoch_steps(collate):
-        lr = rates[run.schedule_step]
-        set_lr(optimizer, lr)
+    began = time.perf_counter()
+    for step in loader:
+        step.to(world.device)
+        data_time.update(time.perf_counter() - began)
+        state.clock, lr = step.clock, float(lr_schedule[state.schedule_step])
+        for group in optimizer.param_groups:
+            group["lr"] = lr * group["lr_scale"]
+        seed_torch(world.device, config.seed, state.step, world.rank)
+        update_step(state.clock, model, loader.dataset)
+
         # Weighted by samples, accumulated passes and ranks add up to the gradient of one large batch.
-        [samples] = run.world.sum([sum(len(part.names) for part in step.parts)])
+        [samples] = world.sum([sum(len(part.names) for part in step.parts)])
         passes = []
-        for part in step.parts:
+        for part in step.parts:  # train.accumulate of them
             with gradient_sync(parallel, part.last):
-                with run.precision.autocast():
-                    terms = parallel(part.batch, run.clock.value(run.config.label_smoothing))
-                run.guard.backward(terms["loss"] * len(part.names) * run.world.size / max(samples, 1), part)
-            passes.append((terms, len(part.names)))
-        if run.optimizer_step():
-            for terms, count in passes:
-                run.meters.update(terms, count)
-        run.end_step(lr)
-        if run.samples_due:
-            save_samples(run)
+                with torch.autocast(world.device.type, precision, enabled=precision != torch.float32):
+                    terms = parallel(part.batch, state.clock.value(config.label_smoothing))
+                scaler.scale(terms["loss"] * len(part.names) * world.size / max(samples, 1)).backward()
+            passes.append(terms)
+        if config.train.debug_gradients:
+            name_unused_parameters(model)
+        scaler.unscale_(optimizer)
+        norm = clip_grad_norm_(model.parameters(), config.optim.clip)
+        if guard.finite_on_all_ranks(norm, [terms["loss"] for terms in passes]):
+            scaler.step(optimizer)
+            scaler.update()
+            progress.update({"grad_norm": norm})
+            for terms, part in zip(passes, step.parts, strict=True):
+                progress.update(terms, len(part.names))
+        else:
+            guard.skip(step, scaler)
+        optimizer.zero_grad()
+        update_step_end(state.clock, model, loader.dataset)
+        state.count_step()
+
+        stopping, unreadable = world.sum([stop.reason(), len(step.unreadable)])
+        if unreadable:
+            count_unreadable(step, state, world)
+        step_time.update(time.perf_counter() - began)
+        if state.every(config.train.log_every) or state.at_end:
+            values = progress.averages() | {"lr": lr, "memory_gb": peak_memory_gb(world.device)}
+            progress.display(state.schedule_step, state.total_steps, state.epoch, values)
+            metrics.write(state.step, state.epoch, "train", values)
+        if stopping:
+            stop.poll()
+        if state.every(config.train.save_every):
+            save_checkpoint(info, checkpointed, state, world)
+        if state.every(config.train.sample_every):
+            save_samples(whole_model(model, state.clock), shown, config, info.out, state.step, world)
+            parallel.train()
+        began = time.perf_counter()
 
 
 @torch.no_grad()
@@ -143,73 +255,34 @@ def evaluate(
     texts = model.eval().text_embeddings()
     batches = EvaluationBatches(dataset, collate, config, world, poll)
     outcomes = [outcome for batch in batches for outcome in judge(model, batch, texts, config.eval.votes)]
-    outcomes = sorted(itertools.chain(*world.gather(outcomes)), key=lambda outcome: outcome.index)
+    outcomes = sorted(world.concatenate(outcomes), key=lambda outcome: outcome.index)
     return {**score(outcomes, dataset.catalogue.classes), "unreadable": batches.unreadable}, outcomes
 
 
-def fit(run: Run, model: Classifier, training: Any, validation: Objects, metadata: dict[str, Any]) -> None:
-    """One stage, from its first step or its last checkpoint to its end."""
-    config, world = run.config, run.world
-    source, tuned = getattr(training, "objects", training), model.tuned_names()
-    identity = {key: to_dict(config)[key] for key in ("task", "mode", "model")}
-    identity |= {"data": source.fingerprint(), "prompt": config.prompt.shape(), "frozen": metadata.get("frozen_hash")}
-    metadata |= {"class_names": source.catalogue.classes, "data_up": source.catalogue.up, "mode": model.mode}
-
-    uses_all = bool(model.names) and not (source.parts and model.trains_encoder)  # parts skip the encoder's last block
-    parallel = parallelize(model.to(world.device), world, config.train, BLOCKS, uses_all)
-    slow_text = isinstance(model, Aligner) and config.model.text.name == "own"
-    groups = {"backbone.tower": GroupConfig(config.optim.lr * config.align.text_lr_scale)} if slow_text else {}
-    optimizer = build_optimizer(model, replace(config.optim, groups=groups | config.optim.groups))
-    sampler = ResumableSampler(training, world, config.train.batch_size, config.train.accumulate, config.seed)
-    run.start(model, optimizer, sampler, identity, metadata, keep=tuned.__contains__)
-    rates = lr_array(config.optim, run.total_steps, sampler.steps_per_epoch)
-    if not run.finished:
-        fill_caches(run, training)
-    while not run.finished:
-        train_one_epoch(run, parallel, optimizer, rates)
-        scores = None
-        if run.evaluation_due or run.at_end:
-            whole = run.whole_model()
-            whole.share_statistics()
-            with run.precision.autocast():
-                whole.remember_classes()
-            if run.evaluation_due and len(validation):
-                with warn_if_nothing_readable():
-                    scores, outcomes = evaluate(whole, validation, config, world, run.poll)
-                    if world.is_main:
-                        report(run.out, whole, validation, scores, outcomes)
-        run.end_epoch(scores, scores.get("instance_miou", scores["accuracy"]) if scores else None)
-
-
 @torch.no_grad()
-def fill_caches(run: Run, training: Any) -> None:
+def cache_frozen(
+    train_set: Any, model: Classifier, info: RunInfo, autocast: torch.autocast, poll: Callable[[], None], world: World
+) -> None:
     """Run the frozen networks once: the encoder on augmented copies of each object, or SigLIP on its rendered views."""
-    config, world = run.config, run.world
-    if isinstance(training, objects.CachedFeatures):
-        model, found = run.whole_model().eval(), training.features
-        source: Any = objects.AugmentedCopies(training.objects, training.count)
-        compute, key = model.frozen_features, None if model.has_adapter else run.metadata["frozen_hash"]
-        log.info(f"caching the frozen encoder's features of {training.count} augmented views of each object")
-    elif training.views is not None:
-        compute, found = ImageTower(config.align.image_tower), training.views
-        source, key = objects.RenderedViews(training, config.align.views, config.align.view_size), compute.name
-        log.info(f"embedding {config.align.views} rendered view(s) of {len(training)} objects with {key}")
+    config, source = info.config, objects.cache_source(train_set, info.config.align.views, info.config.align.view_size)
+    compute: Callable[..., torch.Tensor]
+    if isinstance(source, objects.AugmentedCopies):
+        compute, key = model.eval().frozen_features, None if model.has_adapter else info.metadata["frozen_hash"]
+    elif source is not None:
+        compute, key = ImageTower(config.align.image_tower), config.align.image_tower
     else:
         return
-    own: dict[int, np.ndarray] = {}
-    for batch in EvaluationBatches(source, collate, config, world, run.poll, batch_size=16):
-        with run.precision.autocast():
-            rows = objects.cached_rows(key and [key, run.precision.name], batch["input"], compute)
-        own.update(zip(batch["index"].tolist(), rows, strict=True))
-    for part in world.gather(own):
-        found.update(part)
-    run.meters.close()
-    run.meters.begin(run.schedule_step, run.total_steps)  # or the estimate of the time left would count this work
+    batches = EvaluationBatches(source, collate, config, world, poll, batch_size=16)
+    objects.fill_cache(
+        train_set, batches, autocast(compute), key and [key, str(autocast.fast_dtype)], world.concatenate
+    )
 
 
-def align(run: Run, catalogue: Catalogue, start: Weights | None) -> None:
+def align(
+    catalogue: Catalogue, start: Weights | None, config: Config, out: Path, checkpoint: Checkpoint | None, world: World
+) -> None:
     """Train the encoder, and the own text tower with it, on class names, captions and rendered views."""
-    config, views = run.config, run.config.align.views
+    views = config.align.views
     preparer, items = Preparer(config.model), catalogue.splits["train"] + catalogue.splits["unlabelled"] * (views > 0)
     training = Objects(catalogue, items, preparer, config.data.augment, config.seed)
     training.use_captions(config.data.describe)
@@ -220,102 +293,80 @@ def align(run: Run, catalogue: Catalogue, start: Weights | None) -> None:
     backbone = Backbone(config.model)
     backbone.learn_vocabulary(catalogue.classes, [DESCRIPTIVE_WORDS, *itertools.chain(*catalogue.captions.values())])
     model = Aligner(backbone, catalogue.classes, config.align)
-    if start and not run.resuming:
+    if start and not checkpoint:
         warm_start(model, for_classes(start, catalogue.classes), config.warm_start)
     log.info(f"aligning {config.model.encoder.name} with the text tower {config.model.text.name}")
-    fit(run, model, training, Objects(catalogue, catalogue.splits["val"], preparer), {"text_tower": backbone.known})
+    validation = Objects(catalogue, catalogue.splits["val"], preparer)
+    fit(model, training, validation, {"text_tower": backbone.known}, config, out, checkpoint, world)
 
 
-def tune(run: Run, catalogue: Catalogue, start: Weights) -> None:
+def tune(
+    catalogue: Catalogue, start: Weights, config: Config, out: Path, checkpoint: Checkpoint | None, world: World
+) -> None:
     """Tune prompts, with an adapter or a part head, or a probe, or everything, on the backbone in `start`."""
-    config, parts = run.config, run.config.task == "parts"
+    parts = config.task == "parts"
     torch.manual_seed(config.seed)
-    backbone = Backbone(config.model)
-    metadata: dict[str, Any] = {"text_tower": backbone.known, **(catalogue.part_metadata() if parts else {})}
-    backbone.load_vocabulary(start.tensors)
-    if parts:
-        names, categories = metadata["part_names"], metadata["part_categories"]
-        model: Classifier = PartSegmenter(backbone, names, categories, config.mode, config.prompt)
-    else:
-        model = Classifier(backbone, catalogue.classes, config.mode, config.prompt)
-    if run.resuming:
-        backbone.load_state_dict({name.removeprefix("backbone."): value for name, value in start.tensors.items()})
-    else:
-        missing = warm_start(model, for_classes(start, catalogue.classes), config.warm_start)["missing"]
-        if random := [name for name in missing if name.startswith("backbone.") and name not in model.tuned_names()]:
-            raise UserError(
-                f"{start.path} lacks {random[0]} and {len(random) - 1} more, which would stay frozen at random values; "
-                "use the config that made it, or train them with task=align"
-            )
-        if model.prompts is not None and "prompts.context" in missing:  # only now does the tower know its words
-            model.prompts = model.fresh_prompts(config.prompt)
-    if config.prompt.scale:
-        backbone.log_scale.data.fill_(math.log(config.prompt.scale))
+    metadata: dict[str, Any] = catalogue.part_metadata() if parts else {}
+    model = build_tunable(config, catalogue.classes, metadata, start, None if checkpoint else warm_start)
+    backbone = model.backbone
     model.anchor_weight = config.prompt.anchor * len(catalogue.classes) / max(len(catalogue.splits["train"]), 1)
     frozen = backbone.state_dict(prefix="backbone.")
-    metadata["frozen_hash"] = hash_tensors(frozen)
-    if not run.resuming:
+    metadata |= {"text_tower": backbone.known, "frozen_hash": hash_tensors(frozen)}
+    if not checkpoint:
         about = {"task": "cls", "config": to_dict(config), "class_names": catalogue.classes, "data_up": catalogue.up}
         about["text_tower"] = backbone.known
-        run.world.on_main(lambda: write_weights(run.out / FROZEN_FILE, frozen, about))
+        world.on_main(lambda: write_weights(out / FROZEN_FILE, frozen, about))
 
     preparer = Preparer(config.model)
     training: Any = Objects(catalogue, catalogue.splits["train"], preparer, config.data.augment, config.seed, parts)
     if views := 0 if training.scheduled else model.views_that_fit(len(training), config.prompt):
         training = objects.CachedFeatures(training, views)
     log.info(f"tuning ({config.mode}) on {len(training)} objects of {len(catalogue.classes)} classes")
-    fit(run, model, training, Objects(catalogue, catalogue.splits["val"], preparer, parts=parts), metadata)
+    validation = Objects(catalogue, catalogue.splits["val"], preparer, parts=parts)
+    fit(model, training, validation, metadata, config, out, checkpoint, world)
 
 
 def train(config: Config, out: Path, weights: Path | None, overrides: list[str], world: World) -> None:
-    with Run(out, "cls", config, world) as run:
+    with open_run(out, "cls", world) as checkpoint:
         catalogue = open_catalogue(config.data, config.task == "parts")
         for problem in catalogue.problems + doubt_up_axis(catalogue):
             log.warning(problem)
         for_alignment, for_tuning = divide(catalogue, config.data)
         if config.task != "align" and len(for_tuning.classes) < 2 - (config.task == "parts"):
             raise UserError(f"{config.data.path or 'data.holdout'}: needs at least two classes to tell apart")
-        weights = run.starting_weights(weights)
-        start = choose_backbone(run, weights, overrides)
+        weights = starting_weights(out, weights, bool(checkpoint), world)
+        start = choose_backbone(config, out, bool(checkpoint), weights, overrides, world)
         if config.task == "align" or (config.mode == "zero_shot" and not weights):
-            return align(run, for_alignment, start)
+            return align(for_alignment, start, config, out, checkpoint, world)
         if config.mode == "zero_shot":
             raise UserError("mode=zero_shot has nothing to train on --weights; use the eval or predict stage")
         if start is None:
             if not world.on_main((out / "align" / "checkpoints").exists):  # so that `--out` alone resumes this stage
                 world.on_main(lambda: write_config(out, to_dict(config)))
-            with Run(out / "align", "cls", alignment_config(config, for_alignment, world), world) as first:
-                align(first, for_alignment, None)
+            with open_run(out / "align", "cls", world) as aligned:
+                align(
+                    for_alignment, None, alignment_config(config, for_alignment, world), out / "align", aligned, world
+                )
             start = read_weights(out / "align", "cls")
             log_to_file(out / "log.txt")
-        tune(run, for_tuning, start)
+        tune(for_tuning, start, config, out, checkpoint, world)
 
 
 def train_draws(config: Config, out: Path, weights: Path | None, overrides: list[str], world: World) -> None:
     """One run for each draw of the training objects; then the mean and spread of their scores."""
     results = []
-    with Run(out, "cls", config, world) as run:
-        weights = run.starting_weights(weights)
+    with open_run(out, "cls", world):
+        weights = starting_weights(out, weights, False, world)
         world.on_main(lambda: write_config(out, to_dict(config)))
         for draw in range(config.data.draw, config.data.draw + config.data.draws):
             own, folder = replace(config, data=replace(config.data, draw=draw, draws=1)), out / f"draw-{draw}"
             train(own, folder, weights, overrides, world)
             results.append(evaluate_weights(read_weights(folder, "cls"), own, folder, world))
-            if (
-                (config.data.holdout or config.data.builtin_holdout and not config.data.path)
-                and not weights
-                and (folder / "align").exists()
-            ):
+            held_out = config.data.holdout or (config.data.builtin_holdout and not config.data.path)
+            if held_out and not weights and (folder / "align").exists():
                 weights = folder / "align"  # it saw none of the classes that are drawn from
         log_to_file(out / "log.txt")
-        summary = {**results[0], "draws": len(results)}
-        for key in (key for key, value in results[0].items() if isinstance(value, float)):
-            values = [result[key] for result in results]
-            summary |= {key: np.mean(values), f"{key}_std": np.std(values, ddof=1), f"{key}_by_draw": values}
-        by_class = [result["per_class"] for result in results]
-        names = dict.fromkeys(itertools.chain(*by_class))
-        summary["per_class"] = {name: np.mean([row[name] for row in by_class if name in row]) for name in names}
-        write_evaluation(out, summary, config.data.split, world)
+        write_evaluation(out, summarise_draws(results), config.data.split, world)
 
 
 def alignment_config(config: Config, catalogue: Catalogue, world: World) -> Config:
@@ -327,11 +378,13 @@ def alignment_config(config: Config, catalogue: Catalogue, world: World) -> Conf
     return replace(config, task="align", train=train, optim=optim)
 
 
-def choose_backbone(run: Run, weights: Path | None, overrides: list[str]) -> Weights | None:
+def choose_backbone(
+    config: Config, out: Path, resuming: bool, weights: Path | None, overrides: list[str], world: World
+) -> Weights | None:
     """The weights to start from, if any. Also settles `config.model`, the same way on a first start and a resume."""
-    config, start = run.config, None
-    if run.resuming and (run.out / FROZEN_FILE).exists():
-        start = read_weights(run.out / FROZEN_FILE, "cls")
+    start = None
+    if resuming and (out / FROZEN_FILE).exists():
+        start = read_weights(out / FROZEN_FILE, "cls")
     elif weights:
         start = read_start(weights, config)
     if start and start.metadata:
@@ -341,11 +394,11 @@ def choose_backbone(run: Run, weights: Path | None, overrides: list[str]) -> Wei
             config.model = from_dict(Config, apply_overrides({"model": stored}, own)).model
         if config.model.text.fallback and stored["text"]["name"] == "own":
             config.model.text.name = "own"
-        if run.resuming and config.task != "align" and (changed := differences(stored, to_dict(config.model))):
-            raise UserError(f"{run.out} holds a run with another model ({'; '.join(changed)}); use another --out")
+        if resuming and config.task != "align" and (changed := differences(stored, to_dict(config.model))):
+            raise UserError(f"{out} holds a run with another model ({'; '.join(changed)}); use another --out")
     elif config.model.text.fallback and config.model.text.name != "own":
         try:
-            run.world.together(lambda: HubTower(config.model.text) and None)
+            world.together(lambda: HubTower(config.model.text) and None)
         except ModelError as error:
             log.warning(f"training a small text tower in place of a pretrained one: {error}")
             config.model.text.name = "own"
@@ -360,13 +413,6 @@ def read_start(path: Path, config: Config) -> Weights:
     if weights.metadata["task"] != "cls":
         raise UserError(f"{weights.path}: holds weights of train_{weights.metadata['task']}.py, not of train_cls.py")
     return replace(weights, tensors=frozen_tensors(weights.path.parent, weights.metadata) | weights.tensors)
-
-
-def for_classes(weights: Weights, classes: list[str]) -> Weights:
-    """Without the tensors that have one row a class, unless the classes are the same."""
-    same = weights.metadata.get("class_names") == classes
-    dropped = ("class_embeddings",) if same else ("class_embeddings", "prompts.offsets", "probe.")
-    return replace(weights, tensors={k: v for k, v in weights.tensors.items() if not k.startswith(dropped)})
 
 
 def evaluate_weights(weights: Weights, config: Config, out: Path, world: World) -> dict[str, Any]:
@@ -408,11 +454,7 @@ def report(out: Path, model: Classifier, dataset: Objects, scores: dict[str, Any
     """The sections of report.html: scores beside baselines, the confusion matrix, the worst mistakes, the prompt."""
     for table in score_tables(scores, dataset.catalogue.classes):
         save_table(out, *table)
-    worst = sorted((outcome for outcome in outcomes if outcome.wrong), key=lambda outcome: outcome.merit)[:8]
-    shown = [picture for outcome in worst for picture in pictures(dataset, outcome)]
-    rows = [[View(**picture) for picture in shown[i : i + 4]] for i in range(0, len(shown), 4)]
-    save_gallery(out, "3-mistakes", "Worst mistakes", rows)
-    save_pictures(out / "samples", "mistakes", shown)
+    save_gallery(out, "3-mistakes", "Worst mistakes", worst_mistakes(out / "samples", dataset, outcomes))
     if model.prompts is not None and model.backbone.tower is not None:
         words = model.prompts.nearest_words(model.backbone.text)
         lines = [(i, ", ".join(f"{word} ({distance:.2f})" for word, distance in row)) for i, row in enumerate(words)]
@@ -421,24 +463,19 @@ def report(out: Path, model: Classifier, dataset: Objects, scores: dict[str, Any
 
 
 @torch.no_grad()
-def save_samples(run: Run) -> None:
+def save_samples(model: Classifier, dataset: Objects, config: Config, out: Path, step: int, world: World) -> None:
     """A few training objects as the model names them now."""
-    model, world, shown = run.whole_model().eval(), run.world, []
-    dataset: Any = getattr(run.sampler.dataset, "objects", run.sampler.dataset)
-    labelled = [index for index, item in enumerate(dataset.items) if item.label >= 0][world.rank :: world.size]
-    for index in labelled[:: len(labelled) // 4 + 1] if world.rank < run.config.train.sample_ranks else ():
-        with suppress(DataError):  # the loader names it
-            [outcome] = judge(model, to_device(collate([dataset[0, index]]), world.device), model.text_embeddings(), 1)
-            shown += pictures(dataset, outcome)
-    save_pictures(run.out / "samples", f"step-{run.progress.step:08d}-rank-{world.rank}", shown)
-    model.train()
+    texts, shown = model.eval().text_embeddings(), []
+    for sample in some_labelled(dataset, world.rank, world.size) if world.rank < config.train.sample_ranks else ():
+        shown += pictures(dataset, *judge(model, to_device(collate([sample]), world.device), texts, 1))
+    save_pictures(out / "samples", f"step-{step:08d}-rank-{world.rank}", shown)
 
 
 def predict(weights: Weights, config: Config, files: list[Path], out: Path, world: World) -> int:
     predictor = Predictor(to_dict(config), weights.tensors, weights.metadata, world.device, weights.path.parent)
     doubts = []
 
-    def name(path: Path, stem: str) -> list[Any]:
+    def name(path: Path, stem: str) -> tuple[Path, list[tuple[str, float]]]:
         geometry = read_geometry(path, without_fields(config.data.read))
         geometry.refuse_flat(path, config.data.read)
         points, normals, _ = surface_cloud(geometry, predictor.preparer.pool)
@@ -448,15 +485,13 @@ def predict(weights: Weights, config: Config, files: list[Path], out: Path, worl
         if "parts" in result:
             target = refuse_overwriting(out / f"{stem}.ply", files)
             write_cloud(target, geometry.points, palette(result["parts"]), {"label": result["labels"]})
-        return [str(path), *itertools.chain(*((label, round(share, 6)) for label, share in result["top"]))]
+        return path, result["top"]
 
     rows, status = for_each_input(files, world, name)
-    if warning := predictor.doubt_up_axis(list(itertools.chain(*world.gather(doubts)))):
+    if warning := predictor.doubt_up_axis(world.concatenate(doubts)):
         log.warning(warning)
     if world.is_main:
-        ranks = range(2, len(rows[0]) // 2 + 1) if rows else ()
-        header = ["file", "label", "probability", *(f"{word}_{k}" for k in ranks for word in ("label", "probability"))]
-        write_csv(refuse_overwriting(out / "predictions.csv", files), [header, *rows])
+        write_csv(refuse_overwriting(out / "predictions.csv", files), prediction_table(rows))
         if predictor.part_table:
             write_csv(out / "parts.csv", [("class", "label", "part"), *predictor.part_table])
     log.info(f"wrote {out / 'predictions.csv'} for {len(rows)} of {len(files)} files")
@@ -476,7 +511,13 @@ def main(args: Namespace) -> int:
             lines.append(summarize(open_catalogue(config.data, config.task == "parts")))
         print("\n".join(map(to_json, lines)))
         return 2 if any("error" in line for line in lines) else 0
-    world = init_distributed(args.device, config.train.threads, config.data.workers if args.stage == "train" else 0)
+    world = find_world(args.device, config.train.threads, config.data.workers if args.stage == "train" else 0)
+    if world.size > 1:  # under torchrun or srun
+        backend = "nccl" if world.device.type == "cuda" else "gloo"
+        dist.init_process_group(
+            backend, store=meet_ranks(world), rank=world.rank, world_size=world.size, timeout=TIMEOUT
+        )
+        world.connect()
     if weights is None:
         (train_draws if config.data.draws > 1 else train)(config, out, args.weights, args.overrides, world)
         return 0

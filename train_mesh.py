@@ -8,7 +8,7 @@ examples:
   python train_mesh.py inspect --input chair.obj
 """
 
-from common.cli import out_folder, parse_args, resolve_config
+from common.config.cli import out_folder, parse_args, resolve_config
 
 if __name__ == "__main__":
     ARGS = parse_args("mesh", __doc__)  # --help is answered before torch is imported
@@ -16,60 +16,57 @@ if __name__ == "__main__":
 import math
 import time
 from argparse import Namespace
-from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
+import torch.distributed as dist
 from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import DataLoader
 
-from common.config import flatten, require, to_dict
-from common.distributed import World, init_distributed
+from common.checkpoint_files import Checkpoint
+from common.checkpoints import RunInfo, load_checkpoint, save_before_stopping, save_checkpoint, save_weights
+from common.config import flatten, to_dict
+from common.config.schedules import Clock, check_schedule, restore_clock, update_step, update_step_end
+from common.config.settings import LogConfig, TrainConfig
+from common.distributed import TIMEOUT, World, find_world, meet_ranks
 from common.errors import UserError
-from common.evaluation import EvaluationBatches, warn_if_nothing_readable, write_evaluation
-from common.exits import run_script
+from common.evaluation import EvaluationBatches, warn_if_nothing_readable, write_evaluation, write_validation
+from common.exits import StopSignals, run_script
 from common.files import to_json, unique_stems
+from common.guard import NonFiniteGuard, count_unreadable, name_unused_parameters
 from common.inputs import for_each_input, list_inputs, refuse_overwriting
-from common.loader import ResumableSampler
-from common.logs import log
-from common.meters import ProgressMeter, format_values
-from common.optim import OptimConfig, build_optimizer, lr_array, set_lr
-from common.parallel import gradient_sync, parallelize
-from common.report import View, save_gallery, save_table
-from common.run import Run
-from common.schedules import Clock, check_schedule, restore_clock
-from common.settings import LogConfig, TrainConfig
+from common.loader import Steps, loader_options
+from common.logs import MetricsWriter, log
+from common.meters import AverageMeter, ProgressMeter, peak_memory_gb
+from common.optim import OptimConfig, build_optimizer, choose_precision, clip_grad_norm_, lr_array
+from common.parallel import gradient_sync, shard_and_compile, whole_model
+from common.report import save_gallery, save_table
+from common.run_folder import open_metrics, open_run, starting_weights
+from common.sampler import ResumableSampler, StepSampler, seed_torch
+from common.state import TrainState
 from common.warm_start import WarmStartConfig, load_own_weights, warm_start
 from common.weights import read_weights
 from datasets import io
 from datasets import mesh as meshes
-from models.mesh import LossConfig, MeshModel, MeshPredictor, ModelConfig, PredictConfig, Result, metrics
-from models.mesh.decimate import decimate
-from models.mesh.encoders import is_stored
+from datasets.mesh.predictions import match_predictions, read_input
+from datasets.mesh.samples import gallery_row, shapes_to_show
+from models.geometry.decimate import decimate
+from models.mesh import Frame, LossConfig, Mesh, MeshModel, MeshPredictor, ModelConfig, PredictConfig, Result
+from models.mesh.config import EvalConfig
 from models.mesh.examples import collate, make_example
-from models.mesh.flow import FlowBlock
-from models.mesh.grid import Frame, Mesh, grid_to_unit, snap
 from models.mesh.images import frame_image
-from models.mesh.tokenizer import Tokenizer, TokenizerConfig
-from models.mesh.transformer import Block
-from models.mesh.walk import walk
-
-
-@dataclass
-class EvalConfig:
-    mode: Literal["loss", "generate", "none"] = "loss"  # generate also makes meshes and measures them
-    limit: int | None = None  # evaluate a fixed random choice of this many meshes
-    training_limit: int | None = 100  # the same, for the evaluations during training
-    pictures: int = 4  # meshes generated for samples/ and the report
-    shuffle: bool = False  # give each mesh the input of another, as a control
-
-    def __post_init__(self) -> None:
-        for key, least in (("limit", 1), ("training_limit", 1), ("pictures", 0)):
-            value = getattr(self, key)
-            require(value is None or value >= least, f"eval.{key}", value, f"at least {least}")
+from models.mesh.metrics import score_against, summarize
+from models.mesh.networks.encoders import is_stored
+from models.mesh.networks.flow import FlowBlock
+from models.mesh.networks.transformer import Block
+from models.mesh.scoring import baseline_table, chamfer_beside_hull, describe_result, generate_and_score, round_trip
+from models.mesh.sequence.tokenizer import Tokenizer, TokenizerConfig
 
 
 @dataclass
@@ -138,36 +135,145 @@ def train(config: Config, out: Path, start_from: Path | None, world: World) -> N
     if len(val_set) == 0 and config.eval.mode != "none":
         log.warning("there is no val mesh, so the run is not evaluated and keeps its latest weights only")
 
-    with Run(out, "mesh", config, world) as run:
+    with open_run(out, "mesh", world) as checkpoint:
         torch.manual_seed(config.seed)
         model = MeshModel(config.model, Tokenizer(config.tokenizer))
-        if not run.resuming:
-            initialize(model, run.starting_weights(start_from), train_set, config, world)
-        parallel = parallelize(model.to(world.device), world, config.train, (Block, FlowBlock), uses_all=True)
-        optimizer = build_optimizer(model, config.optim)
-        source = train_set.source
-        sampler = ResumableSampler(  # a DistributedSampler
-            train_set,
-            world,
-            config.train.batch_size,
-            config.train.accumulate,
-            config.seed,
-            source.weights,
-            source.costs,
-        )
-        architecture = to_dict(replace(config.model, checkpointing=False))
-        identity = {"model": architecture, "tokenizer": to_dict(config.tokenizer), "data": source.fingerprint()}
-        run.start(model, optimizer, sampler, identity, keep=is_stored)
-        rates = lr_array(config.optim, run.total_steps, sampler.steps_per_epoch)
-
-        while not run.finished:
-            train_one_epoch(run, parallel, optimizer, rates, val_set if len(val_set) else train_set)
-            scores = None
-            if run.evaluation_due and len(val_set):
-                with warn_if_nothing_readable():
-                    scores = evaluate(run.whole_model(), val_set, config, run.clock, out, world, run)
-            run.end_epoch(scores, merit=-scores.get("chamfer", scores["loss"]) if scores else None)
+        if not checkpoint:
+            initialize(model, starting_weights(out, start_from, False, world), train_set, config, world)
+        fit(model, train_set, val_set, config, out, checkpoint, world)
         log.info(f"done: see {out / 'report.html'}")
+
+
+def fit(
+    model: MeshModel,
+    train_set: meshes.MeshDataset,
+    val_set: meshes.MeshDataset,
+    config: Config,
+    out: Path,
+    checkpoint: Checkpoint | None,
+    world: World,
+) -> None:
+    """From the first step, or the last checkpoint, to the end."""
+    source, shown = train_set.source, val_set if len(val_set) else train_set
+    draws = source.weights, source.costs
+    sampler = ResumableSampler(train_set, world, config.train.batch_size, config.train.accumulate, config.seed, *draws)
+    state = TrainState(config.train, len(train_set), sampler.samples_per_step)
+    options = loader_options(world.workers(config.data.workers))
+    loader = DataLoader(Steps(train_set, collate), sampler=StepSampler(sampler, state), **options)
+
+    shard_and_compile(model.to(world.device), (Block, FlowBlock), config.train, world)
+    parallel: nn.Module = model
+    if world.size > 1 and not config.train.shard:
+        # The search for unused parameters also fixes the order of DDP's sums, as an exact resume on 3 ranks needs.
+        parallel = DistributedDataParallel(model, find_unused_parameters=world.size > 2, gradient_as_bucket_view=True)
+        parallel.broadcast_buffers = False  # they start equal, and no training pass reads one that drifts
+    optimizer = build_optimizer(model, config.optim)
+    precision = choose_precision(config.train, world.device)
+    scaler = torch.amp.GradScaler(world.device.type, enabled=precision == torch.float16)
+    lr_schedule, progress = lr_array(config.optim, state.total_steps, state.steps_per_epoch), ProgressMeter(world)
+
+    identity = {"model": to_dict(replace(config.model, checkpointing=False)), "tokenizer": to_dict(config.tokenizer)}
+    info = RunInfo(out, "mesh", config, identity | {"data": source.fingerprint()}, keep=is_stored)
+    checkpointed = {"model": model, "optimizer": optimizer, "scaler": scaler, "meters": progress}
+    load_checkpoint(checkpoint, info, checkpointed, state, world)
+
+    metrics, stop = open_metrics(out, config, state, world), StopSignals(config.train.time_limit, state, world)
+    with closing(metrics), closing(progress), stop, save_before_stopping(info, checkpointed, state, world):
+        progress.begin(state.schedule_step, state.total_steps)
+        while not state.finished:
+            sampler.set_epoch(state.epoch)
+            train_one_epoch(loader, parallel, checkpointed, precision, lr_schedule, state, info, metrics, stop, shown)
+            scores = None
+            if state.evaluation_due and config.eval.mode != "none" and len(val_set):
+                with warn_if_nothing_readable():
+                    scores = evaluate(whole_model(model, state.clock), val_set, config, state.clock, out, world, stop)
+                    write_validation(out, scores, state, metrics, world)
+                    if state.beats_best(-scores.get("chamfer", scores["loss"])):
+                        save_weights("best.safetensors", model, info, state, world)
+            state.close_epoch()
+            if scores or state.finished:
+                save_checkpoint(info, checkpointed, state, world)
+
+
+def train_one_epoch(
+    loader: DataLoader,
+    parallel: nn.Module,
+    checkpointed: dict[str, Any],
+    precision: torch.dtype,
+    lr_schedule: np.ndarray,
+    state: TrainState,
+    info: RunInfo,
+    metrics: MetricsWriter,
+    stop: StopSignals,
+    shown: meshes.MeshDataset,
+) -> None:
+    model, optimizer, scaler, progress = (checkpointed[name] for name in ("model", "optimizer", "scaler", "meters"))
+    config, world = info.config, progress.world
+    guard, data_time, step_time = NonFiniteGuard(model, state, world), AverageMeter(), AverageMeter()
+    progress.meters |= {"data_time": data_time, "step_time": step_time}
+    parallel.train()
+    began = time.perf_counter()
+    for step in loader:
+        step.to(world.device)
+        data_time.update(time.perf_counter() - began)
+        state.clock, lr = step.clock, float(lr_schedule[state.schedule_step])
+        for group in optimizer.param_groups:
+            group["lr"] = lr * group["lr_scale"]
+        seed_torch(world.device, config.seed, state.step, world.rank)
+        update_step(state.clock, model, loader.dataset)
+
+        # Dividing by the counts of the whole step makes passes and ranks add up to one large batch.
+        tokens = sum(part.weight * sum(part.batch.lengths) for part in step.parts)
+        tokens, samples = world.sum([tokens, sum(len(part.names) for part in step.parts)])
+        passes = []
+        for part in step.parts:  # train.accumulate of them
+            with gradient_sync(parallel, part.last):
+                with torch.autocast(world.device.type, precision, enabled=precision != torch.float32):
+                    sums = parallel(part.batch)
+                terms = loss_terms(sums, tokens, samples, config.loss, state.clock)
+                terms = {name: term * world.size * part.weight for name, term in terms.items()}  # DDP takes the mean
+                scaler.scale(terms["loss"]).backward()
+            passes.append(terms)
+        if config.train.debug_gradients:
+            name_unused_parameters(model)
+        scaler.unscale_(optimizer)
+        norm = clip_grad_norm_(model.parameters(), config.optim.clip)
+        if guard.finite_on_all_ranks(norm, [terms["loss"] for terms in passes]):
+            scaler.step(optimizer)
+            scaler.update()
+            progress.update({"grad_norm": norm})
+            if samples:
+                progress.update({name: sum(terms[name].detach() for terms in passes) for name in passes[0]})
+        else:
+            guard.skip(step, scaler)
+        optimizer.zero_grad()
+        update_step_end(state.clock, model, loader.dataset)
+        state.count_step()
+
+        stopping, unreadable = world.sum([stop.reason(), len(step.unreadable)])
+        if unreadable:
+            count_unreadable(step, state, world)
+        step_time.update(time.perf_counter() - began)
+        if state.every(config.train.log_every) or state.at_end:
+            values = progress.averages() | {"lr": lr, "memory_gb": peak_memory_gb(world.device)}
+            progress.display(state.schedule_step, state.total_steps, state.epoch, values)
+            metrics.write(state.step, state.epoch, "train", values)
+        if stopping:
+            stop.poll()
+        if state.every(config.train.save_every):
+            save_checkpoint(info, checkpointed, state, world)
+        if state.every(config.train.sample_every):
+            save_samples(whole_model(model, state.clock), shown, config, info.out, world, f"step-{state.step}", stop)
+            parallel.train()
+        began = time.perf_counter()
+
+
+def loss_terms(
+    sums: dict[str, Any], tokens: float, samples: float, weights: LossConfig, clock: Clock
+) -> dict[str, Any]:
+    means = {name: total / max(tokens if name == "ce" else samples, 1) for name, total in sums.items()}
+    loss = sum(clock.value(getattr(weights, name)) * mean for name, mean in means.items())
+    return {"loss": loss, **{f"loss_{name}": mean for name, mean in means.items()}}
 
 
 def initialize(
@@ -192,47 +298,14 @@ def initialize(
             model.flow.calibrate(torch.cat([model.encode(batch.whole) for batch in batches]))  # type: ignore[misc]
 
 
-def train_one_epoch(
-    run: Run, parallel: nn.Module, optimizer: torch.optim.Optimizer, rates: np.ndarray, shown: meshes.MeshDataset
-) -> None:
-    for step in run.epoch_steps(collate):
-        parallel.train()
-        lr = rates[run.schedule_step]
-        set_lr(optimizer, lr)
-        # Dividing by the counts of the whole step makes passes and ranks add up to one large batch.
-        tokens = sum(part.weight * sum(part.batch.lengths) for part in step.parts)
-        tokens, samples = run.world.sum([tokens, sum(len(part.names) for part in step.parts)])
-        totals: dict[str, Any] = {}
-        for part in step.parts:
-            with gradient_sync(parallel, part.last):
-                with run.precision.autocast():
-                    sums = parallel(part.batch)
-                terms = loss_terms(sums, tokens, samples, run.config.loss, run.clock)
-                run.guard.backward(terms["loss"] * run.world.size, part)  # DDP averages over ranks
-            totals = {name: totals.get(name, 0) + part.weight * term.detach() for name, term in terms.items()}
-        if run.optimizer_step() and samples:
-            run.meters.update({name: total * run.world.size for name, total in totals.items()})
-        run.end_step(lr)
-        if run.samples_due:
-            save_samples(run.whole_model(), shown, run.config, run.out, run.world, f"step-{run.progress.step}", run)
-
-
-def loss_terms(
-    sums: dict[str, Any], tokens: float, samples: float, weights: LossConfig, clock: Clock
-) -> dict[str, Any]:
-    means = {name: total / max(tokens if name == "ce" else samples, 1) for name, total in sums.items()}
-    loss = sum(clock.value(getattr(weights, name)) * mean for name, mean in means.items())
-    return {"loss": loss, **{f"loss_{name}": mean for name, mean in means.items()}}
-
-
 # Evaluation
 
 
-def build_predictor(model: MeshModel, config: Config, run: Run | None = None, **changes: Any) -> MeshPredictor:
+def build_predictor(model: MeshModel, config: Config, stop: StopSignals | None = None, **changes: Any) -> MeshPredictor:
     settings = replace(config.predict, **changes)
     predictor = MeshPredictor(model, settings, config.data.points, config.data.image_size, config.seed, config.data.up)
-    if run is not None:
-        predictor.interrupted = lambda: bool(run.stop_reason())
+    if stop:
+        predictor.interrupted = lambda: bool(stop.reason())
     return predictor
 
 
@@ -244,10 +317,10 @@ def evaluate(
     clock: Clock,
     out: Path,
     world: World,
-    run: Run | None = None,
+    stop: StopSignals | None = None,
 ) -> dict[str, Any]:
-    predictor, meters, records = build_predictor(model, config, run), ProgressMeter(world), []
-    poll: Callable[[], None] = run.poll if run else lambda: None
+    predictor, meters, records = build_predictor(model, config, stop), ProgressMeter(world), []
+    poll = stop.poll if stop else lambda: None
     batches = EvaluationBatches(dataset, partial(collate, keep_shapes=True), config, world, poll)
     for batch in batches:
         meters.update({**model(batch), "tokens": sum(batch.lengths), "faces": batch.faces})
@@ -263,54 +336,35 @@ def evaluate(
     scores["skipped_as_too_large"] = dataset.source.summary().get("skipped", 0)
     if "ce" in sums:
         scores["bits_per_face"] = sums["ce"] / faces / math.log(2)
-    scores |= metrics.summarize([record for some in world.gather(records) for record in some])
+    scores |= summarize(world.concatenate(records))
 
     if world.is_main and "chamfer" in scores:
-        columns = ("chamfer", "hausdorff", "normal_consistency", "faces", "watertight")
-        methods = {"Tercet": "", "before clean-up": "raw_", "convex hull of the input": "hull_"}
-        rows = [[method, *(scores[prefix + name] for name in columns)] for method, prefix in methods.items()]
-        save_table(out, "baselines", "Scores beside their baselines", ["", *columns], rows)
-    save_samples(model, dataset, config, out, world, "eval", run)
+        save_table(out, "baselines", "Scores beside their baselines", *baseline_table(scores))
+    save_samples(model, dataset, config, out, world, "eval", stop)
     poll()
     return scores
 
 
-def generate_and_score(predictor: MeshPredictor, shape: meshes.Shape) -> dict[str, float]:
-    began = time.perf_counter()
-    result = predictor.generate(shape.points, shape.normals, shape.image, shape.seed)
-    record = {"completed": float(result.completed), "seconds": time.perf_counter() - began}
-    truth = Mesh(shape.vertices, shape.faces)
-    for prefix, mesh in (("raw_", result.raw), ("hull_", metrics.convex_hull(shape.points))):
-        record |= {prefix + name: value for name, value in metrics.compare(mesh, truth).items()}
-    return metrics.score_against(result.mesh, truth) | record
-
-
 def save_samples(
-    model: MeshModel, dataset: meshes.MeshDataset, config: Config, out: Path, world: World, name: str, run: Run | None
+    model: MeshModel,
+    dataset: meshes.MeshDataset,
+    config: Config,
+    out: Path,
+    world: World,
+    name: str,
+    stop: StopSignals | None,
 ) -> None:
     """Input, truth and result of a few meshes, evenly spaced through the data set."""
-    ranks, rows = min(config.train.sample_ranks, world.size), []
-    chosen = np.unique(np.linspace(0, len(dataset) - 1, config.eval.pictures).astype(int))
-    for index in chosen[world.rank :: ranks].tolist() if world.rank < ranks else []:
-        try:
-            shape = dataset[0, index].shape
-        except ValueError as error:
-            if hasattr(error, "exit_status"):
-                continue  # the evaluation names it
-            raise
-        quick = {"candidates": 1, "max_faces": 2 * len(shape.faces) + 50} if run and not run.at_end else {}
-        result = build_predictor(model, config, run, **quick).generate(
-            shape.points, shape.normals, shape.image, shape.seed
-        )
-        meshes.save_sample_files(out / "samples" / name, index, shape, *result.mesh)
-        given = View(Path(shape.name).name, shape.points[:4096], image=shape.image)
-        truth, hull = Mesh(shape.vertices, shape.faces), metrics.convex_hull(shape.points)
-        chamfer, baseline = (metrics.compare(mesh, truth)["chamfer"] for mesh in (result.mesh, hull))
-        made = View(
-            f"result: {len(result.faces)} faces, chamfer {chamfer:.2%} (convex hull {baseline:.2%})", *result.mesh
-        )
-        rows.append([given, View(f"truth: {len(shape.faces)} faces", *truth), made])
-    rows = [row for some in world.gather(rows) for row in some]
+    rows = []
+    for index, shape in shapes_to_show(
+        dataset, config.eval.pictures, world.rank, min(config.train.sample_ranks, world.size)
+    ):
+        quick = {"candidates": 1, "max_faces": 2 * len(shape.faces) + 50} if stop and not stop.state.at_end else {}
+        predictor = build_predictor(model, config, stop, **quick)
+        made = predictor.generate(shape.points, shape.normals, shape.image, shape.seed).mesh
+        meshes.save_sample_files(out / "samples" / name, index, shape, *made)
+        rows.append(gallery_row(shape, *made, *chamfer_beside_hull(made, shape)))
+    rows = world.concatenate(rows)
     if world.is_main and rows:
         save_gallery(out, "meshes", "Input, truth and result", rows)
 
@@ -318,29 +372,18 @@ def save_samples(
 def score_predictions(config: Config, inputs: list[Path], world: World) -> dict[str, Any]:
     """Meshes made earlier, by any method, against the meshes of the same stem. Both are in their own coordinates."""
     source = meshes.open_source(config.data, config.data.split, index_data(config, world), decimate)
-    stems = [Path(source.name(index)).stem for index in range(len(source))]
-    truths = {stem: index for index, stem in enumerate(stems)}
     files = list_inputs(inputs, partial(io.find_files, suffixes=io.MESH_SUFFIXES))
-    matched = [path for path in files if path.stem in truths]
-    if not matched or len({path.stem for path in matched}) < len(matched):
-        problem = "two predictions share a stem" if matched else f"no file has the stem of a {config.data.split} mesh"
-        raise UserError(f"{', '.join(map(str, inputs))}: {problem}; name each prediction after its mesh in --data")
-    if shared := {stem for index, stem in enumerate(stems) if truths[stem] != index} & {path.stem for path in matched}:
-        raise UserError(f"several {config.data.split} meshes are named {min(shared)}; give each its own name")
-    missing = sorted(truths.keys() - {path.stem for path in matched})
-    if missing:
-        log.warning(
-            f"{len(missing)} of {len(truths)} meshes have no prediction and are not scored, such as {missing[0]}"
-        )
+    names = [source.name(index) for index in range(len(source))]
+    truths, missing = match_predictions(files, names, config.data.split, ", ".join(map(str, inputs)))
 
     def score(path: Path, _: str) -> dict[str, float]:
         made = meshes.read_mesh(path, config.data.read)
         result = Mesh(io.turn_up(made.points, config.data.up, "y"), np.asarray(made.faces))
-        return metrics.score_against(result, Mesh(*source.load(truths[path.stem])))
+        return score_against(result, Mesh(*source.load(truths[path])))
 
-    records, _ = for_each_input(matched, world, score)
-    counts = {"samples": len(records), "missing": len(missing), "unreadable": len(matched) - len(records)}
-    return counts | metrics.summarize(records)
+    records, _ = for_each_input(list(truths), world, score)
+    counts = {"samples": len(records), "missing": missing, "unreadable": len(truths) - len(records)}
+    return counts | summarize(records)
 
 
 # Prediction and inspection
@@ -362,12 +405,8 @@ def predict(model: MeshModel, config: Config, inputs: list[Path], out: Path, wor
         target = refuse_overwriting(out / f"{stem}.{settings.format}", [*files, Path(settings.start or path)])
         if config.model.condition == "none":
             result = predictor.predict(start=start, seed=config.seed + files.index(path))
-        elif config.model.takes_images:
-            result = predictor.predict(image=meshes.read_image(path), start=start)
         else:
-            given = io.read_geometry(path, config.data.read)
-            given.refuse_flat(path, config.data.read)
-            result = predictor.predict(given.points, given.normals, given.faces, start=start)
+            result = predictor.predict(**read_input(path, config.model.takes_images, config.data.read), start=start)
         if len(result.faces) == 0:
             raise UserError(f"{path}: the model made no face for it; is the input a surface, and the model trained?")
         io.write_mesh(target, result.vertices, result.faces)
@@ -375,9 +414,7 @@ def predict(model: MeshModel, config: Config, inputs: list[Path], out: Path, wor
 
     made, status = for_each_input(files, world, make)
     for path, target, result in made:
-        distance = "" if result.distance is None else f", {result.distance:.2%} of the diagonal from its input"
-        repairs = format_values({name: count for name, count in result.repairs.items() if count})
-        log.info(f"{target}: {len(result.faces)} faces{distance}" + (f" (clean-up: {repairs})" if repairs else ""))
+        log.info(f"{target}: {describe_result(result)}")
         for warning in result.warnings:
             log.warning(f"{path}: {warning}")
     return status
@@ -392,15 +429,10 @@ def inspect(config: Config, inputs: list[Path], out: Path | None) -> int:
         line = io.describe(path, config.data.read)
         if line.get("kind") == "mesh":
             given = meshes.read_mesh(path, config.data.read)
-            frame = Frame.around(given.points[np.ravel(np.asarray(given.faces))])
-            mesh = snap(frame.to_unit(given.points), np.asarray(given.faces), tokenizer.bins)
-            tokens = tokenizer.encode(mesh)
-            steps = len(walk(mesh) if config.model.decoder == "face" else tokens)
-            line |= {"faces": len(mesh.faces), "tokens": len(tokens), "steps": steps}
+            counts, decoded = round_trip(Mesh(given.points, np.asarray(given.faces)), tokenizer, config.model.decoder)
+            line |= counts
             if out is not None:
-                cells, faces = tokenizer.decode(tokens)
-                target = refuse_overwriting(out / f"{stem}.obj", files)
-                io.write_mesh(target, frame.to_own(grid_to_unit(cells, tokenizer.bins)), faces)
+                io.write_mesh(refuse_overwriting(out / f"{stem}.obj", files), *decoded)
         status = 2 if "error" in line else status
         print(to_json(line), flush=True)
     if config.data.path or not files:
@@ -419,7 +451,13 @@ def main(args: Namespace) -> int:
     config = resolve_config(Config, args, weights.config if weights else None)
     if args.stage == "inspect":
         return inspect(config, args.input, args.out)
-    world = init_distributed(args.device, config.train.threads, config.data.workers if args.stage == "train" else 0)
+    world = find_world(args.device, config.train.threads, config.data.workers if args.stage == "train" else 0)
+    if world.size > 1:  # under torchrun or srun
+        backend = "nccl" if world.device.type == "cuda" else "gloo"
+        dist.init_process_group(
+            backend, store=meet_ranks(world), rank=world.rank, world_size=world.size, timeout=TIMEOUT
+        )
+        world.connect()
     if args.stage == "train":
         train(config, out, args.weights, world)
         return 0

@@ -7,78 +7,81 @@ python train_seg.py eval --weights runs/s
 python train_seg.py predict --weights runs/s --input room.ply survey.las --out out
 """
 
-from common.cli import out_folder, parse_args, resolve_config
+from common.config.cli import out_folder, parse_args, resolve_config
 
 if __name__ == "__main__":
     ARGS = parse_args("seg", __doc__)  # answers --help before torch is imported
 
+import time
 from argparse import Namespace
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, replace
+from contextlib import closing
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
+import torch.distributed as dist
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import DataLoader
 
-from common.config import require, to_dict
-from common.distributed import World, init_distributed
+from common.checkpoint_files import Checkpoint
+from common.checkpoints import RunInfo, load_checkpoint, save_before_stopping, save_checkpoint, save_weights
+from common.config import to_dict
+from common.config.schedules import check_schedule, update_step, update_step_end
+from common.config.settings import LogConfig, TrainConfig
+from common.distributed import TIMEOUT, World, find_world, meet_ranks
 from common.errors import UserError
-from common.evaluation import EvaluationBatches, warn_if_nothing_readable, write_evaluation
-from common.exits import run_script
+from common.evaluation import EvaluationBatches, warn_if_nothing_readable, write_evaluation, write_validation
+from common.exits import StopSignals, run_script
 from common.files import to_json, unique_stems, write_json
+from common.guard import NonFiniteGuard, count_unreadable, name_unused_parameters
 from common.inputs import for_each_input, list_inputs, refuse_overwriting
-from common.loader import ResumableSampler
-from common.logs import log
-from common.optim import OptimConfig, build_optimizer, lr_array, set_lr
-from common.parallel import gradient_sync, parallelize
+from common.loader import Steps, loader_options
+from common.logs import MetricsWriter, log
+from common.meters import AverageMeter, ProgressMeter, peak_memory_gb
+from common.optim import OptimConfig, build_optimizer, choose_precision, clip_grad_norm_, lr_array
+from common.parallel import gradient_sync, shard_and_compile, whole_model
 from common.report import View, save_gallery, save_table
-from common.run import Run
-from common.schedules import check_schedule
-from common.settings import LogConfig, TrainConfig
+from common.run_folder import open_metrics, open_run, starting_weights
+from common.sampler import ResumableSampler, StepSampler, seed_torch
+from common.state import TrainState
 from common.warm_start import WarmStartConfig, warm_start
 from common.weights import Weights, read_weights
-from datasets.errors import DataError
-from datasets.io import describe, find_files, read_geometry, write_cloud, write_las
+from datasets.io import describe, find_files
 from datasets.seg import scannet
 from datasets.seg.augment import STRENGTHS, AugmentConfig
 from datasets.seg.dataset import TrainingScenes, WholeScenes, open_source
 from datasets.seg.folder import SUFFIXES
-from datasets.seg.predictions import find_predictions, read_prediction, write_sample
+from datasets.seg.predictions import find_predictions, read_prediction, read_scan, write_prediction, write_sample
 from datasets.seg.scene import ClassList, DataConfig, Entry, Scene, Source
-from datasets.seg.survey import some_scenes, survey
+from datasets.seg.survey import readable_scenes, some_scenes, survey
 from models.seg.batch import collate, encode_scene
-from models.seg.config import GroupingConfig, LossConfig, ModelConfig, SuperpointConfig, TileConfig
+from models.seg.config import (
+    EvalConfig,
+    GroupingConfig,
+    LossConfig,
+    ModelConfig,
+    PredictConfig,
+    SuperpointConfig,
+    TileConfig,
+)
 from models.seg.metrics import judge, summarise
 from models.seg.network import STAGES, SSTNet
 from models.seg.predictor import Predictor, Segmenter, measure_scene
-from models.seg.references import best_possible, cluster_classes
+from models.seg.references import cluster_classes
 from models.seg.released import is_released, translate_released
 from models.seg.sparse.norm import synchronise_norms
 from models.seg.sparse.probe import choose_backend
 from models.seg.sparse.unet import ResidualBlock, use_backend
 from models.seg.superpoints import prepare_scene
+from models.seg.survey import describe_scenes
 
 FREE_TO_CHANGE = ("backend", "checkpointing", "fusion_epochs", "score_epochs", "stage_shares")  # on a resume
 BASELINE = "baseline: connected pieces of each predicted class"
-
-
-@dataclass
-class EvalConfig:
-    mode: Literal["objects", "none"] = "objects"  # none turns evaluation off
-    min_points: int = 100  # AP ignores true and predicted objects with fewer points, as ScanNet's does
-    samples: int = 3  # scenes that are drawn in samples/ and in the report
-    submission: bool = False  # also write ScanNet's submission files to <out>/submission
-
-    def __post_init__(self) -> None:
-        require(self.min_points > 0, "eval.min_points", self.min_points, "above 0")
-        require(self.samples >= 0, "eval.samples", self.samples, "0 or more")
-
-
-@dataclass
-class PredictConfig:
-    las: bool = True  # a LAS or LAZ input also comes back in its own format, with the new fields
 
 
 @dataclass
@@ -106,82 +109,160 @@ class Config:
 
 
 def train(args: Namespace, config: Config, world: World) -> None:
-    with Run(out_folder(args), "seg", config, world) as run:
+    out = out_folder(args)
+    with open_run(out, "seg", world) as checkpoint:
         source = open_data(config, world)
         trained_on = derive_lengths(config, source, world)
-        dataset, validation = training_scenes(config, source), WholeScenes(source.splits["val"])
-        sampler = ResumableSampler(dataset, world, config.train.batch_size, config.train.accumulate, config.seed)
-
         torch.manual_seed(config.seed)
         model = SSTNet(config.model, config.group, source.classes.stuff)
-        if (start := run.starting_weights(args.weights)) and not run.resuming:
+        if not checkpoint and (start := starting_weights(out, args.weights, False, world)):
             warm_start(model, translated(read_weights(start)), config.warm_start)
             model.stage.zero_()
         use_backend(model, world.on_main(lambda: choose_backend(config.model.backend, world.device)))
         if world.size > 1:
             synchronise_norms(model, world.all_reduce)
-        parallel = parallelize(model.to(world.device), world, config.train, blocks=(ResidualBlock,))
-        optimizer = build_optimizer(model, config.optim)
+        fit(model, source, trained_on, config, out, checkpoint, world)
 
-        shape = {key: value for key, value in asdict(config.model).items() if key not in FREE_TO_CHANGE}
-        identity = {"model": shape, "superpoints": asdict(config.superpoints), "data": dataset.fingerprint()}
-        metadata = {"class_names": source.classes.names, "classes": source.classes._asdict(), "trained_on": trained_on}
-        run.start(model, optimizer, sampler, identity, metadata)
-        rates = lr_array(config.optim, run.total_steps, sampler.steps_per_epoch)
-        stage_starts = config.model.stage_starts(run.total_steps, sampler.steps_per_epoch)
 
-        while not run.finished:
-            train_one_epoch(run, model, parallel, rates, stage_starts, source)
-            scores = merit = None
-            if run.evaluation_due and len(validation):
-                segmenter = Segmenter(run.whole_model(), config.superpoints, config.tile)
+def fit(
+    model: SSTNet,
+    source: Source,
+    trained_on: dict[str, Any],
+    config: Config,
+    out: Path,
+    checkpoint: Checkpoint | None,
+    world: World,
+) -> None:
+    """From the first step, or the last checkpoint, to the end."""
+    train_set, val_set = training_scenes(config, source), WholeScenes(source.splits["val"])
+    sampler = ResumableSampler(train_set, world, config.train.batch_size, config.train.accumulate, config.seed)
+    state = TrainState(config.train, len(train_set), sampler.samples_per_step)
+    options = loader_options(world.workers(config.data.workers))
+    loader = DataLoader(Steps(train_set, collate), sampler=StepSampler(sampler, state), **options)
+
+    shard_and_compile(model.to(world.device), (ResidualBlock,), config.train, world)
+    parallel: nn.Module = model
+    if world.size > 1 and not config.train.shard:
+        # The later stages' heads wait for their turn, and a scene may hold no object.
+        parallel = DistributedDataParallel(model, find_unused_parameters=True, gradient_as_bucket_view=True)
+        parallel.broadcast_buffers = False  # they start equal, and no training pass reads one that drifts
+    optimizer = build_optimizer(model, config.optim)
+    precision = choose_precision(config.train, world.device)
+    scaler = torch.amp.GradScaler(world.device.type, enabled=precision == torch.float16)
+    lr_schedule, progress = lr_array(config.optim, state.total_steps, state.steps_per_epoch), ProgressMeter(world)
+
+    shape = {key: value for key, value in asdict(config.model).items() if key not in FREE_TO_CHANGE}
+    identity = {"model": shape, "superpoints": asdict(config.superpoints), "data": train_set.fingerprint()}
+    metadata = {"class_names": source.classes.names, "classes": source.classes._asdict(), "trained_on": trained_on}
+    info = RunInfo(out, "seg", config, identity, metadata)
+    checkpointed = {"model": model, "optimizer": optimizer, "scaler": scaler, "meters": progress}
+    load_checkpoint(checkpoint, info, checkpointed, state, world)
+
+    metrics, stop = open_metrics(out, config, state, world), StopSignals(config.train.time_limit, state, world)
+    with closing(metrics), closing(progress), stop, save_before_stopping(info, checkpointed, state, world):
+        progress.begin(state.schedule_step, state.total_steps)
+        while not state.finished:
+            sampler.set_epoch(state.epoch)
+            train_one_epoch(loader, parallel, checkpointed, precision, lr_schedule, state, info, metrics, stop, source)
+            scores = None
+            if state.evaluation_due and config.eval.mode != "none" and len(val_set):
                 with warn_if_nothing_readable():
-                    scores = evaluate(segmenter, validation, source.classes, config, world, run.out, run.poll)
-                    # A later stage always wins: before the last, objects come from a stand-in for what is untrained.
-                    merit = 3 * int(model.stage) + float(np.nansum([scores["ap"], scores["miou"]]))
-            run.end_epoch(scores, merit)
+                    segmenter = Segmenter(whole_model(model, state.clock), config.superpoints, config.tile)
+                    scores = evaluate(segmenter, val_set, source.classes, config, world, out, stop.poll)
+                    write_validation(out, scores, state, metrics, world)
+                    # A later stage always wins: before the last, a stand-in does what is still untrained.
+                    if state.beats_best(3 * int(model.stage) + float(np.nansum([scores["ap"], scores["miou"]]))):
+                        save_weights("best.safetensors", model, info, state, world)
+            state.close_epoch()
+            if scores or state.finished:
+                save_checkpoint(info, checkpointed, state, world)
 
 
 def train_one_epoch(
-    run: Run, model: SSTNet, parallel: torch.nn.Module, rates: np.ndarray, stage_starts: tuple[int, ...], source: Source
+    loader: DataLoader,
+    parallel: nn.Module,
+    checkpointed: dict[str, Any],
+    precision: torch.dtype,
+    lr_schedule: np.ndarray,
+    state: TrainState,
+    info: RunInfo,
+    metrics: MetricsWriter,
+    stop: StopSignals,
+    shown: Source,
 ) -> None:
-    config = run.config
-    for step in run.epoch_steps(collate):
-        before, stage = int(model.stage), sum(run.schedule_step >= start for start in stage_starts)
+    model, optimizer, scaler, progress = (checkpointed[name] for name in ("model", "optimizer", "scaler", "meters"))
+    config, world = info.config, progress.world
+    guard, data_time, step_time = NonFiniteGuard(model, state, world), AverageMeter(), AverageMeter()
+    progress.meters |= {"data_time": data_time, "step_time": step_time}
+    stage_starts = config.model.stage_starts(state.total_steps, state.steps_per_epoch)
+    parallel.train()
+    began = time.perf_counter()
+    for step in loader:
+        step.to(world.device)
+        data_time.update(time.perf_counter() - began)
+        state.clock, lr = step.clock, float(lr_schedule[state.schedule_step])
+        for group in optimizer.param_groups:
+            group["lr"] = lr * group["lr_scale"]
+        seed_torch(world.device, config.seed, state.step, world.rank)
+        update_step(state.clock, model, loader.dataset)
+
+        before, stage = int(model.stage), sum(state.schedule_step >= start for start in stage_starts)
         if stage > before and model.finds_objects:
-            if run.progress.step:
-                run.save_weights(f"after-{STAGES[before]}.safetensors")
-            log.info(f"stage '{STAGES[stage]}' starts after step {run.progress.step}")
+            if state.step:
+                save_weights(f"after-{STAGES[before]}.safetensors", model, info, state, world)
+            log.info(f"stage '{STAGES[stage]}' starts after step {state.step}")
             model.stage.fill_(stage)
-        if not model.training:
-            parallel.train()
-        lr = rates[run.schedule_step]
-        set_lr(run.optimizer, lr)
+
         passes = []
-        for part in step.parts:
+        for part in step.parts:  # train.accumulate of them
             with gradient_sync(parallel, part.last):
-                with run.precision.autocast():
-                    terms = parallel(part.batch, config.loss.score_ramp)
-                weighted = [run.clock.value(getattr(config.loss, name)) * term for name, term in terms.items()]
-                loss = torch.stack(weighted).sum()
-                run.guard.backward(loss / len(step.parts), part)
-            passes.append(({"loss": loss, **{f"loss_{name}": term for name, term in terms.items()}}, part.weight))
-        if run.optimizer_step():
-            for values, weight in passes:
-                run.meters.update(values, weight)
-        run.end_step(lr)
-        if run.samples_due:
-            save_progress_sample(run, source)
+                with torch.autocast(world.device.type, precision, enabled=precision != torch.float32):
+                    losses = parallel(part.batch, config.loss.score_ramp)
+                weighted = [state.clock.value(getattr(config.loss, name)) * loss for name, loss in losses.items()]
+                terms = {"loss": torch.stack(weighted).sum(), **{f"loss_{name}": loss for name, loss in losses.items()}}
+                scaler.scale(terms["loss"] / len(step.parts) * part.weight).backward()
+            passes.append(terms)
+        if config.train.debug_gradients:
+            name_unused_parameters(model)
+        scaler.unscale_(optimizer)
+        norm = clip_grad_norm_(model.parameters(), config.optim.clip)
+        if guard.finite_on_all_ranks(norm, [terms["loss"] for terms in passes]):
+            scaler.step(optimizer)
+            scaler.update()
+            progress.update({"grad_norm": norm})
+            for terms, part in zip(passes, step.parts, strict=True):
+                progress.update(terms, part.weight)
+        else:
+            guard.skip(step, scaler)
+        optimizer.zero_grad()
+        update_step_end(state.clock, model, loader.dataset)
+        state.count_step()
+
+        stopping, unreadable = world.sum([stop.reason(), len(step.unreadable)])
+        if unreadable:
+            count_unreadable(step, state, world)
+        step_time.update(time.perf_counter() - began)
+        if state.every(config.train.log_every) or state.at_end:
+            values = progress.averages() | {"lr": lr, "memory_gb": peak_memory_gb(world.device)}
+            progress.display(state.schedule_step, state.total_steps, state.epoch, values)
+            metrics.write(state.step, state.epoch, "train", values)
+        if stopping:
+            stop.poll()
+        if state.every(config.train.save_every):
+            save_checkpoint(info, checkpointed, state, world)
+        if state.every(config.train.sample_every):
+            save_sample(whole_model(model, state.clock), shown, config, info.out, state.step, world)
+            parallel.train()
+        began = time.perf_counter()
 
 
-def save_progress_sample(run: Run, source: Source) -> None:
-    segmenter = Segmenter(run.whole_model(), run.config.superpoints, run.config.tile)
-    if run.world.rank < run.config.train.sample_ranks:
+def save_sample(model: SSTNet, source: Source, config: Config, out: Path, step: int, world: World) -> None:
+    if world.rank < config.train.sample_ranks:
         entries = source.splits["val"] or source.splits["train"]
-        scene = next(some_scenes(entries[run.world.rank % len(entries) :] + entries, len(entries)))
+        scene = next(some_scenes(entries[world.rank % len(entries) :] + entries, len(entries)))
+        segmenter = Segmenter(model, config.superpoints, config.tile)
         found = segmenter.segment(scene.points, scene.colors, scene.faces, scene.superpoints)
-        name = f"step-{run.progress.step:06d}-rank-{run.world.rank}"
-        write_sample(run.out / "samples" / name, scene, found.masks, source.classes)
+        write_sample(out / "samples" / f"step-{step:06d}-rank-{world.rank}", scene, found.masks, source.classes)
 
 
 def evaluate(
@@ -231,7 +312,7 @@ def evaluate(
 
 
 def gather_in_order(numbered: list[tuple[int, Any]], world: World) -> list[Any]:
-    by_index = dict(item for own in world.gather(numbered) for item in own)
+    by_index = dict(world.concatenate(numbered))
     return [by_index[index] for index in sorted(by_index)]
 
 
@@ -263,20 +344,12 @@ def predict(args: Namespace, config: Config, weights: Weights, world: World) -> 
     def label_file(path: Path, stem: str) -> None:
         copies = [path.suffix.lower()] if config.predict.las and path.suffix.lower() in (".las", ".laz") else []
         cloud, summary, *surveys = (refuse_overwriting(out / (stem + end), files) for end in (".ply", ".json", *copies))
-        given = read_geometry(path, replace(config.data.read, label_field="ignore", instance_field="ignore"))
-        given.refuse_flat(path, config.data.read)
-        if given.dropped:
-            log.warning(f"{path}: {given.dropped:,} rows without a position are left out")
-        found = predictor.predict(
-            given.points, given.colors, given.faces, given.fields.get("superpoint"), name=str(path)
-        )
-        labels, objects = np.array(predictor.classes.ids)[found.labels], found.objects(given.points, predictor.classes)
-        fields = {"label": labels, "instance": found.instances, "score": found.point_scores}
-        write_cloud(cloud, given.points, given.colors, fields)
-        write_json(summary, {"file": str(path), "points": len(labels), "objects": objects})
-        for target in surveys:
-            write_las(target, path, fields)
-        log.info(f"{cloud}: {len(objects)} objects in {len(labels):,} points")
+        scan = read_scan(path, config.data.read)
+        found = predictor.predict(scan.points, scan.colors, scan.faces, scan.fields.get("superpoint"), name=str(path))
+        objects = found.objects(scan.points, predictor.classes)
+        write_prediction(cloud, surveys, path, scan, found, predictor.classes.ids)
+        write_json(summary, {"file": str(path), "points": len(scan.points), "objects": objects})
+        log.info(f"{cloud}: {len(objects)} objects in {len(scan.points):,} points")
 
     return for_each_input(files, world, label_file)[1]
 
@@ -293,41 +366,12 @@ def inspect(args: Namespace, config: Config, world: World) -> int:
 def describe_data(config: Config, world: World) -> dict[str, Any]:
     """Counts and problems, suitable lengths, and how well the superpoints follow the objects."""
     source = open_data(config, world)
-    classes, entries = source.classes, source.entries("all")
+    classes, entries, problems = source.classes, source.entries("all"), list(source.notes)
     derive_lengths(config, source, world, source.splits["train"] or entries)
-    prepare = partial(prepare_scene, config.model.lengths[0], config.superpoints)
-    judged, purities, counts, problems = [], [], [], list(source.notes)
-    for entry in entries:
-        try:
-            scene = entry.read()
-        except DataError as error:
-            problems.append(str(error))
-            continue
-        _, superpoints, inverse = prepare(scene.points, scene.colors, scene.faces, scene.superpoints)
-        ceiling, purity = best_possible(superpoints[inverse], scene.labels, scene.instances)
-        judged.append(judge(ceiling.masks, scene.labels, scene.instances, len(classes.names)))
-        purities.append(purity)
-        counts.append((len(scene.points), superpoints.max() + 1))
-    best = summarise(judged, classes.names, classes.stuff, config.eval.min_points)
-    points = np.sum([scene.confusion.sum(1) for scene in judged], axis=0)
-    kinds, sizes = (
-        np.concatenate(arrays) for arrays in zip(*((s.true_classes, s.true_sizes) for s in judged), strict=True)
-    )
-    objects = np.bincount(kinds, minlength=len(points))
-    problems += [f"class '{name}' has no point" for name, count in zip(classes.names, points, strict=True) if not count]
-    if small := (sizes < config.eval.min_points).sum():
-        problems.append(f"AP ignores {small} of {len(sizes)} objects, which have fewer points than eval.min_points")
-    rows = zip(*classes, points, objects, strict=True)
-    return {
-        "layout": source.layout,
-        "scenes": {split: len(found) for split, found in source.splits.items()},
-        "classes": [dict(zip(("name", "stuff", "label", "points", "objects"), row, strict=True)) for row in rows],
-        **dict(zip(("median_points", "median_superpoints"), np.median(counts, axis=0), strict=True)),
-        **dict(zip(("voxel_size", "object_size"), config.model.lengths, strict=True)),
-        "superpoint_purity": np.mean(purities),
-        **{f"best_{key}": best[key] for key in ("ap", "ap50", "miou")},
-        "problems": problems,
-    }
+    scenes = readable_scenes(entries, problems)
+    found = describe_scenes(scenes, classes, config.model.lengths, config.superpoints, config.eval.min_points, problems)
+    counts = {split: len(some) for split, some in source.splits.items()}
+    return {"layout": source.layout, "scenes": counts, **found, "problems": problems}
 
 
 def open_data(config: Config, world: World, trained: ClassList | None = None) -> Source:
@@ -390,7 +434,13 @@ def main(args: Namespace) -> int:
         if weights.config is None:
             args.config = args.config or "seg/scannet"
     config = resolve_config(Config, args, weights.config if weights else None)
-    world = init_distributed(args.device, config.train.threads, config.data.workers if args.stage == "train" else 0)
+    world = find_world(args.device, config.train.threads, config.data.workers if args.stage == "train" else 0)
+    if world.size > 1:  # under torchrun or srun
+        backend = "nccl" if world.device.type == "cuda" else "gloo"
+        dist.init_process_group(
+            backend, store=meet_ranks(world), rank=world.rank, world_size=world.size, timeout=TIMEOUT
+        )
+        world.connect()
     if args.stage == "train":
         train(args, config, world)
     elif args.stage == "eval":

@@ -17,8 +17,8 @@ import torch
 from sklearn.linear_model import LogisticRegression
 
 import train_cls
-from common.cli import parse_args
 from common.config import from_dict
+from common.config.cli import parse_args
 from common.weights import Weights, read_weights
 from datasets.cls.catalogue import divide, open_catalogue
 from datasets.cls.config import AugmentConfig, DataConfig

@@ -15,7 +15,7 @@ import torch
 from scipy.spatial import cKDTree
 
 import train_mesh
-from common.cli import parse_args, resolve_config
+from common.config.cli import parse_args, resolve_config
 from common.distributed import World
 from common.meters import format_values
 from common.warm_start import load_own_weights

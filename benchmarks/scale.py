@@ -21,7 +21,7 @@ from .launch import ROOT, launch
 from .speed.mesh import sheet
 
 TINY = ["--config", ROOT / "tests/configs/mesh.yaml", "eval.mode=none", "train.log_every=1"]
-LEAVE_UNSAVED = "import common.run; common.run.Run.save = lambda run: None"
+LEAVE_UNSAVED = "import common.checkpoints as saving; saving.save_checkpoint = lambda *_: None"
 
 
 def shard(folder: Path) -> None:

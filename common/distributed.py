@@ -1,23 +1,27 @@
-"""The process group, set up by hand from torchrun's or SLURM's variables."""
+"""This process among the ranks: its place from torchrun's or SLURM's variables, its device and its cores."""
 
+import ctypes
+import multiprocessing
 import os
+import platform
 import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import torch
 import torch.distributed as dist
 
-from .cores import Workers, keep_freed_memory, share_cores
 from .errors import UserError, explains_itself
 from .sockets import LocalGroup, connect_locally
 
 TIMEOUT = timedelta(minutes=60)  # long enough for one rank to index a large data set
+MAX_WORKERS = 8
 
 T = TypeVar("T")
+Workers = int | Literal["auto"]
 
 
 @dataclass
@@ -38,6 +42,11 @@ class World:
     @property
     def is_main(self) -> bool:
         return self.rank == 0
+
+    def connect(self) -> None:
+        """After `init_process_group`: open the channels for small messages."""
+        self.host_group = dist.new_group(backend="gloo", timeout=TIMEOUT)
+        self.local_group = connect_locally(self.rank, self.size, self.gather, TIMEOUT.total_seconds())
 
     def sum(self, values: Sequence[float]) -> list[float]:
         return self.sum_tensor(torch.tensor(values, dtype=torch.float64)).tolist() if self.size > 1 else list(values)
@@ -65,6 +74,10 @@ class World:
         if self.size > 1:
             dist.all_gather_object(values, value, group=self.host_group)
         return values
+
+    def concatenate(self, items: list[T]) -> list[T]:
+        """All ranks' items in one list, on every rank."""
+        return [item for some in self.gather(items) for item in some]
 
     def together(self, work: Callable[[], T]) -> list[T]:
         """Run `work` on every rank and gather the results. If it fails on one, it fails on all."""
@@ -107,8 +120,8 @@ def launch_variables(environment: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def init_distributed(device_name: str = "auto", threads: int = 0, workers: Workers = 0) -> World:
-    """Choose the device and, under a launcher, join the group: NCCL on CUDA, gloo on CPU."""
+def find_world(device_name: str = "auto", threads: int = 0, workers: Workers = 0) -> World:
+    """Read the launcher's variables, choose the device, and take this rank's share of the cores."""
     variables = launch_variables(os.environ)
     os.environ.update(variables)
     rank, size = int(variables.get("RANK", 0)), int(variables.get("WORLD_SIZE", 1))
@@ -116,15 +129,37 @@ def init_distributed(device_name: str = "auto", threads: int = 0, workers: Worke
     world = World(rank, size, local_size, _choose_device(device_name, local_rank))
     world.spare_cores = share_cores(threads, workers, local_size, world.device)
     keep_freed_memory()
-    if size > 1:
-        if not dist.is_initialized():
-            store, _, _ = next(dist.rendezvous("env://", rank, size, timeout=TIMEOUT))
-            store = dist.PrefixStore(_fresh_prefix(store, rank, size), store)
-            backend = "nccl" if world.device.type == "cuda" else "gloo"
-            dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=TIMEOUT)
-        world.host_group = dist.new_group(backend="gloo", timeout=TIMEOUT)
-        world.local_group = connect_locally(rank, size, world.gather, TIMEOUT.total_seconds())
     return world
+
+
+def meet_ranks(world: World) -> dist.Store:
+    """The store for `init_process_group`, free of whatever earlier attempts left in the launcher's."""
+    store, _, _ = next(dist.rendezvous("env://", world.rank, world.size, timeout=TIMEOUT))
+    return dist.PrefixStore(_fresh_prefix(store, world.rank, world.size), store)
+
+
+def share_cores(threads: int, workers: Workers, local_size: int, device: torch.device) -> int:
+    """Set torch's threads; 0 chooses them. Returns the number of loader workers that `auto` stands for."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    share, chosen = max(1, cores // local_size), os.environ.get("OMP_NUM_THREADS")
+    torchrun_default = chosen == "1" and local_size > 1 and "TORCHELASTIC_RUN_ID" in os.environ
+    # A worker that is not forked has to import everything and be sent the data set.
+    can_fork = multiprocessing.get_start_method() == "fork"
+    wanted = min(share - 1 if device.type == "cuda" else share // 2, MAX_WORKERS) if can_fork else 0
+    if not threads and (chosen is None or torchrun_default):
+        threads = share - wanted if workers == "auto" else share
+        threads = threads if local_size > 1 else min(threads, torch.get_num_threads())  # torch skips hyperthreads
+    if threads:
+        torch.set_num_threads(threads)
+    return max(min(wanted, share - torch.get_num_threads()), 0)
+
+
+def keep_freed_memory() -> None:
+    """glibc gives freed tensors back to the system, and a CPU step then spends up to a tenth on page faults."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # mallopt's names for them
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
+        ctypes.CDLL(None).mallopt(trim_threshold, 512 << 20)
 
 
 def _fresh_prefix(store: dist.Store, rank: int, size: int) -> str:

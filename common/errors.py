@@ -16,6 +16,10 @@ class RunError(RuntimeError):
     exit_status = 1
 
 
+class SaveFirst(BaseException):
+    """Raised by all ranks together, between two steps, so the script can save a checkpoint before it ends."""
+
+
 def explains_itself(error: Exception) -> bool:
     """Whether its message is all that the user needs, so that another process may raise it without its traceback."""
     return hasattr(error, "exit_status") or isinstance(error, OSError)

@@ -6,15 +6,19 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from torch.utils.data import DataLoader
 
 from .distributed import World
 from .errors import UserError
 from .files import write_json
-from .loader import Collate, evaluation_requests, load_steps
-from .logs import log
+from .loader import Collate, Steps, loader_options
+from .logs import MetricsWriter, log
 from .meters import format_values
 from .report import write_report
+from .sampler import evaluation_requests
+from .state import Progress
 
 
 class NothingReadable(UserError):
@@ -33,7 +37,7 @@ def warn_if_nothing_readable() -> Iterator[None]:
 class EvaluationBatches:
     """This rank's batches of a data set, each sample exactly once over all ranks.
 
-    Afterwards `unreadable` is the number of samples that could not be read. `poll` is `Run.poll` during training.
+    Afterwards `unreadable` is the number of samples that could not be read. `poll` is called after each round.
     """
 
     def __init__(
@@ -51,8 +55,9 @@ class EvaluationBatches:
 
     def __iter__(self) -> Iterator[Any]:
         causes: dict[str, str] = {}
-        workers, device = self.world.workers(self.config.data.workers), self.world.device
-        for step in load_steps(self.dataset, self.collate, self.requests, device, workers, training=False):
+        options = loader_options(self.world.workers(self.config.data.workers) if self.requests else 0)
+        for step in DataLoader(Steps(self.dataset, self.collate, training=False), sampler=self.requests, **options):
+            step.to(self.world.device)
             causes.update(step.unreadable)
             for part in step.parts:
                 yield part.batch
@@ -60,7 +65,7 @@ class EvaluationBatches:
                 gc.collect()
                 torch.cuda.empty_cache()
             self.poll()
-        causes = {name: cause for found in self.world.gather(causes) for name, cause in found.items()}
+        causes = dict(self.world.concatenate(list(causes.items())))
         self.unreadable = len(causes)
         named = self.dataset.__dict__.setdefault("_named_unreadable", set())
         for name in sorted(causes.keys() - named):
@@ -68,6 +73,13 @@ class EvaluationBatches:
         named.update(causes)
         if causes and len(causes) == len(self.dataset):
             raise NothingReadable(f"none of the {len(causes)} samples to evaluate can be read; mend those named above")
+
+
+def write_validation(out: Path, scores: dict[str, Any], state: Progress, metrics: MetricsWriter, world: World) -> None:
+    """The end of an evaluation during training."""
+    log.info(f"val after step {state.step}: {format_values(scores)}")
+    metrics.write(state.step, state.epoch, "val", {name: value for name, value in scores.items() if np.isscalar(value)})
+    world.on_main(lambda: write_json(out / "eval.json", {**scores, "split": "val"}))
 
 
 def write_evaluation(out: Path, scores: dict[str, Any], split: str, world: World) -> None:

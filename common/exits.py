@@ -1,25 +1,71 @@
-"""From an exception to one message and an exit status."""
+"""How a script ends: stopping on request, and from an exception to one message and an exit status."""
 
 import errno
 import os
 import re
 import signal
 import sys
+import threading
 import time
 import traceback
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import torch
 import torch.distributed as dist
 
-from .distributed import launch_variables
+from .distributed import World, launch_variables
+from .errors import SaveFirst
 from .logs import log, start_logging
 from .run_folder import FolderLock
-from .stopping import SIGNALS, Stopped
+from .state import TrainState
 
 LOST_PEER = re.compile(r"Connection (closed|reset)|Broken pipe|Socket (unexpectedly )?closed|remote process exited")
 USER_ERRNOS = (errno.ENOENT, errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG)
+SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGINT", "SIGUSR1") if hasattr(signal, name)]
+TIME_LIMIT = 1000  # a reason that is no signal's number
+STARTED = time.monotonic()
+
+
+class Stopped(SaveFirst):
+    """The run has stopped on request, and can be resumed. Like KeyboardInterrupt, it passes `except Exception`."""
+
+    def __init__(self, reason: int, detail: str = "") -> None:
+        cause = "train.time_limit" if reason == TIME_LIMIT else signal.Signals(reason).name
+        super().__init__(f"stopped by {cause}{detail}")
+        self.exit_status = 0 if reason == TIME_LIMIT else 128 + reason
+
+
+class StopSignals:
+    """Within its `with`, a signal is only noted, so that the ranks can agree on a step at which to save."""
+
+    def __init__(self, minutes: float | None, state: TrainState, world: World) -> None:
+        self.deadline = None if minutes is None else STARTED + 60 * minutes
+        self.state, self.world, self.first_step, self.signal = state, world, state.step, 0
+
+    def __enter__(self) -> "StopSignals":
+        numbers = SIGNALS if threading.current_thread() is threading.main_thread() else []
+        self._before = {number: signal.signal(number, self._note) for number in numbers}
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        for number, handler in self._before.items():
+            signal.signal(number, handler)
+
+    def reason(self) -> int:
+        """A signal's number, TIME_LIMIT, or 0 to go on. Long work may cut itself short on this, and then `poll`."""
+        stepped = self.state.step > self.first_step  # or a short time limit would never get past an evaluation
+        late = stepped and self.deadline is not None and time.monotonic() > self.deadline
+        return self.signal or (TIME_LIMIT if late else 0)
+
+    def poll(self) -> None:
+        """Raise Stopped on all ranks if any has a reason. All ranks call this together."""
+        if self.world.sum([reason := self.reason()])[0]:
+            reason = min(filter(None, self.world.gather(reason)))
+            raise Stopped(reason, f": saved step {self.state.step}; the same command resumes")
+
+    def _note(self, number: int, _: Any) -> None:
+        self.signal = number
 
 
 def run_script(main: Callable[[], int | None], memory_keys: str) -> NoReturn:

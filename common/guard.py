@@ -1,4 +1,4 @@
-"""The optimiser step, guarded so that a non-finite number never reaches the weights."""
+"""Keeping non-finite numbers out of the weights, and count of the samples that cannot be read."""
 
 import math
 
@@ -6,69 +6,87 @@ import torch
 from torch import nn
 
 from .distributed import World
-from .loader import Part
+from .errors import RunError, SaveFirst, UserError
+from .loader import Step
 from .logs import log
-from .parallel import whole
+from .state import TrainState
 
 
-class GuardedStep:
-    """Collects a step's backward passes, then applies them on every rank or on none."""
+class Diverged(RunError, SaveFirst):
+    pass
 
-    def __init__(
-        self,
-        model: nn.Module,
-        optimizer: torch.optim.Optimizer,
-        scaler: torch.amp.GradScaler,
-        world: World,
-        clip: float,
-        debug: bool = False,
-    ) -> None:
-        self.optimizer, self.scaler, self.world, self.clip, self.debug = optimizer, scaler, world, clip, debug
-        self.parameters = {name: value for name, value in model.named_parameters() if value.requires_grad}
+
+class TooManyUnreadable(UserError, SaveFirst):
+    pass
+
+
+class NonFiniteGuard:
+    """Has all ranks agree on whether a step is sound, and undoes what an unsound one left behind."""
+
+    def __init__(self, model: nn.Module, state: TrainState, world: World) -> None:
+        self.state, self.world = state, world
         # BatchNorm's statistics change in the forward pass, before anything is known to be wrong.
         norms = [module for module in model.modules() if getattr(module, "running_mean", None) is not None]
         self.buffers = [buffer for module in norms for buffer in module.buffers(recurse=False)]
         self.good_buffers = [buffer.clone() for buffer in self.buffers]
-        self.passes: list[tuple[torch.Tensor, list[str]]] = []
-        self.reported: set[str] = set()
-        self.norm = 0.0
-        self.culprits: list[str] | None = None  # the samples of a step that was skipped for their sake
 
-    def backward(self, loss: torch.Tensor, part: Part) -> None:
-        loss = loss * part.weight
-        self.passes.append((loss.detach(), part.names))
-        self.scaler.scale(loss).backward()
-
-    def apply(self) -> bool:
-        """Clip and step. False if the step was skipped."""
-        if self.debug:
-            self._name_unused()
-        self.scaler.unscale_(self.optimizer)
-        trained = [value for value in self.parameters.values() if value.grad is not None]
-        norm = torch.nn.utils.get_total_norm([value.grad for value in trained], foreach=True)  # type: ignore[misc]
-        losses = [loss.float().reshape(()) for loss, _ in self.passes]
-        self.norm, *values = torch.stack([whole(norm).to(self.world.device), *losses]).tolist()  # the step's one sync
-        bad_passes = [names for value, (_, names) in zip(values, self.passes, strict=True) if not math.isfinite(value)]
-        bad_losses, bad_norms = self.world.sum([len(bad_passes), not math.isfinite(self.norm)])
-        good = not (bad_losses or bad_norms)
-        self.culprits = None
-        if good:
-            if 0 < self.clip < self.norm:
-                torch._foreach_mul_([value.grad for value in trained], self.clip / self.norm)  # type: ignore[misc]
-            self.scaler.step(self.optimizer)
-        elif bad_losses or self.scaler.get_scale() <= 1:  # else fp16 overflowed, and the scaler will back off
-            suspects = bad_passes if bad_losses else [names for _, names in self.passes]
-            self.culprits = [name for passes in self.world.gather(suspects) for names in passes for name in names]
-        self.scaler.update(None if good or not self.scaler.is_enabled() else self.scaler.get_scale() / 2)
+    def finite_on_all_ranks(self, norm: float, losses: list[torch.Tensor]) -> bool:
+        """`losses` has one for each pass of the step."""
+        self.bad_passes = [not math.isfinite(loss.item()) for loss in losses]
+        self.bad_losses, bad_norms = self.world.sum([sum(self.bad_passes), not math.isfinite(norm)])
+        good = not (self.bad_losses or bad_norms)
         if self.buffers:
             source, target = (self.buffers, self.good_buffers) if good else (self.good_buffers, self.buffers)
             torch._foreach_copy_(target, source)
-        self.optimizer.zero_grad(set_to_none=True)
-        self.passes.clear()
+        self.state.bad_steps *= not good
         return good
 
-    def _name_unused(self) -> None:
-        unused = {name for name, value in self.parameters.items() if value.grad is None}
-        if unused - self.reported:
-            log.warning(f"parameters without a gradient: {', '.join(sorted(unused - self.reported))}")
-        self.reported |= unused
+    def skip(self, step: Step, scaler: torch.amp.GradScaler) -> None:
+        """In place of the scaler's step and update."""
+        if (culprits := self.back_off([part.names for part in step.parts], scaler)) is not None:
+            count_bad_step(culprits, self.state)
+
+    def back_off(self, passes: list[list[str]], scaler: torch.amp.GradScaler) -> list[str] | None:
+        """Lower the loss scale. Returns the samples to blame, or None if fp16 has merely overflowed."""
+        scale = scaler.get_scale()
+        scaler.update(scale / 2)
+        if scale > 1 and not self.bad_losses:
+            return None
+        own = [names for names, bad in zip(passes, self.bad_passes, strict=True) if bad or not self.bad_losses]
+        return [name for names in self.world.concatenate(own) for name in names]
+
+
+def count_bad_step(culprits: list[str], state: TrainState) -> None:
+    log.warning(f"step {state.step + 1} skipped: non-finite loss or gradient in {', '.join(culprits)}")
+    state.bad_steps += 1
+    if state.bad_steps >= state.config.max_bad_steps:
+        raise Diverged(
+            f"{state.bad_steps} non-finite steps in a row; the last good weights are kept in the run's folder. "
+            "Check the samples named above, lower optim.lr, or use train.precision=fp32"
+        )
+
+
+def name_unused_parameters(model: nn.Module) -> None:
+    """Warn of those without a gradient, once each."""
+    named = model.__dict__.setdefault("_named_unused", set())
+    unused = {name for name, value in model.named_parameters() if value.requires_grad and value.grad is None}
+    if new := sorted(unused - named):
+        log.warning(f"parameters without a gradient: {', '.join(new)}")
+    named |= unused
+
+
+def count_unreadable(step: Step, state: TrainState, world: World) -> None:
+    """Name each unreadable sample once, and stop if there are too many. All ranks call this together."""
+    for name, cause in sorted(world.concatenate(list(step.unreadable.items()))):
+        if name not in state.unreadable:
+            state.unreadable.append(name)
+            log.warning(f"skipping unreadable sample {name} ({len(state.unreadable)} so far): {cause}")
+    check_unreadable(len(state.unreadable), state.epoch_size, state.config.max_unreadable)
+
+
+def check_unreadable(count: int, total: int, allowed_share: float) -> None:
+    if count > allowed_share * total:
+        raise TooManyUnreadable(
+            f"{count} of {total} samples cannot be read, more than train.max_unreadable={allowed_share} allows; "
+            "raise that share to go on, or mend the files named above and start a new --out (--weights builds on this)"
+        )

@@ -34,8 +34,8 @@ def for_each_input(files: Sequence[Path], world: World, work: Callable[[Path, st
             if not hasattr(error, "exit_status"):
                 raise
             failures.append((number, str(error) if str(path) in str(error) else f"{path}: {error}"))
-    results = sorted((result for some in world.gather(results) for result in some), key=lambda result: result[0])
-    failures = sorted(failure for some in world.gather(failures) for failure in some)
+    results = sorted(world.concatenate(results), key=lambda result: result[0])
+    failures = sorted(world.concatenate(failures))
     if world.is_main:
         for _, message in failures:
             log.error(f"error: {message}")

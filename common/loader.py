@@ -1,104 +1,24 @@
-"""Samplers and loaders.
-
-A data set is indexed by `(epoch, index)` and draws a sample's randomness from that key, so a step
-sees the same samples whatever the number of ranks and workers, and after any resume.
-"""
+"""Loading a whole optimiser step at a time, without losing it to one unreadable sample."""
 
 import dataclasses
-import io
-import math
 import os
 import pickle
 import shutil
 import signal
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset, DistributedSampler, get_worker_info
+from torch.utils.data import Dataset, get_worker_info
 
-from .distributed import World
+from .config.schedules import Clock, update_step, update_step_end
 from .errors import UserError, explains_itself
-from .schedules import Clock, update_step
+from .sampler import Key, Request
 
-Key = tuple[int, int]
-Request = tuple[Clock | None, list[list[Key]]]  # a step's time, and its batches
 Collate = Callable[[list[Any]], Any]
-ALIGNMENT = 64  # bytes
-REPEAT_STRIDE = 1_000_003  # added to the epoch of a sample's second draw within one epoch, for fresh randomness
-
-
-class ResumableSampler(DistributedSampler):
-    """A DistributedSampler that deals out whole optimiser steps and can start in the middle of an epoch.
-
-    Step k takes the k-th run of `samples_per_step` from one shuffled order, so 2 ranks of 4 see what 1 rank
-    of 8 sees. The last step is filled from the start of the order. `weights` sets how often each sample is
-    drawn; `costs` lets the ranks share a step's work evenly.
-    """
-
-    def __init__(
-        self,
-        dataset: Any,
-        world: World,
-        batch_size: int,
-        accumulate: int = 1,
-        seed: int = 0,
-        weights: np.ndarray | None = None,
-        costs: np.ndarray | None = None,
-    ) -> None:
-        if len(dataset) == 0:
-            raise UserError("the training split holds no sample")
-        super().__init__(dataset, num_replicas=world.size, rank=world.rank, seed=seed)
-        self.batch_size, self.weights, self.costs = batch_size, weights, costs
-        self.epoch_size = len(dataset)
-        self.samples_per_step = batch_size * accumulate * world.size
-        self.steps_per_epoch = math.ceil(self.epoch_size / self.samples_per_step)
-
-    def order(self) -> np.ndarray:
-        rng = np.random.default_rng([self.seed, self.epoch])
-        order = rng.permutation(self.epoch_size)
-        if self.weights is None:
-            return order
-        # Systematic sampling: each sample is drawn its expected number of times, rounded up or down.
-        edges = np.cumsum(self.weights[order])
-        marks = (np.arange(self.epoch_size) + rng.random()) * edges[-1] / self.epoch_size
-        return rng.permutation(order[np.searchsorted(edges, marks, side="right").clip(max=self.epoch_size - 1)])
-
-    def steps(self, position: int = 0) -> Iterator[list[list[Key]]]:
-        """This rank's batches, step by step, after the epoch's first `position` samples."""
-        order = np.resize(self.order(), self.epoch_size + self.samples_per_step)
-        repeats = _earlier_occurrences(order)
-        for start in range(position, self.epoch_size, self.samples_per_step):
-            slots = np.arange(start, start + self.samples_per_step)
-            if self.costs is not None:
-                slots = slots[np.argsort(-self.costs[order[slots]], kind="stable")]
-            hands = slots.reshape(-1, self.num_replicas)
-            hands[1::2] = hands[1::2, ::-1].copy()  # deal back and forth
-            keys = [(self.epoch + REPEAT_STRIDE * int(repeats[slot]), int(order[slot])) for slot in hands[:, self.rank]]
-            yield [keys[first : first + self.batch_size] for first in range(0, len(keys), self.batch_size)]
-
-    def all_steps(self, position: int) -> Iterator[tuple[float, list[list[Key]]]]:
-        """The same through this epoch and all later ones, each with the epochs that have passed before it."""
-        while True:
-            for number, batches in enumerate(self.steps(position)):
-                yield self.epoch + (position + number * self.samples_per_step) / self.epoch_size, batches
-            self.epoch, position = self.epoch + 1, 0
-
-    def __iter__(self) -> Iterator[Key]:
-        return (key for step in self.steps() for batch in step for key in batch)
-
-    def __len__(self) -> int:
-        return self.steps_per_epoch * self.samples_per_step // self.num_replicas
-
-
-def _earlier_occurrences(values: np.ndarray) -> np.ndarray:
-    order = np.argsort(values, kind="stable")
-    counts = np.empty_like(values)
-    counts[order] = np.arange(len(values)) - np.searchsorted(values[order], values[order])
-    return counts
+SHARED_BYTES = 1 << 30  # free in /dev/shm for batches to travel that way; Docker gives 64 MB
 
 
 @dataclass
@@ -115,15 +35,28 @@ class Part:
 class Step:
     parts: list[Part] = field(default_factory=list)
     unreadable: dict[str, str] = field(default_factory=dict)  # name -> cause
-    clock: Clock | None = None
+    clock: Clock = Clock()
     failure: Exception | None = None  # for the training process to raise: torch would bury its message in a traceback
 
+    def to(self, device: torch.device) -> None:
+        """Move the batches, or raise what kept a worker from making them."""
+        if self.failure is not None:
+            raise self.failure
+        for part in self.parts:
+            part.batch = to_device(part.batch, device)
 
-class _Steps(Dataset):
+
+class Steps(Dataset):
     """Reads and collates a whole step, in a worker if there are any."""
 
-    def __init__(self, dataset: Any, collate: Collate, training: bool) -> None:
+    def __init__(self, dataset: Any, collate: Collate, training: bool = True) -> None:
         self.dataset, self.collate, self.training = dataset, collate, training
+
+    def update_step(self, clock: Clock) -> None:
+        update_step(clock, self.dataset)
+
+    def update_step_end(self, clock: Clock) -> None:
+        update_step_end(clock, self.dataset)
 
     def __getitem__(self, request: Request) -> Step:
         try:
@@ -136,7 +69,7 @@ class _Steps(Dataset):
     def _step(self, clock: Clock | None, batches: list[list[Key]]) -> Step:
         if clock is not None:  # a worker runs ahead on its own copy, so it is told the time of the step it prepares
             update_step(clock, self.dataset)
-        step = Step(clock=clock)
+        step = Step(clock=clock or Clock())
         for keys in batches:
             samples = [(key, self._read(key, step.unreadable)) for key in keys]
             good = [(self.dataset.name(key[1]), sample) for key, sample in samples if sample is not None]
@@ -166,39 +99,19 @@ class _Steps(Dataset):
         raise UserError(f"no training sample can be read; the first: {next(iter(unreadable.values()))}")
 
 
-def load_steps(
-    dataset: Any,
-    collate: Collate,
-    requests: Iterable[Request],
-    device: torch.device,
-    workers: int,
-    training: bool,
-) -> Iterator[Step]:
-    """The requested steps in order, with their batches on `device`."""
+def loader_options(workers: int) -> dict[str, Any]:
+    """The rest of a DataLoader's arguments, for a data set of `Steps`."""
     if workers < 0:
         raise UserError(f"data.workers is {workers}, but must be 0 or more")
-    loader = DataLoader(
-        _Steps(dataset, collate, training),
-        batch_size=None,
-        sampler=requests,
-        num_workers=workers if requests else 0,
-        collate_fn=_pack if workers and requests else _unchanged,  # type: ignore[arg-type]
-        worker_init_fn=_leave_signals_to_parent,
-        generator=torch.Generator(),  # or each new loader would draw from the training's random stream
-    )
-    for loaded in loader:
-        step = loaded if isinstance(loaded, Step) else _unpack(*loaded)
-        if step.failure is not None:
-            raise step.failure
-        for part in step.parts:
-            part.batch = to_device(part.batch, device)
-        yield step
-
-
-def evaluation_requests(count: int, batch_size: int, world: World) -> list[tuple[None, list[list[Key]]]]:
-    """Each sample exactly once, in the same batches at any number of ranks. Late rounds may be empty."""
-    batches = [[(0, i) for i in range(first, min(first + batch_size, count))] for first in range(0, count, batch_size)]
-    return [(None, batches[first + world.rank :][:1]) for first in range(0, len(batches), world.size)]
+    short = workers and os.path.isdir("/dev/shm") and shutil.disk_usage("/dev/shm").free < SHARED_BYTES
+    return {
+        "batch_size": None,
+        "num_workers": workers,
+        "persistent_workers": workers > 0,  # they keep what they have read
+        "collate_fn": _ThroughPipe if short else None,
+        "worker_init_fn": _leave_signals_to_parent,
+        "generator": torch.Generator(),  # or each new loader would draw from the training's random stream
+    }
 
 
 def to_device(value: Any, device: torch.device) -> Any:
@@ -219,45 +132,14 @@ def to_device(value: Any, device: torch.device) -> Any:
     return value
 
 
-def _unchanged(step: Any) -> Any:
-    return step
+class _ThroughPipe:
+    """Arrives as the step that it holds, copied in place of shared."""
 
+    def __init__(self, step: Step) -> None:
+        self.pickled = pickle.dumps(step)
 
-def _pack(step: Step) -> tuple[bytes, torch.Tensor | np.ndarray]:
-    """All tensors in one, as each that leaves a worker costs the training process a handshake and a mapping."""
-    placed: list[tuple[torch.Tensor, int]] = []
-    size, outline = 0, io.BytesIO()
-
-    class Packer(pickle.Pickler):
-        def persistent_id(self, value: Any) -> Any:
-            nonlocal size
-            if not isinstance(value, torch.Tensor):
-                return None
-            placed.append((value, size))
-            size += value.nbytes + -value.nbytes % ALIGNMENT
-            return value.dtype, value.shape, placed[-1][1]
-
-    Packer(outline).dump(step)
-    # Docker gives 64 MB of shared memory, which a few steps in flight can fill. An array goes through the pipe.
-    shared = not os.path.isdir("/dev/shm") or shutil.disk_usage("/dev/shm").free > 16 * size
-    memory = torch.empty(size, dtype=torch.uint8)
-    if shared:
-        memory.share_memory_()
-    for tensor, offset in placed:
-        _view(memory, tensor.dtype, tensor.shape, offset).copy_(tensor)
-    return outline.getvalue(), memory if shared else memory.numpy()
-
-
-def _unpack(outline: bytes, memory: torch.Tensor | np.ndarray) -> Step:
-    class Unpacker(pickle.Unpickler):
-        def persistent_load(self, place: Any) -> torch.Tensor:
-            return _view(torch.as_tensor(memory), *place)
-
-    return Unpacker(io.BytesIO(outline)).load()
-
-
-def _view(memory: torch.Tensor, dtype: torch.dtype, shape: torch.Size, offset: int) -> torch.Tensor:
-    return memory[offset : offset + shape.numel() * dtype.itemsize].view(dtype).view(shape)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (self.pickled,)
 
 
 def _leave_signals_to_parent(_: int) -> None:

@@ -15,9 +15,9 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
+from .config.settings import LogConfig
 from .errors import UserError
 from .files import sync, to_json, write_text
-from .settings import LogConfig
 
 ROOT = Path(__file__).resolve().parents[1]
 FILE_ONLY = {"file_only": True}
@@ -94,14 +94,22 @@ def read_metrics(out: Path) -> list[dict[str, Any]]:
 
 
 class MetricsWriter:
-    """Appends to metrics.jsonl, after cutting it back to the `lines` that the resumed checkpoint had seen."""
+    """Appends to metrics.jsonl, after cutting it back to the `lines` that the resumed checkpoint had seen.
 
-    def __init__(self, out: Path, config: LogConfig, settings: dict[str, Any], lines: int, step: int) -> None:
-        self.path = out / "metrics.jsonl"
+    On any rank but the main one it does nothing.
+    """
+
+    def __init__(
+        self, out: Path, config: LogConfig, settings: dict[str, Any], lines: int, step: int, is_main: bool = True
+    ) -> None:
+        self.path, self.is_main = out / "metrics.jsonl", is_main
+        self.board: Any = None
+        self.wandb: Any = None
+        if not is_main:
+            return
         kept = read_metrics(out)[:lines]
         self.lines = len(kept)
         write_text(self.path, "".join(to_json(record) + "\n" for record in kept))
-        self.board = self.wandb = None
         if config.tensorboard:
             board = import_extra("torch.utils.tensorboard", "tensorboard", "log.tensorboard")
             self.board = board.SummaryWriter(os.fspath(out / "tensorboard"), purge_step=step + 1)
@@ -111,6 +119,8 @@ class MetricsWriter:
             self.wandb = wandb.init(project=config.wandb, id=name, resume="allow", dir=out, config=settings)
 
     def write(self, step: int, epoch: int, split: str, values: dict[str, Any]) -> None:
+        if not self.is_main:
+            return
         with self.path.open("a", encoding="utf-8") as file:
             file.write(to_json({"step": step, "epoch": epoch, "split": split, **values}) + "\n")
         self.lines += 1
@@ -118,13 +128,12 @@ class MetricsWriter:
         if self.board:
             for name, value in curves.items():
                 self.board.add_scalar(name, value, step)
+            self.board.flush()
         if self.wandb:
             self.wandb.log(curves, step=step)
 
     def flush(self) -> None:
         sync(self.path)
-        if self.board:
-            self.board.flush()
 
     def close(self) -> None:
         if self.board:

@@ -51,12 +51,20 @@ class ProgressMeter:
         return totals
 
     def averages(self) -> dict[str, float]:
-        """The means over all ranks since the last call."""
-        averages = {name: total / count for name, (total, count) in self.totals().items() if count}
-        self.meters.clear()
-        return averages
+        """The means over all ranks since the last call, losses first."""
+        totals = sorted(self.totals().items(), key=lambda item: not item[0].startswith("loss"))
+        for meter in self.meters.values():
+            meter.total = meter.count = 0.0
+        return {name: total / count for name, (total, count) in totals if count}
+
+    state_dict = totals
+
+    def load_state_dict(self, totals: dict[str, list[float]]) -> None:
+        if self.world.is_main:
+            self.meters = {name: AverageMeter(*sums) for name, sums in totals.items()}
 
     def begin(self, step: int, total: int) -> None:
+        self.close()
         self._first = (step, time.monotonic())
         if self.world.is_main and sys.stdout.isatty():
             self._bar = tqdm(total=total, initial=step, file=sys.stdout, dynamic_ncols=True, leave=False)

@@ -1,5 +1,6 @@
-"""Optimisers, and the learning rate of every step as one array."""
+"""Optimisers, the learning rate of every step as one array, clipping, and the precision of the forward pass."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -8,7 +9,10 @@ import torch
 from torch import nn
 
 from .config import require
+from .config.settings import TrainConfig
 from .errors import UserError
+from .logs import log
+from .parallel import whole
 
 
 @dataclass
@@ -69,11 +73,6 @@ def lr_array(config: OptimConfig, total_steps: int, steps_per_epoch: int) -> np.
     return np.where(steps < warmup, rising, rates)
 
 
-def set_lr(optimizer: torch.optim.Optimizer, lr: float) -> None:
-    for group in optimizer.param_groups:
-        group["lr"] = float(lr) * group["lr_scale"]
-
-
 def build_optimizer(model: nn.Module, config: OptimConfig) -> torch.optim.Optimizer:
     """Groups the trainable parameters by `config.groups`; the longest matching module name wins."""
     named = list(model.named_parameters())
@@ -99,6 +98,33 @@ def build_optimizer(model: nn.Module, config: OptimConfig) -> torch.optim.Optimi
         return torch.optim.SGD(listed, config.lr, momentum=config.momentum)
     kind = torch.optim.AdamW if config.name == "adamw" else torch.optim.Adam
     return kind(listed, config.lr, betas=config.betas, eps=config.eps, fused=True)
+
+
+def clip_grad_norm_(parameters: Iterable[nn.Parameter], max_norm: float) -> float:
+    """As torch's, which adds 1e-6 to the norm and so would take stored runs off their course. 0 only measures."""
+    gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
+    norm = whole(torch.nn.utils.get_total_norm(gradients, foreach=True)).item()
+    if 0 < max_norm < norm:
+        torch._foreach_mul_(gradients, max_norm / norm)
+    return norm
+
+
+def choose_precision(config: TrainConfig, device: torch.device) -> torch.dtype:
+    """The type for `torch.autocast`; float32 stands for none."""
+    name = config.precision if config.precision != "auto" else "bf16" if has_fast_bf16(device) else "fp32"
+    if device.type == "cuda":
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = config.tf32
+        if name == "bf16" and not torch.cuda.is_bf16_supported():
+            raise UserError("train.precision is bf16, which this GPU lacks; use fp16 or fp32")
+    if config.precision == "auto":
+        log.info(f"train.precision=auto takes {name}")
+    return {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[name]
+
+
+def has_fast_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
 
 
 def is_inside(name: str, module: str) -> bool:

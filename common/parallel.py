@@ -3,25 +3,25 @@
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
+from .config.schedules import Clock, restore_clock
+from .config.settings import TrainConfig
 from .distributed import World
 from .logs import log
-from .settings import TrainConfig
+
+M = TypeVar("M", bound=nn.Module)
 
 
-def parallelize(
-    model: nn.Module, world: World, config: TrainConfig, blocks: tuple[type, ...] = (), uses_all: bool = False
-) -> nn.Module:
-    """The module to call in training. Build the optimiser afterwards: sharding replaces the parameters.
+def shard_and_compile(model: nn.Module, blocks: tuple[type, ...], config: TrainConfig, world: World) -> None:
+    """Apply `train.shard` and `train.compile`. Build the optimiser afterwards: sharding replaces the parameters.
 
     `blocks` are the classes that are sharded and compiled one by one. They must run equally often on every rank.
-    `uses_all` promises that every pass reaches every trainable parameter.
     """
     units = [module for module in model.modules() if isinstance(module, blocks)]
     if config.shard and world.size == 1:
@@ -31,15 +31,6 @@ def parallelize(
     if config.compile:
         for unit in units or [model]:
             unit.compile(dynamic=True)
-    if world.size == 1 or config.shard:
-        return model
-    # Looking for unused parameters also keeps DDP's buckets fixed, and with them the order
-    # of its sums, which an exact resume needs from three ranks on.
-    search = not uses_all or world.size > 2
-    parallel = DistributedDataParallel(model, find_unused_parameters=search, gradient_as_bucket_view=True)
-    # Buffers are now equal. The only ones that drift apart are BatchNorm's statistics, which no training pass reads.
-    parallel.broadcast_buffers = False
-    return parallel
 
 
 def _shard(model: nn.Module, units: list[nn.Module], world: World) -> None:
@@ -65,7 +56,7 @@ def whole(tensor: Any) -> torch.Tensor:
     return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
 
 
-def whole_model(model: nn.Module) -> nn.Module:
+def whole_model(model: M, clock: Clock | None = None) -> M:
     """The model itself, or an unsharded copy, which a rank can run at its own pace. All ranks call this together."""
     if not is_sharded(model):
         return model
@@ -75,7 +66,10 @@ def whole_model(model: nn.Module) -> nn.Module:
     filled: dict[int, Any] = {id(buffer): buffers[name] for name, buffer in skeleton.named_buffers()}
     for name, hollow in skeleton.named_parameters():
         filled[id(hollow)] = nn.Parameter(whole(parameters[name].detach()), hollow.requires_grad)
-    return copy.deepcopy(skeleton, filled)
+    unsharded = copy.deepcopy(skeleton, filled)
+    if clock is not None:
+        restore_clock(clock, unsharded)
+    return unsharded
 
 
 def reshard(model: nn.Module) -> None:

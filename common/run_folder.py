@@ -6,16 +6,20 @@ import sys
 import time
 import uuid
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from .config import FORMAT_VERSION
+from .checkpoint_files import Checkpoint, newest_checkpoint
+from .config import FORMAT_VERSION, to_dict
 from .distributed import World
 from .errors import UserError
 from .files import PARTIAL, replacing, write_json, write_text
-from .logs import ROOT
+from .logs import ROOT, MetricsWriter, describe_software, log_to_file
+from .state import TrainState
 
 OWN_NAMES = ["config.yaml", "log.txt", "metrics.jsonl", "model.safetensors", "best.safetensors", "checkpoints"]
 OWN_NAMES += ["samples", "eval.json", "report.html", "source.zip", "run.json"]
@@ -65,6 +69,38 @@ class FolderLock:
         return True
 
 
+@contextmanager
+def open_run(out: Path, task: str, world: World) -> Iterator[Checkpoint | None]:
+    """Hold `out` and log into it. Yields the checkpoint to resume from, if there is one."""
+    lock = claim_folder(out, task, world)
+    log_to_file(out / "log.txt", describe_software() if world.is_main else None)
+    try:
+        yield world.on_main(lambda: newest_checkpoint(out / "checkpoints"))
+    finally:
+        if world.size == 1 or sys.exc_info()[0] is None:  # else the locks still have to tell who died
+            lock.release()
+
+
+def starting_weights(out: Path, given: Path | None, resuming: bool, world: World) -> Path | None:
+    """`--weights`, remembered for a command that gives `--out` alone before there is a checkpoint."""
+    note = out / "warm_start.json"
+
+    def recall() -> Path | None:
+        if given and not resuming:
+            write_json(note, str(given.resolve()))
+        elif not resuming and note.exists() and (out / "config.yaml").exists():
+            return Path(json.loads(note.read_text()))
+        return given
+
+    return world.on_main(recall)
+
+
+def open_metrics(out: Path, config: Any, state: TrainState, world: World) -> MetricsWriter:
+    writers, arguments = [], (out, config.log, to_dict(config), state.metric_lines, state.step, world.is_main)
+    world.together(lambda: writers.append(MetricsWriter(*arguments)))
+    return writers[0]
+
+
 def claim_folder(out: Path, task: str, world: World) -> FolderLock:
     locks = []
 
@@ -112,7 +148,9 @@ def write_config(out: Path, settings: dict[str, Any]) -> None:
 
 
 def copy_source(out: Path) -> None:
-    packages = [path for name in ("common", "models", "datasets", "configs") for path in (ROOT / name).rglob("*.*")]
+    packages = [
+        path for name in ("common", "models", "datasets", "api", "configs") for path in (ROOT / name).rglob("*.*")
+    ]
     with replacing(out / "source.zip") as temporary, zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED) as archive:
         for path in sorted([*ROOT.glob("*.py"), ROOT / "VERSION", *packages]):
             if "__pycache__" not in path.parts:

@@ -14,9 +14,9 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
+from .config.schedules import Clock
 from .errors import UserError
 from .files import replacing, to_json
-from .schedules import Clock
 
 FORMAT_VERSION = 1
 

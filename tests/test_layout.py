@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from common.cli import parse_args, resolve_config
 from common.config import config_names, describe_keys
+from common.config.cli import parse_args, resolve_config
 
 ROOT = Path(__file__).resolve().parents[1]
 PACKAGES, TASKS = ("common", "models", "datasets"), ("mesh", "cls", "seg")

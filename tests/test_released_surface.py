@@ -43,6 +43,8 @@ def broken(prefix):
         assert Path(import_module((prefix or "models").rstrip(".")).__file__).resolve().is_relative_to(ROOT)
         for entry in entries.split():
             name, is_call, parameters = entry.rstrip(")").partition("(")
+            if module.startswith("train_") and "run" in re.split(r"\W", parameters):
+                continue  # the loop itself, which is each script's own: test_released.py runs users' copies of it
             try:
                 value = reduce(getattr, name.split("."), loaded)
                 if is_call:

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from common.cores import keep_freed_memory
+from common.distributed import keep_freed_memory
 from common.files import write_json
 from common.meters import peak_memory_gb
 

@@ -8,10 +8,9 @@ import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from common.cli import parse_args, resolve_config
-from common.optim import build_optimizer
-from common.precision import Precision
-from common.schedules import Clock
+from common.config.cli import parse_args, resolve_config
+from common.config.schedules import Clock
+from common.optim import build_optimizer, choose_precision
 from datasets.cls.benchmarks import MODELNET40
 from datasets.cls.catalogue import divide, open_catalogue
 from datasets.cls.objects import Objects, collate
@@ -23,7 +22,7 @@ from models.cls.text import ClipTower
 from models.geometry import sampling
 from train_cls import Config
 
-from .harness import Row, compare, descend, matmul_rate, saved_bytes, seconds
+from .harness import Row, autocast_to, compare, descend, matmul_rate, saved_bytes, seconds
 
 
 def settings(*words: str) -> Config:
@@ -44,7 +43,10 @@ def prompt_epoch(device: torch.device) -> list[Row]:
     backbone.learn_vocabulary(names, [])
     model, tower = Classifier(backbone, names, "prompt", config.prompt).to(device).train(), backbone.text
     assert isinstance(tower, ClipTower)
-    autocast, context = Precision(config.train, device).autocast, model.get_parameter("prompts.context")
+    autocast, context = (
+        autocast_to(choose_precision(config.train, device), device),
+        model.get_parameter("prompts.context"),
+    )
     clouds, labels = torch.rand(size, 1024, 3, device=device) - 0.5, torch.arange(size, device=device) % len(names)
     cache: dict[str, torch.Tensor] = {}
 
@@ -100,7 +102,10 @@ def alignment_steps(arguments: list[str], device: torch.device) -> Callable[[int
     backbone.learn_vocabulary(catalogue.classes, [text for batch in batches for text in batch.get("caption", [])])
     model = Aligner(backbone, catalogue.classes, config.align).to(device)
     model.update_step(Clock())
-    optimizer, autocast = build_optimizer(model, config.optim), Precision(config.train, device).autocast
+    optimizer, autocast = (
+        build_optimizer(model, config.optim),
+        autocast_to(choose_precision(config.train, device), device),
+    )
 
     def run(steps: int) -> None:
         for step in range(steps):

@@ -52,6 +52,10 @@ def compare(
     return Row(work, statistics.median(ratios), target, (min(ratios), max(ratios)), details)
 
 
+def autocast_to(precision: torch.dtype, device: torch.device) -> Callable[[], torch.autocast]:
+    return lambda: torch.autocast(device.type, precision, enabled=precision != torch.float32)
+
+
 def descend(loss: torch.Tensor, model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> None:
     loss.backward()
     torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)

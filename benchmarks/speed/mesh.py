@@ -11,11 +11,11 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import train_mesh
-from common.cli import parse_args, resolve_config
+from common.config.cli import parse_args, resolve_config
+from common.config.schedules import Clock
 from common.distributed import World
 from common.loader import to_device
-from common.optim import build_optimizer, lr_array, set_lr
-from common.schedules import Clock
+from common.optim import build_optimizer, lr_array
 from datasets.mesh.dataset import Shape
 from models.mesh import Mesh, MeshModel, PredictConfig, Tokenizer, TokenizerConfig, snap
 from models.mesh.decoding.generate_faces import generate_faces
@@ -71,7 +71,8 @@ def generation(device: torch.device) -> list[Row]:
     training = Training([*WIDE, "data.max_faces=400", "optim.lr=2e-3", "optim.warmup_steps=20"], device)
     # An untrained model wastes most steps on gates that it gives up, where the peer is granted a trained one's tokens.
     for number, rate in enumerate(lr_array(training.config.optim, TRAINING_STEPS, TRAINING_STEPS)):
-        set_lr(training.optimizer, rate)
+        for group in training.optimizer.param_groups:
+            group["lr"] = float(rate)
         training.step(training.batch(number))
     model, config = training.model.eval(), training.config
     unseen = train_mesh.build_dataset(config, "val", train_mesh.index_data(config, World()), limit=16)

@@ -11,10 +11,10 @@ from scipy.cluster.hierarchy import linkage
 from torch import nn
 
 import train_seg
-from common.cli import parse_args, resolve_config
+from common.config.cli import parse_args, resolve_config
+from common.config.schedules import Clock
 from common.distributed import World
 from common.optim import build_optimizer
-from common.schedules import Clock
 from datasets.seg.rooms import make_room
 from models.seg.batch import collate
 from models.seg.network import SCORES, SSTNet

@@ -3,16 +3,17 @@
 import json
 import signal
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from common import checkpoints
 from common.loader import Step
 from common.meters import peak_memory_gb
-from common.run import Run
+from common.optim import choose_precision
 
-from .harness import descend
+from .harness import autocast_to, descend
 
 GO = signal.SIGUSR2
 LOSSES: dict[str, Callable[[Any, Any, Any], torch.Tensor]] = {
@@ -24,44 +25,53 @@ LOSSES: dict[str, Callable[[Any, Any, Any], torch.Tensor]] = {
 
 def attach(skipped: int, timed: int, with_bare_loop: bool) -> None:
     """A turn skips some steps, times the next, prints the seconds that one takes, and waits for GO."""
-    epoch_steps, stamps, batches = Run.epoch_steps, [], []
+    load, to_device, run, stamps, batches = checkpoints.load_checkpoint, Step.to, [], [], []  # type: ignore[var-annotated]
     signal.pthread_sigmask(signal.SIG_BLOCK, [GO])
 
-    def watched(run: Run, collate: Any) -> Iterator[Step]:
-        for step in epoch_steps(run, collate):
-            yield step
-            stamps.append(_now(run))
-            batches.append(step.parts[0].batch)
-            if len(stamps) < skipped + timed:
-                continue
-            run.save()  # and count a step's share of that
-            saving = (_now(run) - stamps[-1]) / (run.config.train.save_every or run.total_steps)
-            result = {
-                "script": (stamps[-1] - stamps[skipped - 1]) / timed + saving,
-                "bare": _bare_loop(run, batches[skipped:]) if with_bare_loop else None,
-                "samples": [run.sampler.samples_per_step * count for count in (skipped, timed)],
-                "peak_memory_gb": peak_memory_gb(run.world.device),
-                "workers": run.world.workers(run.config.data.workers),
-            }
-            if run.world.is_main:
-                print("stopwatch:", json.dumps(result), flush=True)
-            stamps.clear()
-            batches.clear()
+    def loaded(checkpoint: Any, *arguments: Any) -> None:
+        load(checkpoint, *arguments)
+        run.extend(arguments)
+
+    def arrived(step: Step, device: torch.device) -> None:
+        """A step lasts from its arrival to that of the next."""
+        to_device(step, device)
+        stamps.append(_now(device))
+        if len(stamps) > skipped + timed:
+            _end_turn(
+                run,
+                (stamps[-1] - stamps[skipped]) / timed,
+                batches[skipped:] if with_bare_loop else [],
+                [skipped, timed],
+            )
             signal.sigwait([GO])
+            stamps[:], batches[:] = [_now(device)], []
+        batches.append(step.parts[0].batch)
 
-    Run.epoch_steps = watched  # type: ignore[method-assign, assignment]
+    checkpoints.load_checkpoint, Step.to = loaded, arrived  # type: ignore[method-assign, assignment]
 
 
-def _bare_loop(run: Run, batches: list[Any]) -> float:
-    began = _now(run)
+def _end_turn(run: list[Any], seconds: float, batches: list[Any], steps: list[int]) -> None:
+    info, parts, state, world = run
+    config, device, began = info.config, world.device, _now(world.device)
+    checkpoints.save_checkpoint(info, parts, state, world)  # and count a step's share of that
+    saving = (_now(device) - began) / (config.train.save_every or state.total_steps)
+    autocast, began = autocast_to(choose_precision(config.train, device), device), _now(device)
     for batch in batches:
-        with run.precision.autocast():
-            loss = LOSSES[run.task](run.model, batch, run.config)
-        descend(loss, run.model, run.optimizer)
-    return (_now(run) - began) / len(batches)
+        with autocast():
+            loss = LOSSES[info.task](parts["model"], batch, config)
+        descend(loss, parts["model"], parts["optimizer"])
+    result = {
+        "script": seconds + saving,
+        "bare": (_now(device) - began) / len(batches) if batches else None,
+        "samples": [state.samples_per_step * count for count in steps],
+        "peak_memory_gb": peak_memory_gb(device),
+        "workers": world.workers(config.data.workers),
+    }
+    if world.is_main:
+        print("stopwatch:", json.dumps(result), flush=True)
 
 
-def _now(run: Run) -> float:
-    if run.world.device.type == "cuda":
-        torch.cuda.synchronize(run.world.device)
+def _now(device: torch.device) -> float:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
     return time.perf_counter()

@@ -1,7 +1,8 @@
 """Data sets over a catalogue: clouds, their cached features, and their rendered views."""
 
 import dataclasses
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,8 @@ from .items import Catalogue, Item, surface_cloud
 MEMORY_BYTES = 512 << 20  # of prepared objects that a data set keeps; the rest come from the disk cache
 Key = tuple[int, int]
 Sample = dict[str, Any]
+
+log = logging.getLogger("tercet")
 
 
 def collate(samples: list[Sample]) -> Sample:
@@ -190,6 +193,25 @@ class RenderedViews:
             for azimuth in 30 + 360 * np.arange(self.count) / self.count
         ]
         return {"input": np.stack(images), "index": key[1]}
+
+
+def cache_source(dataset: Objects | CachedFeatures, views: int, size: int) -> AugmentedCopies | RenderedViews | None:
+    """What a frozen network has to be run on before `dataset` can be used, if anything."""
+    if isinstance(dataset, CachedFeatures):
+        log.info(f"caching the frozen encoder's features of {dataset.count} augmented views of each object")
+        return AugmentedCopies(dataset.objects, dataset.count)
+    if dataset.views is not None:
+        log.info(f"embedding {views} rendered view(s) of {len(dataset)} objects")
+        return RenderedViews(dataset, views, size)
+    return None
+
+
+def fill_cache(dataset: Any, batches: Iterable[Sample], compute: Any, model: Any, concatenate: Callable) -> None:
+    """`batches` are this rank's share of the `cache_source`, and `concatenate` joins all ranks' lists."""
+    own: list[tuple[int, np.ndarray]] = []
+    for batch in batches:
+        own += zip(batch["index"].tolist(), cached_rows(model, batch["input"], compute), strict=True)
+    (dataset.features if isinstance(dataset, CachedFeatures) else dataset.views).update(concatenate(own))
 
 
 def cached_rows(model: Any, inputs: torch.Tensor, compute: Callable[[torch.Tensor], torch.Tensor]) -> np.ndarray:

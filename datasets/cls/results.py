@@ -1,11 +1,14 @@
 """A model's results on a data set, as tables and pictures."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ..errors import DataError
 from ..io import write_cloud
 from ..render import palette, render_points, save_sheet
-from .objects import Objects
+from .objects import Objects, Sample
 
 Picture = dict[str, Any]  # caption, points, colors, up
 
@@ -36,6 +39,28 @@ def pictures(dataset: Objects, outcome: Any) -> list[Picture]:
         {**shown, "caption": f"{name}: truth", "colors": palette(sample["parts"])},
         {**shown, "caption": f"{name}: IoU {outcome.merit:.2f}", "colors": palette(outcome.guess)},
     ]
+
+
+def worst_mistakes(folder: Path, dataset: Objects, outcomes: list[Any]) -> list[list[Picture]]:
+    """Rows for the report. The pictures are also saved in `folder`."""
+    worst = sorted((outcome for outcome in outcomes if outcome.wrong), key=lambda outcome: outcome.merit)[:8]
+    shown = [picture for outcome in worst for picture in pictures(dataset, outcome)]
+    save_pictures(folder, "mistakes", shown)
+    return [shown[i : i + 4] for i in range(0, len(shown), 4)]
+
+
+def some_labelled(dataset: Objects, rank: int, ranks: int) -> Iterator[Sample]:
+    labelled = [index for index, item in enumerate(dataset.items) if item.label >= 0][rank::ranks]
+    for index in labelled[:: len(labelled) // 4 + 1]:
+        with suppress(DataError):  # the loader names it
+            yield dataset[0, index]
+
+
+def prediction_table(named: list[tuple[Path, list[tuple[str, float]]]]) -> list[list[Any]]:
+    """The rows of predictions.csv, from each file's likeliest names and their probabilities."""
+    ranks = range(2, len(named[0][1]) + 1) if named else ()
+    header = ["file", "label", "probability", *(f"{word}_{k}" for k in ranks for word in ("label", "probability"))]
+    return [header, *([str(path), *(cell for name, p in top for cell in (name, round(p, 6)))] for path, top in named)]
 
 
 def save_pictures(folder: Path, stem: str, shown: list[Picture]) -> None:

@@ -1,12 +1,14 @@
 """Segmentations on disk: samples beside their truth, and any method's predictions read back for scoring."""
 
+import logging
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..errors import DataError
-from ..io import CLOUD_SUFFIXES, find_files, read_geometry, write_cloud
+from ..io import CLOUD_SUFFIXES, Geometry, ReadOptions, find_files, read_geometry, write_cloud, write_las
 from ..io.text import read_text
 from ..render import palette, render_points, save_sheet
 from .scene import ClassList, Scene, index_labels
@@ -55,6 +57,25 @@ def _recolor(predicted: np.ndarray, true: np.ndarray) -> np.ndarray:
             numbers[own] = other
             taken.add(other)
     return numbers[predicted]
+
+
+def read_scan(path: Path, options: ReadOptions) -> Geometry:
+    """An input of `predict`. Whatever labels it has are not looked at."""
+    scan = read_geometry(path, replace(options, label_field="ignore", instance_field="ignore"))
+    scan.refuse_flat(path, options)
+    if scan.dropped:
+        logging.getLogger("tercet").warning(f"{path}: {scan.dropped:,} rows without a position are left out")
+    return scan
+
+
+def write_prediction(
+    cloud: Path, surveys: list[Path], source: Path, scan: Geometry, found: Any, ids: list[int]
+) -> None:
+    """Every point with its label, instance and score: as PLY, and in a copy of a LAS or LAZ `source`."""
+    fields = {"label": np.array(ids)[found.labels], "instance": found.instances, "score": found.point_scores}
+    write_cloud(cloud, scan.points, scan.colors, fields)
+    for target in surveys:
+        write_las(target, source, fields)
 
 
 def find_predictions(inputs: list[Path]) -> dict[str, Path]:

@@ -28,6 +28,15 @@ def some_scenes(entries: Sequence[Entry], count: int = 16) -> Iterator[Scene]:
         raise errors[0] if errors else DataError("there is no training scene; put some in a folder named train/")
 
 
+def readable_scenes(entries: Sequence[Entry], problems: list[str]) -> Iterator[Scene]:
+    """All of them. Why the others cannot be read is added to `problems`."""
+    for entry in entries:
+        try:
+            yield entry.read()
+        except DataError as error:
+            problems.append(str(error))
+
+
 def survey(scenes: Iterator[Scene]) -> dict[str, float]:
     """`object_size`, a `voxel_size` that suits it and the scans' density, and `paste_onto` for stacked objects."""
     diagonals: list[float] = []

@@ -91,3 +91,16 @@ class AlignConfig:
             raise ModelError("align.views and align.text_lr_scale must be 0 or more")
         if self.view_size < 16 or self.view_size % 16:
             raise ModelError(f"align.view_size is {self.view_size}, but must be a multiple of 16")
+
+
+@dataclass
+class EvalConfig:
+    mode: Literal["score", "none"] = "score"  # none turns evaluation during training off
+    votes: int = 1  # average over this many quarter turns of an object; 5 to 8 add their mirror images
+
+
+@dataclass
+class PredictConfig:
+    top_k: int = 5  # classes listed for each file
+    classes: list[str] | str | None = None  # names to choose among, trained or new: a list, or a file with one a line
+    category: str | None = None  # for parts: the objects' class, if it is known

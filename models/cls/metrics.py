@@ -78,3 +78,14 @@ def score(outcomes: list[Outcome], classes: list[str]) -> dict[str, Any]:
     accuracy = float(sum(m.trace() for m in matrices) / max(sum(m.sum() for m in matrices), 1))
     scores = {"instance_miou": mean, "class_miou": class_mean, "accuracy": accuracy}
     return {**scores, "majority_instance_miou": float(np.mean(commonest)), **shared, "samples": len(labels)}
+
+
+def summarise_draws(results: list[dict[str, Any]]) -> dict[str, Any]:
+    """The mean and spread of each score over several draws of the training objects."""
+    summary = {**results[0], "draws": len(results)}
+    for key in (key for key, value in results[0].items() if isinstance(value, float)):
+        values = [result[key] for result in results]
+        summary |= {key: np.mean(values), f"{key}_std": np.std(values, ddof=1), f"{key}_by_draw": values}
+    by_class = [result["per_class"] for result in results]
+    names = dict.fromkeys(name for row in by_class for name in row)
+    return summary | {"per_class": {name: np.mean([row[name] for row in by_class if name in row]) for name in names}}

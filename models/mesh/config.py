@@ -116,3 +116,16 @@ class PredictConfig:
         require_at_least("predict", self, 0, "temperature", "top_k", "uncovered")
         if not 0 < self.top_p <= 1:
             raise ModelError(f"predict.top_p is {self.top_p}, but must be above 0 and at most 1")
+
+
+@dataclass
+class EvalConfig:
+    mode: Literal["loss", "generate", "none"] = "loss"  # generate also makes meshes and measures them
+    limit: int | None = None  # evaluate a fixed random choice of this many meshes
+    training_limit: int | None = 100  # the same, for the evaluations during training
+    pictures: int = 4  # meshes generated for samples/ and the report
+    shuffle: bool = False  # give each mesh the input of another, as a control
+
+    def __post_init__(self) -> None:
+        require_at_least("eval", self, 1, "limit", "training_limit")
+        require_at_least("eval", self, 0, "pictures")

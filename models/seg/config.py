@@ -124,6 +124,23 @@ class TileConfig:
         _require("tile", self, "above 0", "points", "margin")
 
 
+@dataclass
+class EvalConfig:
+    mode: Literal["objects", "none"] = "objects"  # none turns evaluation off
+    min_points: int = 100  # AP ignores true and predicted objects with fewer points, as ScanNet's does
+    samples: int = 3  # scenes that are drawn in samples/ and in the report
+    submission: bool = False  # also write ScanNet's submission files to <out>/submission
+
+    def __post_init__(self) -> None:
+        _require("eval", self, "above 0", "min_points")
+        _require("eval", self, "0 or more", "samples")
+
+
+@dataclass
+class PredictConfig:
+    las: bool = True  # a LAS or LAZ input also comes back in its own format, with the new fields
+
+
 class Classes(NamedTuple):
     names: list[str]
     stuff: list[bool]  # classes without instances

@@ -3,12 +3,12 @@ from typing import Literal
 
 import pytest
 
-from common.cli import out_folder, parse_args, resolve_config
 from common.config import apply_overrides, describe_keys, differences, from_dict, read_config, to_dict
+from common.config.cli import out_folder, parse_args, resolve_config
+from common.config.settings import TrainConfig
 from common.errors import UserError
 from common.optim import OptimConfig
 from common.run_folder import write_config
-from common.settings import TrainConfig
 from common.warm_start import WarmStartConfig
 
 

@@ -4,7 +4,7 @@ import os
 import pytest
 import torch
 
-from common.cores import share_cores
+from common.distributed import share_cores
 
 
 @pytest.mark.parametrize(

@@ -7,11 +7,15 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.utils.data import DataLoader
 
+from common.config.schedules import Clock
+from common.config.settings import TrainConfig
 from common.distributed import World, _fresh_prefix, launch_variables
 from common.errors import UserError
-from common.loader import ResumableSampler, evaluation_requests, load_steps, to_device
-from common.schedules import Clock
+from common.loader import Steps, loader_options, to_device
+from common.sampler import ResumableSampler, StepSampler, evaluation_requests
+from common.state import TrainState
 
 
 def steps_of_all_ranks(count, ranks, batch, accumulate, position=0, **options):
@@ -49,6 +53,18 @@ def test_weights_set_how_often_a_sample_is_drawn_and_epochs_differ():
     assert [index for _, index in sampler] != [index for _, index in first]
 
 
+def test_steps_start_where_the_state_stands_and_end_with_the_epoch_or_the_run():
+    sampler, state = ResumableSampler(range(10), World(), 4), TrainState(TrainConfig(max_steps=5), 10, 4)
+    steps = StepSampler(sampler, state)
+    whole = list(steps)
+    assert [clock for clock, _ in whole] == [Clock(0, 0, 0), Clock(1, 0.4, 0.25), Clock(2, 0.8, 0.5)]
+    state.count_step()
+    assert list(steps) == whole[1:]
+    state.count_step(), state.count_step(), state.close_epoch()
+    sampler.set_epoch(state.epoch)
+    assert [clock for clock, _ in steps] == [Clock(3, 1, 0.75), Clock(4, 1.4, 1)]
+
+
 class Data:
     step = None
 
@@ -70,7 +86,7 @@ class Data:
 @pytest.mark.parametrize("workers", [0, 1])
 def test_unreadable_samples_are_named_and_workers_know_their_step(workers):
     requests = [(Clock(5), [[(0, 0), (0, 2)]]), (Clock(6), [[(0, 0)], [(0, 3)]])]
-    first, second = load_steps(Data(), list, requests, torch.device("cpu"), workers, training=True)
+    first, second = DataLoader(Steps(Data(), list), sampler=requests, **loader_options(workers))
     assert (first.parts[0].batch, first.parts[0].names, first.unreadable) == (
         [(2, 5)],
         ["sample 2"],
@@ -80,7 +96,7 @@ def test_unreadable_samples_are_named_and_workers_know_their_step(workers):
     assert second.parts[1].batch == [(3, 6)]
 
 
-@pytest.mark.parametrize("shared_memory", [10**9, 0])
+@pytest.mark.parametrize("shared_memory", [10**10, 0])
 def test_a_worker_hands_over_tensors_of_any_kind_and_errors_as_they_are(shared_memory, monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda path: namedtuple("Usage", "free")(shared_memory))
 
@@ -90,10 +106,11 @@ def test_a_worker_hands_over_tensors_of_any_kind_and_errors_as_they_are(shared_m
         turned = torch.arange(6.0).view(2, 3).T
         return {"some": [turned, torch.tensor(True), torch.zeros(0, 3).long(), turned.bfloat16()], "array": np.eye(2)}
 
-    steps = load_steps(Data(), collate, [(Clock(), [[(0, 2)]]), (Clock(), [[(0, 3)]])], torch.device("cpu"), 1, True)
+    requests = [(Clock(), [[(0, 2)]]), (Clock(), [[(0, 3)]])]
+    steps = iter(DataLoader(Steps(Data(), collate), sampler=requests, **loader_options(1)))
     torch.testing.assert_close(next(steps).parts[0].batch, collate([(2, 0)]), atol=0, rtol=0)
     with pytest.raises(UserError, match="^plain words$"):
-        next(steps)
+        next(steps).to(torch.device("cpu"))
 
 
 def test_tensors_move_inside_containers():

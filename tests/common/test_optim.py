@@ -4,9 +4,9 @@ import torch
 from torch import nn
 from torch.optim import lr_scheduler
 
+from common.config.schedules import Clock, check_schedule, restore_clock
 from common.errors import UserError
-from common.optim import GroupConfig, OptimConfig, build_optimizer, describe_parameters, lr_array, set_lr
-from common.schedules import Clock, check_schedule, restore_clock
+from common.optim import GroupConfig, OptimConfig, build_optimizer, describe_parameters, lr_array
 
 
 @pytest.mark.parametrize(
@@ -40,9 +40,10 @@ def test_groups_and_no_decay_on_norms_and_biases(name):
     model = nn.ModuleDict({"body": nn.Linear(2, 2), "body2": nn.Linear(2, 2), "norm": nn.LayerNorm(2)})
     model.norm.bias.requires_grad_(False)
     optimizer = build_optimizer(model, OptimConfig(name=name, lr=1.0, groups={"body": GroupConfig(0.1, 0.5)}))
-    set_lr(optimizer, 0.5)
     found = {
-        id(value): (group["lr"], group["weight_decay"]) for group in optimizer.param_groups for value in group["params"]
+        id(value): (0.5 * group["lr_scale"], group["weight_decay"])
+        for group in optimizer.param_groups
+        for value in group["params"]
     }
     settings = [found.get(id(value)) for value in model.parameters()]
     assert settings == [(0.05, 0.5), (0.05, 0), (0.5, 0.01), (0.5, 0), (0.5, 0), None]

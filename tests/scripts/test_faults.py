@@ -8,9 +8,11 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 
 import numpy as np
 import pytest
+import torch
 from safetensors.torch import load_file
 
 from benchmarks.kills import outcome, wait_for_training
@@ -32,7 +34,7 @@ def arguments(task, out, *more):
 def at_call(target, number, action, rank=0):
     """Source that runs `action` on one rank just before the `number`-th call of `target`."""
     return f"""
-import os, signal, resource, torch, common.run, common.guard, common.checkpoint
+import os, signal, resource, torch, common.checkpoints, common.evaluation, common.optim
 original, calls = {target}, []
 def planted(*args, **kwargs):
     calls.append(1)
@@ -44,7 +46,7 @@ def planted(*args, **kwargs):
 
 
 KILL = "os.kill(os.getpid(), signal.SIGKILL)"
-END_STEP = "common.run.Run.end_step"
+END_STEP = "common.state.TrainState.count_step"
 
 
 @pytest.fixture(scope="session")
@@ -64,8 +66,8 @@ def undisturbed(tmp_path_factory):
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_kills_change_nothing(task, ranks, undisturbed, tmp_path):
     between_steps = at_call(END_STEP, 5, KILL, rank=ranks - 1)
-    inside_a_save = at_call("common.checkpoint.sha256", 3, KILL)
-    before_the_weights = at_call("common.run.write_weights", 2, KILL)
+    inside_a_save = at_call("common.checkpoint_files.sha256", 3, KILL)
+    before_the_weights = at_call("common.checkpoints.write_weights", 2, KILL)
     for fault in (between_steps, inside_a_save, before_the_weights):
         job = launch(task, arguments(task, tmp_path), ranks, fault)
         assert -signal.SIGKILL in job.wait(), job.output
@@ -78,7 +80,7 @@ def test_kills_change_nothing(task, ranks, undisturbed, tmp_path):
 
 @every_task
 def test_a_signal_to_one_rank_stops_all_at_one_step_and_also_in_evaluation(task, undisturbed, tmp_path):
-    evaluation = "common.run.EvaluationBatches.__iter__"
+    evaluation = "common.evaluation.EvaluationBatches.__iter__"
     for target, call, number in (
         (END_STEP, 2, signal.SIGTERM),
         (END_STEP, 2, signal.SIGUSR1),
@@ -135,22 +137,24 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(task, damage, undistur
 def test_a_full_disk_keeps_the_last_checkpoint(task, undisturbed, tmp_path):
     # From the second save on, no file may grow past 8 KB: a real failure inside a real write.
     fill = "signal.signal(signal.SIGXFSZ, signal.SIG_IGN); resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))"
-    output = launch(task, arguments(task, tmp_path), 1, at_call("common.checkpoint.save_checkpoint", 2, fill)).finish(1)
+    output = launch(task, arguments(task, tmp_path), 1, at_call("common.checkpoints.write_checkpoint", 2, fill)).finish(
+        1
+    )
     assert "free some disk space" in output and "Traceback" not in output
     assert "at step 3" in launch(task, arguments(task, tmp_path)).finish()
     assert outcome(tmp_path) == outcome(undisturbed(task))
 
 
 POISON = """
-import common.guard
-original, calls = common.guard.GuardedStep.backward, []
-def poisoned(self, loss, part):
-    calls.append(1)
-    if RANK == {rank} and len(calls) in {calls}:
-        print("poisoned", part.names[0], flush=True)
+import torch, common.loader
+to_device, scale, steps = common.loader.Step.to, torch.amp.GradScaler.scale, []
+def poisoned(scaler, loss):
+    if RANK == {rank} and steps[-1].clock.step + 1 in {calls}:
+        print("poisoned", steps[-1].parts[0].names[0], flush=True)
         loss = loss * float("nan")
-    original(self, loss, part)
-common.guard.GuardedStep.backward = poisoned
+    return scale(scaler, loss)
+common.loader.Step.to = lambda step, device: steps.append(step) or to_device(step, device)
+torch.amp.GradScaler.scale = poisoned
 """
 
 
@@ -158,7 +162,7 @@ common.guard.GuardedStep.backward = poisoned
 def test_all_ranks_skip_a_non_finite_step_and_several_stop_the_run(task, tmp_path):
     output = launch(task, arguments(task, tmp_path / "one"), 2, POISON.format(rank=1, calls="[3]")).finish()
     name = output.split("poisoned ")[1].splitlines()[0]
-    assert f"step 3 skipped: non-finite loss or gradient in {name}" in output
+    assert name in output.split("step 3 skipped: non-finite loss or gradient in ")[1].splitlines()[0]
     output = launch(task, arguments(task, tmp_path / "many"), 1, POISON.format(rank=0, calls="range(3, 99)")).finish(1)
     assert "5 non-finite steps in a row" in output
     files = list(tmp_path.rglob("*.safetensors"))
@@ -223,22 +227,46 @@ def test_a_resume_with_another_model_or_data_set_is_refused(task, model, data, u
     assert outcome(out) == outcome(undisturbed(task))
 
 
+def one_step(task, out, *more, fault=""):
+    """The gradient of each tensor, as SGD's momentum holds it after one clipped step; cls has two such stages."""
+    words = ["train.max_steps=1", "optim.name=sgd", "optim.clip=0.1", "eval.mode=none", *more]
+    launch(task, arguments(task, out, *words, *["model.stage_shares=[0,0]"] * (task == "seg")), 2, fault).finish()
+    slots = {}
+    for folder in out.rglob("step-*"):
+        for path in sorted(folder.glob("*.safetensors")):  # shards in the order of their rows
+            for name, rows in load_file(path).items():
+                slots.setdefault((folder.parent.parent == out, name), []).append(rows.flatten())
+    norms = [record["grad_norm"] for path in sorted(out.rglob("metrics.jsonl")) for record in read_metrics(path.parent)]
+    return {key: torch.cat(rows) for key, rows in slots.items() if key[1].endswith("momentum_buffer")}, norms
+
+
 @every_task
-def test_sharding_matches_ddp_and_a_run_extends_on_another_number_of_processes(task, undisturbed, tmp_path):
+def test_sharding_gives_the_gradients_of_ddp(task, tmp_path):
+    # Shards sum the gradient's norm in another order. Training can amplify that last bit tenfold a step, so later
+    # losses say little; the first gradient says all.
+    expected = one_step(task, tmp_path / "ddp")
+    assert len(expected[0]) > 10 and min(expected[1]) > 0.1  # so it was clipped
+    same = partial(torch.testing.assert_close, expected=expected, rtol=1e-3, atol=2e-6)
+    same(one_step(task, tmp_path / "sharded", "train.shard=true"))
+    if task == "cls":
+        wrong = at_call("common.optim.clip_grad_norm_", 1, "args = [*args[0]], args[1]; args[0][-1].grad.mul_(1.05)")
+        with pytest.raises(AssertionError, match="not close"):
+            same(one_step(task, tmp_path / "wrong", "train.shard=true", fault=wrong))
+
+
+@every_task
+def test_a_sharded_run_resumes_exactly_and_extends_on_another_number_of_processes(task, undisturbed, tmp_path):
+    whole, tmp_path = tmp_path / "whole", tmp_path / "cut"
     sharded = arguments(task, tmp_path, "train.shard=true")
+    launch(task, arguments(task, whole, "train.shard=true"), 2).finish()
     launch(task, sharded, 2, at_call(END_STEP, 5, "os.kill(os.getpid(), signal.SIGTERM)")).finish(128 + signal.SIGTERM)
     launch(task, sharded, 2).finish()
     assert len(list(max((tmp_path / "checkpoints").iterdir()).glob("shard-*.safetensors"))) == 2
-    losses = [
-        [record["loss"] for record in read_metrics(out) if record["split"] == "train"]
-        for out in (tmp_path, undisturbed(task, 2))
-    ]
-    assert losses[0] == pytest.approx(losses[1], abs=1e-4)
-    shapes = [
-        {name: value.shape for name, value in load_file(out / "model.safetensors").items()}
-        for out in (tmp_path, undisturbed(task, 2))
-    ]
-    assert shapes[0] == shapes[1]
+    assert outcome(tmp_path) == outcome(whole)
+    replicated = undisturbed(task, 2)
+    torch.testing.assert_close(
+        *(load_file(out / "model.safetensors") for out in (whole, replicated)), rtol=0, atol=0.02
+    )
     assert "resumed from" in launch(task, [*sharded, "train.max_steps=12"], 1).finish()
     assert "resumed from" in launch(task, [*sharded, "train.max_steps=14"], 3).finish()
     assert [record["step"] for record in read_metrics(tmp_path) if record["split"] == "train"] == list(range(2, 15, 2))

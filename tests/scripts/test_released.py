@@ -1,5 +1,7 @@
 """What users have: runs stored by a release (tests/fixtures, never to be regenerated), and the installed package."""
 
+import csv
+import json
 import os
 import re
 import shutil
@@ -9,13 +11,15 @@ import sys
 import numpy as np
 import pytest
 
+from benchmarks.kills import outcome
 from benchmarks.launch import ROOT, launch
 from common.logs import read_metrics
-from datasets.io import write_cloud
+from datasets.io import read_geometry, write_cloud
 from datasets.shapes import make_shape
 from datasets.surface import sample_surface
 
 FIXTURES = ROOT / "tests/fixtures/format-1"
+RELEASE = FIXTURES / "aa68dc0"  # runs stopped in the middle, what they went on to do, and the scripts
 RESULTS = {"mesh": "scan.obj", "cls": "predictions.csv", "seg": "scan.ply"}
 
 
@@ -32,7 +36,15 @@ def scan(tmp_path):
 def test_a_released_run_predicts_and_resumes(task, scan, tmp_path):
     run = shutil.copytree(FIXTURES / task, tmp_path / "run")
     launch(task, ["predict", "--weights", run, "--input", scan, "--out", tmp_path / "out"]).finish()
-    assert (tmp_path / "out" / RESULTS[task]).stat().st_size > 0
+    result = tmp_path / "out" / RESULTS[task]
+    if task == "cls":
+        row = list(csv.reader(result.read_text().splitlines()))[1]
+        assert sorted(row[1::2]) == ["chair", "lamp", "mug", "table", "tree"]
+        assert sum(map(float, row[2::2])) == pytest.approx(1, abs=1e-4)
+    else:  # in the input's own coordinates
+        made, given = read_geometry(result).points, read_geometry(scan).points
+        assert np.abs(made - np.clip(made, given.min(0), given.max(0))).max() < 0.1 * np.ptp(given)
+        assert np.ptp(made, axis=0).max() > 0.5 * np.ptp(given, axis=0).max()
     stored = read_metrics(run)
     assert "resumed from" in launch(task, ["--out", run]).finish()
     # The fixture's metrics go on past its checkpoint: today's code must retrace them.
@@ -40,6 +52,45 @@ def test_a_released_run_predicts_and_resumes(task, scan, tmp_path):
         [record["loss"] for record in records if record["split"] == "train"] for records in (read_metrics(run), stored)
     ]
     assert losses[0] == pytest.approx(losses[1], rel=0.02)
+
+
+@pytest.mark.parametrize("task", RESULTS)
+def test_a_run_of_the_first_release_resumes_to_its_losses_and_predicts_as_it_did(task, tmp_path):
+    expected, run = (
+        json.loads((RELEASE / f"{task}.json").read_text()),
+        shutil.copytree(RELEASE / task, tmp_path / "run"),
+    )
+    given = RELEASE / ("room.ply" if task == "seg" else "table.npy")
+    untouched = ["predict.clean=false", "predict.candidates=1"] * (task == "mesh")
+    launch(task, ["predict", "--weights", run, "--input", given, "--out", tmp_path, *untouched]).finish()
+    if task == "mesh":
+        mesh = read_geometry(tmp_path / "table.obj")
+        assert mesh.points[mesh.faces].ravel() == pytest.approx(expected["prediction"], abs=1e-4)
+    elif task == "cls":
+        row = list(csv.reader((tmp_path / "predictions.csv").read_text().splitlines()))[1]
+        assert dict(zip(row[1::2], map(float, row[2::2]), strict=True)) == pytest.approx(
+            expected["prediction"], abs=1e-4
+        )
+    else:
+        fields = read_geometry(tmp_path / "room.ply").fields
+        assert np.mean(np.concatenate([fields["label"], fields["instance"]]) == expected["prediction"]) > 0.99
+    launch(task, ["--out", run]).finish()
+    losses = {str(record["step"]): record["loss"] for record in read_metrics(run) if record["split"] == "train"}
+    assert {step: losses[step] for step in expected["losses"]} == pytest.approx(expected["losses"], rel=2e-3)
+
+
+@pytest.mark.parametrize("task", RESULTS)
+def test_a_users_copy_of_a_released_script_trains_as_todays_script_does(task, scan, tmp_path):
+    words, copy = ["--config", ROOT / f"tests/configs/{task}.yaml", "train.max_steps=6", "--out"], RELEASE / "scripts"
+    launch(task, [*words, tmp_path / "today"], 2).finish()
+    stopped = launch(task, [*words, tmp_path / "copy", "train.time_limit=1e-6"], 2, scripts=copy).finish()
+    assert "saved step 1" in stopped
+    launch(task, [*words, tmp_path / "copy"], 2, scripts=copy).finish()
+    assert outcome(tmp_path / "copy") == outcome(tmp_path / "today")
+    launch(
+        task, ["predict", "--weights", tmp_path / "copy", "--input", scan, "--out", tmp_path / "out"], scripts=copy
+    ).finish()
+    assert (tmp_path / "out" / RESULTS[task]).exists()
 
 
 def test_the_wheel_works_outside_the_checkout_beside_another_datasets_package(scan, tmp_path):

@@ -19,10 +19,10 @@ from tiny_models import hub_models, ulip_file, write_vocabulary  # noqa: F401
 
 import train_cls
 from benchmarks.launch import launch
-from common.cli import parse_args
 from common.config import config_names
+from common.config.cli import parse_args
 from common.errors import UserError
-from common.stopping import Stopped
+from common.exits import Stopped
 from datasets.io import turn_up, write_cloud, write_mesh
 from datasets.shapes import make_shape
 from datasets.surface import sample_surface
@@ -187,7 +187,7 @@ def test_small_falls_back_to_its_own_tower_and_says_so(folder, tmp_path, monkeyp
 
 
 @pytest.mark.parametrize(
-    ("where", "call"), [("train_one_epoch", 2), ("evaluate", 1), ("fill_caches", 2), ("evaluate", 3)]
+    ("where", "call"), [("train_one_epoch", 2), ("evaluate", 1), ("cache_frozen", 2), ("evaluate", 3)]
 )
 def test_a_signal_in_any_stage_resumes_exactly(tmp_path, monkeypatch, where, call):
     settings = [*TINY, "model.encoder.norm=batch", "model.encoder.dropout=0.1", "prompt.adapter=ffn"]
@@ -282,7 +282,7 @@ def test_refusals(trained, folder, tmp_path):
     for change, cause in (("model.encoder.width=4", "another model"), ("data.shots=2", "data.objects")):
         with pytest.raises(UserError, match=cause):
             run("--out", copy, change)
-    with pytest.raises(UserError, match="frozen at random values"):
+    with pytest.raises(ModelError, match="frozen at random values"):
         run(*TINY, "--weights", trained, "--out", tmp_path / "a", "model.encoder.depth=2")
     shutil.copytree(folder / "meshes/test/no", tmp_path / "other/test/teapot")
     with pytest.raises(UserError, match="not tuned on teapot"):

@@ -72,7 +72,9 @@ def test_a_run_writes_what_the_design_lists(run):
         "report.html",
     }
     assert names <= {path.name for path in run.iterdir()}
-    assert {"loss_ce", "loss_kl", "lr"} <= read_metrics(run)[0].keys()
+    assert {"loss_ce", "loss_kl", "lr", "grad_norm", "data_time", "step_time", "memory_gb"} <= read_metrics(run)[
+        0
+    ].keys()
     for folder in ("step-60", "eval"):
         assert {path.name for path in (run / "samples" / folder).iterdir()} == {
             "0-12.png",

@@ -1,5 +1,6 @@
 import json
 import shutil
+import signal
 from pathlib import Path
 
 import laspy
@@ -12,10 +13,10 @@ from safetensors.torch import load_file
 
 import train_seg
 from benchmarks.launch import launch
-from common.cli import parse_args
+from common.config.cli import parse_args
 from common.errors import UserError
-from common.run import Run
-from common.stopping import Stopped
+from common.exits import Stopped
+from common.state import TrainState
 from datasets.io import write_cloud
 from datasets.seg.rooms import make_room
 
@@ -139,23 +140,33 @@ def test_labels_alone_train_the_class_head_past_a_bad_file(tmp_path):
         room = make_room((7, number), 1500)
         write_cloud(tmp_path / "data" / split / f"{number}.ply", room.points, None, {"label": room.labels})
     (tmp_path / "data/train/bad.ply").write_text("ply\n")
-    seg(*TINY, "--data", tmp_path / "data", "--out", tmp_path / "run", "train.max_steps=4", "train.max_unreadable=0.5")
+    words = [
+        "train.max_steps=40",
+        "train.max_unreadable=0.5",
+        "model.widths=[8,8]",
+        "optim.lr=0.03",
+        "train.eval_every=99",
+    ]
+    seg(*TINY, "--data", tmp_path / "data", "--out", tmp_path / "run", *words)
     assert {key for key in metrics(tmp_path / "run")[-1] if "loss_" in key} == {"loss_semantic", "loss_dice"}
-    assert scores(tmp_path / "run")["ap"] is None and scores(tmp_path / "run")["miou"] >= 0
+    shares = np.unique(room.labels, return_counts=True)[1] / len(room.labels)
+    assert scores(tmp_path / "run")["ap"] is None
+    assert scores(tmp_path / "run")["miou"] > 2 * shares.max() / len(shares)  # twice what one class for all would get
 
 
 @pytest.mark.parametrize("stop_after", [3, 4, 8])
 def test_a_resume_across_a_stage_boundary_is_exact(stop_after, tmp_path, monkeypatch):
     settings = [*TINY, "eval.mode=none", "train.save_every=0"]
     seg(*settings, "--out", tmp_path / "whole")
-    end_step = Run.end_step
+    count_step = TrainState.count_step
 
-    def end_and_stop(run, lr):
-        run.stop.signal = 15 if run.progress.step + 1 == stop_after else 0
-        end_step(run, lr)
+    def count_and_stop(state):
+        count_step(state)
+        if state.step == stop_after:
+            signal.raise_signal(signal.SIGTERM)
 
     with monkeypatch.context() as patch, pytest.raises(Stopped):
-        patch.setattr(Run, "end_step", end_and_stop)
+        patch.setattr(TrainState, "count_step", count_and_stop)
         seg(*settings, "--out", tmp_path / "parts")
     seg(*settings, "--out", tmp_path / "parts")
     same_weights(tmp_path / "whole", tmp_path / "parts")

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import trimesh
 
-from common.schedules import Clock
+from common.config.schedules import Clock
 from datasets.cls.augment import augment, describe_shape
 from datasets.cls.catalogue import divide, doubt_up_axis, open_catalogue, summarize
 from datasets.cls.config import AugmentConfig, DataConfig

@@ -5,7 +5,7 @@ import pytest
 import trimesh
 from PIL import Image
 
-from common.schedules import Clock
+from common.config.schedules import Clock
 from datasets.errors import DataError
 from datasets.mesh import (
     AugmentConfig,

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.spatial import cKDTree
 from scipy.spatial.distance import pdist
 
-from common.schedules import Clock
+from common.config.schedules import Clock
 from datasets.seg.augment import AugmentConfig, crop, paste, transform
 from datasets.seg.contact import distance_to_touch, hidden_from
 from datasets.seg.dataset import TrainingScenes, open_source

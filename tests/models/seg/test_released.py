@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 
 import train_seg
-from common.cli import parse_args
 from common.config import find_config, from_dict, read_config
+from common.config.cli import parse_args
 from datasets.io import write_cloud
 from datasets.seg.scannet import CLASSES
 from models.seg.batch import collate, encode_scene

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from .config import require
+from . import require
 
 
 @dataclass

@@ -4,15 +4,16 @@ Plain YAML turns `no` into False and `1e-3` into a string. Here an unquoted valu
 until the setting it is meant for says what type it has.
 """
 
-import codecs
 import re
 from pathlib import Path
 from typing import Any
 
+import chardet
 import yaml
 
-from .errors import UserError
+from ..errors import UserError
 
+ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 32
 MAX_VALUES = 100_000  # aliases can multiply a small file
@@ -30,10 +31,9 @@ def read_yaml(path: Path) -> Any:
         raise UserError(f"{path}: cannot be read ({error.strerror})") from None
     if len(raw) > MAX_BYTES:
         raise UserError(f"{path}: a config file may hold at most {MAX_BYTES} bytes; is this the right file?")
-    try:
-        text = raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = raw.decode("cp1252", errors="replace")
+    text = raw.decode(
+        chardet.detect(raw, max_bytes=MAX_BYTES, include_encodings=ENCODINGS)["encoding"] or "utf-8", "replace"
+    )
     lines = text.replace("\u00a0", " ").rstrip("\x1a").splitlines()
     indents = [len(match[0]) for line in lines if (match := re.match(r" +(?=[^\s#])", line))]
     tab = min(indents, default=4)  # a tab among spaces stands for one level

@@ -1,4 +1,4 @@
-"""Full training states. A checkpoint is a folder that appears whole or not at all, and carries its checksums.
+"""Checkpoints on disk. Each is a folder that appears whole or not at all, and carries its checksums.
 
     checkpoints/step-00000200/state.json           progress, scaler, identity, checksums
                               state.safetensors    `model/<name>` and `optimizer/<parameter>/<slot>`
@@ -13,6 +13,7 @@ import os
 import re
 import shutil
 import warnings
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
@@ -29,20 +30,23 @@ from .weights import save_tensors
 FORMAT_VERSION = 1
 KEPT = 2
 NAME = re.compile(r"step-\d{8,}(-closed)?")
+Checkpoint = tuple[Path, dict[str, Any]]  # a folder, and its state.json
 
 
-def training_tensors(
-    model: nn.Module, weights: dict[str, torch.Tensor], optimizer: torch.optim.Optimizer
-) -> dict[str, torch.Tensor]:
-    tensors = {f"model/{name}": tensor for name, tensor in weights.items()}
-    for name, parameter in model.named_parameters():
-        for slot, value in optimizer.state.get(parameter, {}).items():
-            if value is not None:
-                tensors[f"optimizer/{name}/{slot}"] = value
+def named_tensors(parts: dict[str, Any], left_out: Container[str] = ()) -> dict[str, torch.Tensor]:
+    """The tensors of the modules and optimisers among `parts`, under their names in a checkpoint."""
+    tensors: dict[str, torch.Tensor] = {}
+    for kind, part in parts.items():
+        if isinstance(part, nn.Module):
+            tensors |= {f"{kind}/{name}": value for name, value in part.state_dict().items() if name not in left_out}
+        elif isinstance(part, torch.optim.Optimizer):
+            for name, parameter in _parameters(parts).items():
+                slots = part.state.get(parameter, {})
+                tensors |= {f"{kind}/{name}/{slot}": value for slot, value in slots.items() if value is not None}
     return tensors
 
 
-def save_checkpoint(
+def write_checkpoint(
     folder: Path, tensors: dict[str, torch.Tensor], state: dict[str, Any], world: World, sharded: bool = False
 ) -> None:
     """All ranks call this together."""
@@ -90,7 +94,7 @@ def prune_checkpoints(root: Path) -> None:
         _remove(folder)
 
 
-def newest_checkpoint(root: Path) -> tuple[Path, dict[str, Any]] | None:
+def newest_checkpoint(root: Path) -> Checkpoint | None:
     """The newest checkpoint that passes its checksums, and its state. Damaged ones are set aside, not deleted."""
     for leftover in root.glob(f".*{PARTIAL}"):
         shutil.rmtree(leftover, ignore_errors=True)
@@ -114,23 +118,22 @@ def newest_checkpoint(root: Path) -> tuple[Path, dict[str, Any]] | None:
     return None
 
 
-def load_checkpoint(
-    folder: Path, state: dict[str, Any], model: nn.Module, optimizer: torch.optim.Optimizer, world: World
-) -> None:
-    """Fill the model and the optimiser in place. The learning rates stay those of the present settings."""
-    weights, parameters = model.state_dict(), dict(model.named_parameters())
+def read_checkpoint(folder: Path, state: dict[str, Any], parts: dict[str, Any], world: World) -> None:
+    """Fill the modules and optimisers in place. The learning rates stay those of the present settings."""
+    weights, parameters = named_tensors(parts), _parameters(parts)
     stored = _shard_templates(folder) if state["sharded"] else load_file(folder / "state.safetensors")
+    if lacking := {key.split("/")[0] for key in weights} - {key.split("/")[0] for key in stored}:
+        raise UserError(f"{folder}: holds no '{min(lacking)}'; start a new --out, with --weights to build on this run")
     targets = {}
     for key, tensor in stored.items():
         kind, name, *slot = key.split("/")
-        if name not in weights or (slot != ["step"] and tensor.shape != weights[name].shape):
-            raise UserError(f"{folder}: its tensor {name} does not fit this model; use a new --out")
-        if kind == "model":
-            targets[key] = weights[name]
-        else:
-            counter = torch.zeros((), device=world.device)
-            targets[key] = counter if slot == ["step"] else torch.zeros_like(parameters[name])
-            optimizer.state[parameters[name]][slot[0]] = targets[key]
+        like = parameters.get(name) if slot else weights.get(key)
+        if kind not in parts or like is None or (slot != ["step"] and tensor.shape != like.shape):
+            raise UserError(f"{folder}: its tensor {key} does not fit this model; use a new --out")
+        targets[key] = like
+        if slot:
+            targets[key] = torch.zeros((), device=world.device) if slot == ["step"] else torch.zeros_like(like)
+            parts[kind].state[like][slot[0]] = targets[key]
     if state["sharded"]:
         import torch.distributed.checkpoint as dcp
 
@@ -146,6 +149,11 @@ def load_checkpoint(
 
             source = distribute_tensor(source, target.device_mesh, target.placements, src_data_rank=None)  # type: ignore[attr-defined]
         target.copy_(source)
+
+
+def _parameters(parts: dict[str, Any]) -> dict[str, nn.Parameter]:
+    modules = {"" if kind == "model" else kind: part for kind, part in parts.items() if isinstance(part, nn.Module)}
+    return {name: value for prefix, module in modules.items() for name, value in module.named_parameters(prefix)}
 
 
 def _save_shards(folder: Path, tensors: dict[str, torch.Tensor], world: World) -> None:

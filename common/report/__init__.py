@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from .files import to_json, write_text
-from .logs import log, read_metrics
+from ..files import to_json, write_text
+from ..logs import log, read_metrics
 
-TEMPLATE = Path(__file__).with_name("report.html")
+TEMPLATE = Path(__file__).with_name("page.html")
 MARK = '<meta name="generator" content="Tercet">'
 NO_CURVE = ("step", "epoch", "samples", "unreadable", "skipped_as_too_large")
 MAX_POINTS = 12_000
@@ -44,9 +44,10 @@ def save_table(
     _save_section(out, name, {"title": title, "header": list(header), "rows": list(rows), "heat": heat})
 
 
-def save_gallery(out: Path, name: str, title: str, rows: Sequence[Sequence[View]]) -> None:
-    """Add or replace rows of pictures. The views of a row share one frame and turn together."""
-    _save_section(out, name, {"title": title, "gallery": [_encode_row(row) for row in rows]})
+def save_gallery(out: Path, name: str, title: str, rows: Sequence[Sequence[View | dict[str, Any]]]) -> None:
+    """Add or replace rows of views, or of dicts with a view's fields. A row shares one frame and turns together."""
+    views = [[View(**view) if isinstance(view, dict) else view for view in row] for row in rows]
+    _save_section(out, name, {"title": title, "gallery": [_encode_row(row) for row in views]})
 
 
 def write_report(out: Path, runs: Sequence[Path] | None = None) -> Path:

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar, get_origin, get_type_hints
 
-from .config import apply_overrides, config_names, describe_keys, find_config, from_dict, merge, read_config
-from .errors import UserError
+from ..errors import UserError
+from . import apply_overrides, config_names, describe_keys, find_config, from_dict, merge, read_config
 
 STAGES = """stages:
   train     the default; an --out that holds a run resumes it, --weights warm-starts a new one

@@ -1,0 +1,121 @@
+"""Which samples each rank takes at each step.
+
+A data set is indexed by `(epoch, index)` and draws a sample's randomness from that key, so a step
+sees the same samples whatever the number of ranks and workers, and after any resume.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DistributedSampler
+
+from .config.schedules import Clock
+from .distributed import World
+from .errors import UserError
+from .state import TrainState
+
+Key = tuple[int, int]
+Request = tuple[Clock | None, list[list[Key]]]  # a step's time, and its batches
+REPEAT_STRIDE = 1_000_003  # added to the epoch of a sample's second draw within one epoch, for fresh randomness
+
+
+class ResumableSampler(DistributedSampler):
+    """A DistributedSampler that deals out whole optimiser steps and can start in the middle of an epoch.
+
+    Step k takes the k-th run of `samples_per_step` from one shuffled order, so 2 ranks of 4 see what 1 rank
+    of 8 sees. The last step is filled from the start of the order. `weights` sets how often each sample is
+    drawn; `costs` lets the ranks share a step's work evenly.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        world: World,
+        batch_size: int,
+        accumulate: int = 1,
+        seed: int = 0,
+        weights: np.ndarray | None = None,
+        costs: np.ndarray | None = None,
+    ) -> None:
+        if len(dataset) == 0:
+            raise UserError("the training split holds no sample")
+        super().__init__(dataset, num_replicas=world.size, rank=world.rank, seed=seed)
+        self.batch_size, self.weights, self.costs = batch_size, weights, costs
+        self.epoch_size = len(dataset)
+        self.samples_per_step = batch_size * accumulate * world.size
+        self.steps_per_epoch = math.ceil(self.epoch_size / self.samples_per_step)
+
+    def order(self) -> np.ndarray:
+        rng = np.random.default_rng([self.seed, self.epoch])
+        order = rng.permutation(self.epoch_size)
+        if self.weights is None:
+            return order
+        # Systematic sampling: each sample is drawn its expected number of times, rounded up or down.
+        edges = np.cumsum(self.weights[order])
+        marks = (np.arange(self.epoch_size) + rng.random()) * edges[-1] / self.epoch_size
+        return rng.permutation(order[np.searchsorted(edges, marks, side="right").clip(max=self.epoch_size - 1)])
+
+    def steps(self, position: int = 0) -> Iterator[list[list[Key]]]:
+        """This rank's batches, step by step, after the epoch's first `position` samples."""
+        order = np.resize(self.order(), self.epoch_size + self.samples_per_step)
+        repeats = _earlier_occurrences(order)
+        for start in range(position, self.epoch_size, self.samples_per_step):
+            slots = np.arange(start, start + self.samples_per_step)
+            if self.costs is not None:
+                slots = slots[np.argsort(-self.costs[order[slots]], kind="stable")]
+            hands = slots.reshape(-1, self.num_replicas)
+            hands[1::2] = hands[1::2, ::-1].copy()  # deal back and forth
+            keys = [(self.epoch + REPEAT_STRIDE * int(repeats[slot]), int(order[slot])) for slot in hands[:, self.rank]]
+            yield [keys[first : first + self.batch_size] for first in range(0, len(keys), self.batch_size)]
+
+    def all_steps(self, position: int) -> Iterator[tuple[float, list[list[Key]]]]:
+        """The same through this epoch and all later ones, each with the epochs that have passed before it."""
+        while True:
+            for number, batches in enumerate(self.steps(position)):
+                yield self.epoch + (position + number * self.samples_per_step) / self.epoch_size, batches
+            self.epoch, position = self.epoch + 1, 0
+
+    def __iter__(self) -> Iterator[Key]:
+        return (key for step in self.steps() for batch in step for key in batch)
+
+    def __len__(self) -> int:
+        return self.steps_per_epoch * self.samples_per_step // self.num_replicas
+
+
+class StepSampler:
+    """What a DataLoader asks for: the steps that are left of the sampler's epoch, from where `state` stands."""
+
+    def __init__(self, sampler: ResumableSampler, state: TrainState) -> None:
+        self.sampler, self.state = sampler, state
+
+    def __iter__(self) -> Iterator[Request]:
+        state, epoch, offset = self.state, self.sampler.epoch, self.state.config.progress_offset
+        step, first, position = state.step, state.schedule_step, state.position  # a loader reads ahead of the state
+        for ahead, batches in zip(range(state.total_steps - first), self.sampler.steps(position), strict=False):
+            epochs = epoch + (position + ahead * state.samples_per_step) / state.epoch_size
+            share = (first + ahead) / max(state.total_steps - 1, 1)
+            yield Clock(step + ahead, epochs, offset + (1 - offset) * share), batches
+
+
+def evaluation_requests(count: int, batch_size: int, world: World) -> list[tuple[None, list[list[Key]]]]:
+    """Each sample exactly once, in the same batches at any number of ranks. Late rounds may be empty."""
+    batches = [[(0, i) for i in range(first, min(first + batch_size, count))] for first in range(0, count, batch_size)]
+    return [(None, batches[first + world.rank :][:1]) for first in range(0, len(batches), world.size)]
+
+
+def seed_torch(device: torch.device, *key: int) -> None:
+    """Seeding each step leaves no random state to store, and none that depends on the number of ranks."""
+    seed = int(np.random.SeedSequence(key).generate_state(1)[0])
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)
+
+
+def _earlier_occurrences(values: np.ndarray) -> np.ndarray:
+    order = np.argsort(values, kind="stable")
+    counts = np.empty_like(values)
+    counts[order] = np.arange(len(values)) - np.searchsorted(values[order], values[order])
+    return counts

@@ -1,0 +1,69 @@
+"""Where a run stands in its data and its schedule."""
+
+import math
+from dataclasses import dataclass, field
+
+from .config.schedules import Clock
+from .config.settings import TrainConfig
+
+
+@dataclass
+class Progress:
+    step: int = 0  # optimiser steps finished, skipped ones included
+    epoch: int = 0
+    position: int = 0  # samples of this epoch used so far, over all ranks
+    closed_step: int = 0  # the last step after which nothing is owed: no evaluation, no change of epoch
+    best: float | None = None
+    bad_steps: int = 0
+    unreadable: list[str] = field(default_factory=list)
+
+
+class TrainState(Progress):
+    """The counters that a checkpoint keeps, and what follows from them at the present batch size."""
+
+    def __init__(self, config: TrainConfig, epoch_size: int, samples_per_step: int) -> None:
+        super().__init__()
+        self.config, self.epoch_size, self.samples_per_step = config, epoch_size, samples_per_step
+        self.steps_per_epoch = math.ceil(epoch_size / samples_per_step)
+        self.total_steps: int = config.max_steps or config.epochs * self.steps_per_epoch
+        self.clock = Clock()  # of the step that is being trained, or was trained last
+        self.metric_lines = 0  # in metrics.jsonl when the resumed checkpoint was saved
+        self.saved = ""  # the name of the newest checkpoint
+
+    @property
+    def schedule_step(self) -> int:
+        """The index into the LR array. It follows the data, so it stays in place when the batch size changes."""
+        if self.config.max_steps:
+            return self.step
+        return self.epoch * self.steps_per_epoch + math.ceil(self.position / self.samples_per_step)
+
+    @property
+    def at_end(self) -> bool:
+        return self.schedule_step >= self.total_steps
+
+    @property
+    def finished(self) -> bool:
+        return self.at_end and self.closed_step == self.step
+
+    @property
+    def evaluation_due(self) -> bool:
+        every = self.config.eval_every or math.ceil(self.total_steps / self.steps_per_epoch / 5)
+        return self.at_end or (self.epoch + 1) % every == 0
+
+    def every(self, steps: int) -> bool:
+        """Whether the step just finished is a multiple of `steps`; 0 means never."""
+        return steps > 0 and self.step % steps == 0
+
+    def count_step(self) -> None:
+        self.step, self.position = self.step + 1, self.position + self.samples_per_step
+
+    def close_epoch(self) -> None:
+        if self.position >= self.epoch_size:  # else train.max_steps ended it early, and a longer run goes on in it
+            self.epoch, self.position = self.epoch + 1, 0
+        self.closed_step = self.step
+
+    def beats_best(self, merit: float) -> bool:
+        """Whether this is the highest validation score so far, which it then becomes."""
+        better = math.isfinite(merit) and (self.best is None or merit >= self.best)
+        self.best = merit if better else self.best
+        return better

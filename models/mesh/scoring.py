@@ -1,0 +1,53 @@
+"""The figures that are shown of a result: its scores beside a baseline's, and what it costs as a sequence."""
+
+import time
+from typing import Any
+
+from ..geometry.triangles import Mesh, convex_hull
+from .metrics import compare, score_against
+from .predictor import MeshPredictor, Result
+from .sequence.grid import Frame, grid_to_unit, snap
+from .sequence.tokenizer import Tokenizer
+from .sequence.walk import walk
+
+
+def generate_and_score(predictor: MeshPredictor, shape: Any) -> dict[str, float]:
+    """`shape` is a data set's: the true mesh, and the cloud or image that was made of it."""
+    began = time.perf_counter()
+    result = predictor.generate(shape.points, shape.normals, shape.image, shape.seed)
+    record = {"completed": float(result.completed), "seconds": time.perf_counter() - began}
+    truth = Mesh(shape.vertices, shape.faces)
+    for prefix, mesh in (("raw_", result.raw), ("hull_", convex_hull(shape.points))):
+        record |= {prefix + name: value for name, value in compare(mesh, truth).items()}
+    return score_against(result.mesh, truth) | record
+
+
+def baseline_table(scores: dict[str, Any]) -> tuple[list[str], list[list[Any]]]:
+    """A header and rows, from the means of `generate_and_score`."""
+    columns = ("chamfer", "hausdorff", "normal_consistency", "faces", "watertight")
+    methods = {"Tercet": "", "before clean-up": "raw_", "convex hull of the input": "hull_"}
+    return ["", *columns], [[name, *(scores[prefix + key] for key in columns)] for name, prefix in methods.items()]
+
+
+def chamfer_beside_hull(made: Mesh, shape: Any) -> list[float]:
+    return [compare(mesh, Mesh(shape.vertices, shape.faces))["chamfer"] for mesh in (made, convex_hull(shape.points))]
+
+
+def describe_result(result: Result) -> str:
+    distance = "" if result.distance is None else f", {result.distance:.2%} of the diagonal from its input"
+    repairs = "  ".join(f"{name} {count}" for name, count in result.repairs.items() if count)
+    return f"{len(result.faces)} faces{distance}" + (f" (clean-up: {repairs})" if repairs else "")
+
+
+def round_trip(given: Mesh, tokenizer: Tokenizer, decoder: str) -> tuple[dict[str, int], Mesh]:
+    """A mesh's faces, tokens and decoder passes, and the mesh that its tokens decode to."""
+    frame = Frame.around(given.vertices[given.faces.ravel()])
+    mesh = snap(frame.to_unit(given.vertices), given.faces, tokenizer.bins)
+    tokens = tokenizer.encode(mesh)
+    cells, faces = tokenizer.decode(tokens)
+    counts = {
+        "faces": len(mesh.faces),
+        "tokens": len(tokens),
+        "steps": len(walk(mesh) if decoder == "face" else tokens),
+    }
+    return counts, Mesh(frame.to_own(grid_to_unit(cells, tokenizer.bins)), faces)
