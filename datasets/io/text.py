@@ -16,7 +16,12 @@ _WINDOWS_NAN = re.compile(rb"[-+]?(nan\(\w*\)|1\.#(ind|qnan|snan|inf)\d*)", re.I
 
 
 def decode(data: bytes) -> str:
-    return data.decode(_encoding(data), errors="replace")
+    return data.decode("ascii" if _is_plain(data) else _encoding(data), errors="replace")
+
+
+def _is_plain(data: bytes) -> bool:
+    """Nearly every header line and cloud is. Asking chardet for each tripled the time to read a small PLY."""
+    return data.isascii() and b"\0" not in data
 
 
 def _encoding(data: bytes) -> str:
@@ -25,7 +30,7 @@ def _encoding(data: bytes) -> str:
 
 def clean_text(data: bytes) -> bytes:
     """In UTF-8, without a BOM, and with plain line feeds."""
-    data = data.rstrip(b"\x1a") if data.isascii() and b"\0" not in data else decode(data).rstrip("\x1a").encode()
+    data = data.rstrip(b"\x1a") if _is_plain(data) else decode(data).rstrip("\x1a").encode()
     if b"\0" in data:
         raise DataError("holds binary data where text is expected; check that its extension matches its format")
     return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
