@@ -15,6 +15,7 @@ import numpy as np
 from .io.write import replacing
 
 Arrays = dict[str, np.ndarray]
+VERSION = 2  # raised when the same file is read differently
 
 
 def cache_root() -> Path:
@@ -39,6 +40,33 @@ def file_digest(path: Path) -> str:
         while block := file.read(1 << 22):
             state.update(block)
     return state.hexdigest()[:32]
+
+
+def file_stamp(path: Path) -> int:
+    """Changes whenever the file is written to, even if its size and date are put back."""
+    try:
+        status = path.stat()
+        state = f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
+    except OSError:
+        state = str(path)
+    return int.from_bytes(hashlib.blake2b(os.fsencode(state), digest_size=8).digest(), "big")
+
+
+def contents_digest(paths: list[Path]) -> str:
+    """One hash of what the files hold, wherever they lie. They are read again only when one has been touched."""
+
+    def one(path: Path) -> str:
+        try:
+            return file_digest(path)
+        except OSError:  # the loader names it
+            return ""
+
+    def read_all() -> Arrays:
+        by_path = {path: one(path) for path in dict.fromkeys(paths)}
+        return {"digest": np.array(digest([by_path[path] for path in paths]))}
+
+    key = digest([file_stamp(path.absolute()) for path in paths])
+    return str((cached("contents", key, read_all) if paths else read_all())["digest"])
 
 
 def cached(kind: str, key: str, compute: Callable[[], Arrays]) -> Arrays:
@@ -67,7 +95,7 @@ def write_entry(kind: str, key: str, arrays: Arrays) -> None:
 
 
 def _entry_path(kind: str, key: str) -> Path:
-    return cache_root() / kind / key[:2] / f"{key}.npz"
+    return cache_root() / kind / key[:2] / f"{key}-{VERSION}.npz"
 
 
 @cache

@@ -1,8 +1,6 @@
 """From `--data` to the list of its objects, classes and splits."""
 
-import csv
 import dataclasses
-import io
 import re
 import unicodedata
 from collections import Counter
@@ -14,9 +12,9 @@ from ..cache import cached, digest
 from ..errors import DataError
 from ..folders import SPLIT_FOLDERS, SPLITS, hash_share, hash_split, named_split
 from ..io import CLOUD_SUFFIXES, MESH_SUFFIXES, ReadOptions, find_files, read_class_names
-from ..io.text import read_text
 from ..shapes import CLASSES, PARTS
 from .benchmarks import read_benchmark
+from .captions import read_captions
 from .config import DataConfig
 from .items import Catalogue, Item, surface_cloud
 
@@ -39,7 +37,7 @@ def open_catalogue(config: DataConfig, parts: bool = False) -> Catalogue:
         elif not catalogue.parts:
             catalogue.parts = _find_parts(root, catalogue)
         if config.captions or (root / "captions.csv").exists():
-            _read_captions(Path(config.captions or root / "captions.csv"), catalogue)
+            read_captions(Path(config.captions or root / "captions.csv"), catalogue)
         catalogue.up = config.up or catalogue.up
     if "val" not in catalogue.splits:  # by name, so that adding files moves none
         train = catalogue.splits.get("train", [])
@@ -105,20 +103,25 @@ def summarize(catalogue: Catalogue) -> dict:
 
 def doubt_up_axis(catalogue: Catalogue, sample: int = 48) -> list[str]:
     """Things are lopsided from top to bottom, and seldom from left to right. A warning if that points elsewhere."""
-    items, skews = [item for items in catalogue.splits.values() for item in items], []
+    items, skews, sizes, lows = [item for items in catalogue.splits.values() for item in items], [], [], []
     for item in items[:: len(items) // sample + 1]:
         try:
             points = surface_cloud(item.geometry(catalogue.read), 1024).points
         except DataError:
             continue  # named where it is used
-        points = points - points.mean(0)
-        skews.append(np.abs((points**3).mean(0)) / np.maximum(points.std(0), 1e-3 * points.std()) ** 3)
+        size, centred = np.ptp(points, axis=0), points - points.mean(0)
+        skews.append(np.abs((centred**3).mean(0)) / np.maximum(centred.std(0), 1e-3 * centred.std()) ** 3)
+        sizes.append(size / size.max())
+        lows.append(points.min(0) / size.max())
     if len(skews) < 8:
         return []
-    typical = np.median(skews, axis=0)
-    if typical.max() < max(2 * typical["xyz".index(catalogue.up)], 0.15):
+    typical, grounded = np.median(skews, axis=0), (np.abs(lows) < 0.02).mean(0)
+    up, other = "xyz".index(catalogue.up), typical.argmax()
+    # Animals and leaning plants are lopsided in other ways too, as a door is through its thickness.
+    seems_right = typical[up] >= 0.15 or grounded[up] > max(0.5, grounded[other])
+    if seems_right or typical[other] < max(2 * typical[up], 0.15) or np.median(sizes, axis=0)[other] <= 0.25:
         return []
-    return [f"the objects look as if {'xyz'[typical.argmax()]} were up, not {catalogue.up}; if so, set data.up"]
+    return [f"the objects look as if {'xyz'[other]} were up, not {catalogue.up}; if so, set data.up"]
 
 
 def _builtin(config: DataConfig) -> Catalogue:
@@ -202,29 +205,3 @@ def _find_parts(root: Path, catalogue: Catalogue) -> list[dict[int, str]]:
         if len(used) > MAX_PARTS:
             raise DataError(f"{root}: {name} has over {MAX_PARTS} part labels; check data.read.label_field")
     return [{i: names[i] if i < len(names) else f"part {i}" for i in sorted(used)} for used in found]
-
-
-def _read_captions(path: Path, catalogue: Catalogue) -> None:
-    """Rows of file (relative to the data folder) and caption. A file may have several."""
-    text = read_text(path)
-    try:
-        delimiter = min(",;\t", key=lambda mark: text.find(mark) % (len(text) + 1))
-        rows = [row for row in csv.reader(io.StringIO(text), delimiter=delimiter) if any(row)]
-    except csv.Error as error:
-        raise DataError(f"{path}: cannot be read as CSV ({error}); check data.captions") from None
-    known = {
-        unicodedata.normalize("NFC", item.name): item.name for items in catalogue.splits.values() for item in items
-    }
-    strangers = []
-    for number, (file, *words) in enumerate(rows):
-        name = known.get(unicodedata.normalize("NFC", file.strip().replace("\\", "/").removeprefix("./")))
-        if name is not None and "".join(words).strip():
-            catalogue.captions.setdefault(name, []).append(delimiter.join(words).strip(delimiter + " "))
-        elif number or file.strip().lower() not in ("file", "path", "name"):
-            strangers.append(file)
-    if not catalogue.captions:
-        raise DataError(f"{path}: captions none of the files; write rows like `{next(iter(known))},a red chair`")
-    if strangers:
-        catalogue.problems.append(
-            f"{path}: {len(strangers)} row(s) lack a known file or a caption, such as {strangers[0]!r}"
-        )

@@ -42,7 +42,7 @@ class Item:
 
     def geometry(self, options: ReadOptions) -> Geometry:
         if isinstance(self.source, Path):
-            return read_geometry(self.source, options)
+            return read_geometry(self.source, options, materials=False)
         if isinstance(self.source, np.ndarray):
             if not np.isfinite(self.source).all():
                 raise DataError(f"{self.name}: has NaN or infinite values; get a fresh copy of the data set")

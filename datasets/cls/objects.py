@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..cache import cached, digest
+from ..cache import cached, contents_digest, digest
 from ..errors import DataError
 from ..io import turn_up
 from ..render import render_mesh, render_points
@@ -64,8 +64,10 @@ class Objects:
 
     def fingerprint(self) -> dict[str, Any]:
         listing = [(item.name, item.label, item.size()) for item in self.items]
-        catalogue = self.catalogue
-        return {"classes": catalogue.classes, "objects": len(self), "up": catalogue.up, "files": digest(listing)}
+        files = [item.source for item in self.items if isinstance(item.source, Path)]
+        stored = [digest(item.source) for item in self.items if isinstance(item.source, np.ndarray)]
+        hashes = {"files": digest(listing), "contents": digest(contents_digest(files), stored)}
+        return {"classes": self.catalogue.classes, "objects": len(self), "up": self.catalogue.up, **hashes}
 
     def use_captions(self, describe: bool) -> None:
         self.captioned, self.describe = describe or bool(self.catalogue.captions), describe

@@ -4,14 +4,18 @@ from .axes import turn_up
 from .files import find_files, is_junk, read_class_names
 from .geometry import Geometry, ReadOptions
 from .las import write_las
+from .materials import Appearance, Material, Texture
 from .read import CLOUD_SUFFIXES, MESH_SUFFIXES, describe, read_geometry
 from .write import write_cloud, write_csv, write_mesh
 
 __all__ = [
     "CLOUD_SUFFIXES",
     "MESH_SUFFIXES",
+    "Appearance",
     "Geometry",
+    "Material",
     "ReadOptions",
+    "Texture",
     "describe",
     "find_files",
     "is_junk",

@@ -6,14 +6,17 @@ import numpy as np
 
 from ..errors import DataError
 from .geometry import Geometry, ReadOptions
+from .headerless import guess_names
 
 Columns = dict[str, np.ndarray]
 
 POSITIONS = ["x y z", "easting northing elevation", "easting northing height", "easting northing z", "east north up"]
 POSITIONS += ["x y elevation", "x y height", "e n h", "e n z", "posx posy posz", "positionx positiony positionz"]
 POSITIONS += ["coordx coordy coordz", "xcoord ycoord zcoord", "pointx pointy pointz", "points0 points1 points2"]
+POSITIONS += ["pointsmxyz0 pointsmxyz1 pointsmxyz2", "pointsxyz0 pointsxyz1 pointsxyz2", "xyz0 xyz1 xyz2"]
 NORMALS = ["nx ny nz", "normalx normaly normalz", "normals0 normals1 normals2"]
 COLORS = ["red green blue", "r g b", "rf gf bf", "diffusered diffusegreen diffuseblue", "colorr colorg colorb"]
+SPLAT_COLORS = ["fdc0 fdc1 fdc2"]  # the constant term of spherical harmonics
 FIELDS = {  # the first name wins over the others
     "label": "label labels class classes classid classification category semantic semantics semanticlabel "
     "semanticlabels semanticid semlabel semclass semanticseg labelid segment20 part partid partlabel seg",
@@ -70,14 +73,23 @@ def from_columns(columns: Columns, options: ReadOptions) -> Geometry:
         geometry.normals = np.nan_to_num(normals.astype(np.float32), posinf=0, neginf=0)
     if (colors := take(COLORS)) is not None:
         geometry.colors = unit_colors(colors, options)
-    for role in FIELDS:
-        if key := _choose_field(role, unused, columns, getattr(options, f"{role}_field")):
-            geometry.fields[role] = _whole_numbers(columns, unused.pop(key), role)
+    elif (harmonics := take(SPLAT_COLORS)) is not None:
+        geometry.colors = np.nan_to_num(0.5 + harmonics / (2 * np.pi**0.5)).clip(0, 1).astype(np.float32)
+    geometry.fields = take_fields(columns, unused, options)
     for key in ("score", "confidence"):  # of a prediction
         if key in unused and columns[unused[key]].dtype.kind in "fiu" and "score" not in geometry.fields:
             geometry.fields["score"] = columns[unused.pop(key)].astype(np.float64)
     geometry.unused_columns = list(unused.values())
     return geometry
+
+
+def take_fields(columns: Columns, unused: dict[str, str], options: ReadOptions) -> Columns:
+    """Labels and ids by role. `unused` maps canonical names to those of `columns`, and loses the ones taken."""
+    fields = {}
+    for role in FIELDS:
+        if key := _choose_field(role, unused, columns, getattr(options, f"{role}_field")):
+            fields[role] = _whole_numbers(columns, unused.pop(key), role)
+    return fields
 
 
 def from_table(values: list[np.ndarray], options: ReadOptions, intensity_first: bool = False) -> Geometry:
@@ -90,7 +102,8 @@ def from_table(values: list[np.ndarray], options: ReadOptions, intensity_first: 
             raise DataError(f"has {len(values)} columns, but data.read.columns names {len(options.columns or [])}")
     if len(values) < 3:
         raise DataError(f"has {len(values)} column(s) where x, y and z are needed; export it with all three")
-    return from_columns(label_columns(names or _guess_names(values, intensity_first), values), options)
+    taken = tuple(getattr(options, f"{role}_field") for role in FIELDS)
+    return from_columns(label_columns(names or guess_names(values, intensity_first, taken), values), options)
 
 
 def unit_colors(colors: np.ndarray, options: ReadOptions) -> np.ndarray:
@@ -112,7 +125,7 @@ def unit_colors(colors: np.ndarray, options: ReadOptions) -> np.ndarray:
 
 def _numeric(columns: Columns, name: str) -> np.ndarray:
     if columns[name].dtype.kind not in "fiub":
-        raise DataError(f"column {name!r} does not hold numbers; export it as numbers")
+        raise DataError(f"column {name!r} does not hold numbers; export it as numbers, or set data.read.columns")
     return columns[name]
 
 
@@ -144,37 +157,3 @@ def _whole_numbers(columns: Columns, name: str, role: str) -> np.ndarray:
             raise DataError(f"the {role} column {name!r} holds {values[wrong][0]:g}; {remedy}")
         values = np.rint(values)
     return np.where(values == 2**32 - 1, -1, values.astype(np.int64))  # -1 in an unsigned field
-
-
-def _guess_names(values: list[np.ndarray], intensity_first: bool) -> list[str]:
-    names = ["x", "y", "z"] + [f"column{i + 1}" for i in range(3, len(values))]
-
-    def triple(start: int) -> np.ndarray:
-        part = values[start : start + 3]
-        if any(column.dtype.kind not in "fiu" for column in part) or names[start][:6] != "column":
-            return np.empty((0, 3))
-        stride = max(1, len(part[0]) // 10_000)
-        table = np.stack([column[::stride] for column in part], 1).astype(np.float64)
-        return table[np.isfinite(table).all(1)]
-
-    def is_normal(table: np.ndarray) -> bool:
-        length = np.linalg.norm(table, axis=1)
-        return bool(length.any() and (np.abs(length[length > 0] - 1) < 0.02).mean() > 0.98)
-
-    def is_color(table: np.ndarray) -> bool:
-        if not len(table) or table.min() < 0:
-            return False
-        return bool(table.max() <= 1 or (table.max() <= 65535 and (table == np.rint(table)).all()))
-
-    starts = range(3, min(len(values), 12) - 2)
-    if (start := next((s for s in starts if is_normal(triple(s))), None)) is not None:
-        names[start : start + 3] = ["nx", "ny", "nz"]
-    fits = [s for s in starts if names[s + 2][:6] == "column" and is_color(triple(s))]
-    if intensity_first and 4 in fits:
-        fits = [4]  # PTS: x y z intensity r g b
-    elif len(fits) > 1 and fits[0] == 3 and (np.ptp(triple(3), axis=0) > 0).all():
-        # x y z r g b label, or x y z intensity r g b? The three channels of a colour share their range.
-        fits = [min(fits, key=lambda s: np.ptp(np.log1p(triple(s).max(0))) + 0.5 * (s > 3))]
-    if fits:
-        names[fits[0] : fits[0] + 3] = ["red", "green", "blue"]
-    return names

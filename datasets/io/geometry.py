@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from ..errors import DataError
+from .materials import Appearance
 
 MAX_FILE_BYTES = 16 << 30  # also after decompression
 MAX_ELEMENTS = 500_000_000  # points or triangles in one file
@@ -34,11 +35,11 @@ class Geometry:
     faces: np.ndarray | None = None  # [F, 3] int64
     normals: np.ndarray | None = None  # [N, 3] float32
     colors: np.ndarray | None = None  # [N, 3] float32 in 0..1
-    fields: dict[str, np.ndarray] = field(
-        default_factory=dict
-    )  # label, instance, superpoint [N] int64; score [N] float64
+    fields: dict[str, np.ndarray] = field(default_factory=dict)  # [N]: label, instance, superpoint int64; score float64
     unused_columns: list[str] = field(default_factory=list)  # present in the file, but given no meaning
     dropped: int = 0  # rows left out because a coordinate was NaN or infinite
+    appearance: Appearance | None = None  # a mesh's materials, which hold more of its colour than `colors` can
+    warnings: list[str] = field(default_factory=list)  # what the file refers to, but could not be had
 
     @property
     def kind(self) -> str:
@@ -46,9 +47,12 @@ class Geometry:
 
     def refuse_flat(self, path: object, options: ReadOptions) -> None:
         """A flat input to `predict` is more often a broken export than an object."""
-        centred = self.points - self.points.mean(0)
-        spread = np.linalg.eigvalsh(centred.T @ centred)
-        if not options.allow_flat and spread[0] <= 1e-12 * spread[2]:
+        if options.allow_flat or not _is_flat(self.points):
+            return
+        away = np.abs(self.points - np.median(self.points, axis=0)).max(1)
+        if _is_flat(
+            self.points[away <= 100 * np.median(away[away > 0] if away.any() else away)]
+        ):  # beside a far point, anything is flat
             raise DataError(
                 f"{path}: is flat, with all its points in one plane; export it in 3D, or set data.read.allow_flat=true"
             )
@@ -66,6 +70,12 @@ class Geometry:
         )
 
 
+def _is_flat(points: np.ndarray) -> bool:
+    centred = points - points.mean(0)
+    spread = np.linalg.eigvalsh(centred.T @ centred)
+    return bool(spread[0] <= 1e-12 * spread[2])
+
+
 def check_count(count: int, item_bytes: int, available: int, what: str) -> None:
     """Refuse a count from a header before anything of that size is allocated."""
     if count < 0 or count * item_bytes > available:
@@ -81,7 +91,7 @@ def validated(geometry: Geometry) -> Geometry:
     """Drop rows without a position, and refuse what has no shape."""
     points, faces = geometry.points, geometry.faces
     if faces is not None and len(faces) == 0:
-        faces = geometry.faces = None
+        faces = geometry.faces = geometry.appearance = None
     if faces is not None and (faces.min() < 0 or faces.max() >= len(points)):
         raise DataError(f"a face uses a vertex beyond the {len(points):,} in the file; export it again")
     if not np.isfinite(points).all():

@@ -1,152 +1,170 @@
-"""glTF 2 and GLB: every mesh of the scene, placed by its node's transform."""
+"""glTF 2 and GLB: every mesh of the scene where a viewer shows it, before any animation."""
 
-import base64
-import json
 import struct
 from collections.abc import Iterator
 from pathlib import Path
-from urllib.parse import unquote
 
 import numpy as np
 
 from ..errors import DataError
-from .geometry import MAX_ELEMENTS, MAX_FILE_BYTES, Geometry, check_count
-from .text import clean_text, quote
+from .geometry import MAX_ELEMENTS, Geometry
+from .gltf_buffers import Document
+from .gltf_materials import read_materials
+from .materials import Appearance, Material
 
-_COMPONENTS = {5120: "i1", 5121: "u1", 5122: "<i2", 5123: "<u2", 5125: "<u4", 5126: "<f4"}
-_WIDTHS = {"SCALAR": 1, "VEC2": 2, "VEC3": 3, "VEC4": 4}
 _POINTS, _TRIANGLES, _STRIP, _FAN = 0, 4, 5, 6
+_MALFORMED = LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError, struct.error
 
 
-def read_gltf(data: bytes, folder: Path) -> Geometry:
+def read_gltf(data: bytes, folder: Path, name: str | None = None) -> Geometry:
+    """Materials are read only if the file's `name` in its folder is given."""
     try:
-        return _Document(data, folder).geometry()
+        return _read_scene(Document(data, folder), None if name is None else folder / name)
     except DataError:
         raise
-    except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError, struct.error) as error:
-        # The JSON is free-form: any member may be missing or of the wrong type.
+    except _MALFORMED as error:  # the JSON is free-form: any member may be missing or of the wrong type
         raise DataError(f"is not valid glTF 2 ({type(error).__name__}: {error}); export it again") from None
 
 
-class _Document:
-    def __init__(self, data: bytes, folder: Path) -> None:
-        self.folder, self.embedded = folder, b""
-        self.buffers: dict[int, bytes] = {}
-        if data[:4] == b"glTF":
-            version, total, length = struct.unpack_from("<III", data, 4)
-            if version != 2:
-                raise DataError(f"is glTF version {version}; export it as glTF 2")
-            if max(total, 20 + length) > len(data):
-                raise DataError("is shorter than its header declares; it is truncated, so copy or export it again")
-            data, self.embedded = data[20 : 20 + length].rstrip(b"\0"), data[28 + length :]
-        self.tree = json.loads(clean_text(data))
-        for extension in self.tree.get("extensionsRequired", []):
-            if "compression" in extension and "texture" not in extension:
-                raise DataError(f"is compressed with {quote(extension)}; export it without mesh compression")
+class _Part:
+    """One primitive of one node's mesh, with all of that node's instances."""
 
-    def geometry(self) -> Geometry:
-        primitives = [(p, matrix) for mesh, matrix in self.placed_meshes() for p in mesh["primitives"]]
-        primitives = [(p, matrix) for p, matrix in primitives if "POSITION" in p["attributes"]]
-        surfaces = [(p, matrix) for p, matrix in primitives if p.get("mode", _TRIANGLES) >= _TRIANGLES]
-        chosen = surfaces or [(p, matrix) for p, matrix in primitives if p.get("mode") == _POINTS]
-        if not chosen:
-            raise DataError("its scene has no triangles or points; export it with the object selected")
-        used = [index for p, _ in chosen for index in (p["attributes"]["POSITION"], p.get("indices"))]
-        if sum(self.tree["accessors"][i]["count"] for i in used if i is not None) > MAX_ELEMENTS:
-            raise DataError(f"its scene declares over {MAX_ELEMENTS:,} vertices and indices; split it or export again")
-        points, faces, colors, offset = [], [], [], 0
-        for primitive, matrix in chosen:
-            local = self.accessor(primitive["attributes"]["POSITION"]).astype(np.float64)
-            points.append(local @ matrix[:3, :3].T + matrix[:3, 3])
-            if "COLOR_0" in primitive["attributes"]:
-                colors.append(self.accessor(primitive["attributes"]["COLOR_0"])[:, :3])
-            if surfaces:
-                triangles = self.triangles(primitive, len(local))
-                mirrored = np.linalg.det(matrix[:3, :3]) < 0  # a mirror turns faces inside out
-                faces.append(offset + (triangles[:, [0, 2, 1]] if mirrored else triangles))
-            offset += len(local)
-        geometry = Geometry(np.concatenate(points), np.concatenate(faces) if faces else None)
-        if colors and list(map(len, colors)) == list(map(len, points)):
-            geometry.colors = np.concatenate(colors).astype(np.float32).clip(0, 1)
-        return geometry
+    def __init__(self, document: Document, node: dict, primitive: dict, matrices: np.ndarray) -> None:
+        self.document, self.node, self.primitive, self.matrices = document, node, primitive, matrices  # [I, 4, 4]
+        self.mode = primitive.get("mode", _TRIANGLES)
 
-    def placed_meshes(self) -> Iterator[tuple[dict, np.ndarray]]:
-        nodes = self.tree.get("nodes", [])
-        if not nodes:
-            yield from ((mesh, np.eye(4)) for mesh in self.tree.get("meshes", []))
-            return
-        if self.tree.get("scenes"):
-            roots = self.tree["scenes"][self.tree.get("scene", 0)].get("nodes", [])
+    def declared_size(self) -> int:
+        used = self.primitive["attributes"]["POSITION"], self.primitive.get("indices")
+        return len(self.matrices) * sum(self.document.tree["accessors"][i]["count"] for i in used if i is not None)
+
+    def attribute(self, name: str) -> np.ndarray | None:
+        index = self.primitive["attributes"].get(name)
+        return None if index is None else self.document.accessor(index, self.unpacked.get(index))
+
+    def place(self, world: list[np.ndarray]) -> None:
+        """Sets `points` [I, N, 3], and `faces` [I, F, 3] into one instance's points."""
+        document, self.unpacked = self.document, self.document.unpacked(self.primitive)
+        local = np.array(self.attribute("POSITION"), np.float64)
+        weights = self.node.get("weights", document.tree["meshes"][self.node["mesh"]].get("weights", []))
+        for weight, target in zip(weights, self.primitive.get("targets", []), strict=False):
+            if weight and "POSITION" in target:
+                local += weight * document.accessor(target["POSITION"])
+        if "skin" in self.node and "JOINTS_0" in self.primitive["attributes"]:  # its joints alone place it
+            blended = self._skin(world)
+            self.points = (np.einsum("nij,nj->ni", blended[:, :3, :3], local) + blended[:, :3, 3])[None]
+            mirrored = np.median(np.linalg.det(blended[:, :3, :3]), keepdims=True) < 0
         else:
-            roots = sorted(set(range(len(nodes))) - {child for node in nodes for child in node.get("children", [])})
-        stack, seen = [(index, np.eye(4)) for index in reversed(roots)], set()
-        while stack:
-            index, parent = stack.pop()
-            if index in seen:
-                raise DataError(f"node {index} has two parents or contains itself; export the file again")
-            seen.add(index)
-            node = nodes[index]
-            if "EXT_mesh_gpu_instancing" in node.get("extensions", {}):
-                raise DataError("uses EXT_mesh_gpu_instancing; export it without GPU instances")
-            matrix = parent @ _local_matrix(node)
-            if "mesh" in node:
-                yield self.tree["meshes"][node["mesh"]], matrix
-            stack += [(child, matrix) for child in reversed(node.get("children", []))]
+            self.points = np.stack([local @ matrix[:3, :3].T + matrix[:3, 3] for matrix in self.matrices])
+            mirrored = np.linalg.det(self.matrices[:, :3, :3]) < 0
+        triangles = np.empty((0, 3), np.int64) if self.mode == _POINTS else self._triangles(len(local))
+        self.faces = np.where(mirrored[:, None, None], triangles[:, [0, 2, 1]], triangles)  # or it is inside out
 
-    def triangles(self, primitive: dict, vertices: int) -> np.ndarray:
-        order = self.accessor(primitive["indices"]) if "indices" in primitive else np.arange(vertices)
-        order = order.reshape(-1).astype(np.int64)
+    def _skin(self, world: list[np.ndarray]) -> np.ndarray:
+        """Each vertex's matrix [N, 4, 4]."""
+        skin, sums, sets = self.document.tree["skins"][self.node["skin"]], np.zeros((1, 4, 4)), 0
+        joints = np.array([world[joint] for joint in skin["joints"]])
+        if "inverseBindMatrices" in skin:
+            inverse_binds = self.document.accessor(skin["inverseBindMatrices"]).reshape(-1, 4, 4)
+            joints = joints @ inverse_binds[: len(joints)].transpose(0, 2, 1)
+        while (chosen := self.attribute(f"JOINTS_{sets}")) is not None:
+            for joint, weight in zip(chosen.T, np.transpose(self.attribute(f"WEIGHTS_{sets}")), strict=True):  # type: ignore[arg-type]
+                sums = sums + weight[:, None, None] * joints[np.where(weight > 0, joint, 0).astype(np.int64)]
+            sets += 1
+        total = sums[:, 3:, 3:]  # rounded weights do not add up to 1, and a vertex may have none
+        return np.where(total > 0, sums / total, joints[0])
+
+    def _triangles(self, vertices: int) -> np.ndarray:
+        index = self.primitive.get("indices", -1)
+        if index in self.unpacked:
+            order, mode = self.unpacked[index], _TRIANGLES
+        else:
+            order, mode = self.document.accessor(index) if index >= 0 else np.arange(vertices), self.mode
+        order = np.asarray(order).reshape(-1).astype(np.int64)
         if len(order) and not 0 <= order.min() <= order.max() < vertices:
             raise DataError("a face uses a vertex that its mesh does not have; export the file again")
-        mode, i = primitive.get("mode", _TRIANGLES), np.arange(max(len(order) - 2, 0))
+        i = np.arange(max(len(order) - 2, 0))
         if mode == _STRIP:
             return order[np.stack([i, i + 1 + i % 2, i + 2 - i % 2], 1)]
-        if mode == _FAN:
-            return order[np.stack([i + 1, i + 2, 0 * i], 1)]
-        return order.reshape(-1, 3)
+        return order[np.stack([i + 1, i + 2, 0 * i], 1)] if mode == _FAN else order.reshape(-1, 3)
 
-    def accessor(self, index: int) -> np.ndarray:
-        spec = self.tree["accessors"][index]
-        dtype, width = np.dtype(_COMPONENTS[spec["componentType"]]), _WIDTHS[spec["type"]]
-        if "bufferView" in spec:
-            values = self.view(spec, dtype, spec["count"], width)
-        else:  # zeros, to be filled by the sparse part; nothing in the file vouches for this count
-            check_count(spec["count"], 1, 1 << 24, "values")
-            values = np.zeros((spec["count"], width), dtype)
-        if sparse := spec.get("sparse"):
-            rows = self.view(
-                sparse["indices"], np.dtype(_COMPONENTS[sparse["indices"]["componentType"]]), sparse["count"], 1
-            )
-            values = values.copy()
-            values[rows[:, 0]] = self.view(sparse["values"], dtype, sparse["count"], width)
-        return np.maximum(values / np.iinfo(dtype).max, -1) if spec.get("normalized") else values
 
-    def view(self, spec: dict, dtype: np.dtype, count: int, width: int) -> np.ndarray:
-        view = self.tree["bufferViews"][spec["bufferView"]]
-        data = memoryview(self.buffer(view["buffer"]))[view.get("byteOffset", 0) :][: view["byteLength"]]
-        data, row = data[spec.get("byteOffset", 0) :], dtype.itemsize * width
-        stride = max(view.get("byteStride", 0), row)
-        check_count(count, stride, len(data) + stride - row, "values")
-        return np.ndarray((count, width), dtype, data, 0, (stride, dtype.itemsize))
+def _read_scene(document: Document, path: Path | None) -> Geometry:
+    nodes = document.tree.get("nodes") or [{"mesh": mesh} for mesh in range(len(document.tree.get("meshes", [])))]
+    world, shown = _place_nodes(document.tree, nodes)
+    parts = [part for index in shown if "mesh" in nodes[index] for part in _parts(document, nodes[index], world[index])]
+    parts = [part for part in parts if part.mode >= _TRIANGLES] or [part for part in parts if part.mode == _POINTS]
+    if not parts:
+        raise DataError("its scene has no triangles or points; export it with the object selected")
+    if sum(part.declared_size() for part in parts) > MAX_ELEMENTS:
+        raise DataError(f"its scene declares over {MAX_ELEMENTS:,} vertices and indices; split it or export again")
+    faces, colors, offset = [], [], 0
+    for part in parts:
+        part.place(world)
+        copies, count, _ = part.points.shape
+        faces.append((part.faces + offset + count * np.arange(copies)[:, None, None]).reshape(-1, 3))
+        own = part.attribute("COLOR_0")
+        colors.append(None if own is None or len(own) != count else np.tile(own[:, :3], (copies, 1)))
+        offset += copies * count
+    geometry = Geometry(np.concatenate([part.points.reshape(-1, 3) for part in parts]), np.concatenate(faces))
+    if any(own is not None for own in colors):
+        whole = [np.ones((p.points.size // 3, 3)) if c is None else c for p, c in zip(parts, colors, strict=True)]
+        geometry.colors = np.nan_to_num(np.concatenate(whole).astype(np.float32)).clip(0, 1)
+    if path is not None and parts[0].mode != _POINTS and document.tree.get("materials"):
+        try:
+            geometry.appearance = _appearance(document, path, parts)
+        except _MALFORMED as error:
+            geometry.warnings.append(f"its materials are not valid glTF 2 ({error}), so their colour is left out")
+        if geometry.appearance is not None and geometry.colors is not None:
+            geometry.appearance.tints, geometry.colors = geometry.colors[geometry.faces], None
+    return geometry
 
-    def buffer(self, index: int) -> bytes:
-        if index not in self.buffers:
-            uri = self.tree["buffers"][index].get("uri")
-            if uri is None:
-                self.buffers[index] = self.embedded
-            elif uri.startswith("data:"):
-                self.buffers[index] = base64.b64decode(uri.partition(",")[2])
-            else:
-                self.buffers[index] = self.sidecar(Path(unquote(uri).replace("\\", "/")))
-        return self.buffers[index]
 
-    def sidecar(self, name: Path) -> bytes:
-        if name.is_absolute() or ".." in name.parts or ":" in str(name):
-            raise DataError(f"its buffer {quote(str(name))} lies outside its folder; export it as one GLB file")
-        path = self.folder / name
-        if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
-            raise DataError(f"its buffer {quote(str(name))} is missing or too large; copy that file beside it")
-        return path.read_bytes()
+def _appearance(document: Document, path: Path, parts: list[_Part]) -> Appearance:
+    mapped, owners, uvs = read_materials(document, path), [], []
+    materials = [one.material for one in mapped]
+    for part in parts:
+        owner, faces = part.primitive.get("material", len(mapped) - 1), part.faces.reshape(-1, 3)
+        material, attribute, transform = mapped[owner]
+        own = part.attribute(attribute)
+        if own is None and material.texture is not None:  # nothing says where the texture goes
+            owner = len(materials)
+            materials.append(Material(material.color))
+        uvs.append(np.zeros((*faces.shape, 2)) if own is None else (own @ transform[:2] + transform[2])[faces])
+        owners.append(np.full(len(faces), owner))
+    return Appearance(materials, np.concatenate(owners), np.concatenate(uvs).astype(np.float32))
+
+
+def _place_nodes(tree: dict, nodes: list[dict]) -> tuple[list[np.ndarray], list[int]]:
+    """Each node's matrix in the world, and the scene's nodes in order. A joint may lie outside the scene."""
+    tops = sorted(set(range(len(nodes))) - {child for node in nodes for child in node.get("children", [])})
+    scene = tree["scenes"][tree.get("scene", 0)].get("nodes", []) if tree.get("scenes") and tree.get("nodes") else tops
+    shown = dict(_descend(nodes, scene))
+    others = dict(_descend(nodes, [top for top in tops if top not in shown])) if tree.get("skins") else {}
+    return [shown.get(index, others.get(index, np.eye(4))) for index in range(len(nodes))], list(shown)
+
+
+def _descend(nodes: list[dict], roots: list[int]) -> Iterator[tuple[int, np.ndarray]]:
+    stack, seen = [(index, np.eye(4)) for index in reversed(roots)], set()
+    while stack:
+        index, parent = stack.pop()
+        if index in seen:
+            raise DataError(f"node {index} has two parents or contains itself; export the file again")
+        seen.add(index)
+        yield index, (matrix := parent @ _local_matrix(nodes[index]))
+        stack += [(child, matrix) for child in reversed(nodes[index].get("children", []))]
+
+
+def _parts(document: Document, node: dict, matrix: np.ndarray) -> list[_Part]:
+    matrices = matrix[None]
+    if instances := node.get("extensions", {}).get("EXT_mesh_gpu_instancing", {}).get("attributes"):
+        names = [name for name in ("TRANSLATION", "ROTATION", "SCALE") if name in instances]
+        if not all("bufferView" in document.tree["accessors"][instances[name]] for name in names):
+            raise DataError("its instances have no data; export the file again")
+        rows = zip(*(document.accessor(instances[name]) for name in names), strict=True)
+        placed = [matrix @ _local_matrix(dict(zip(map(str.lower, names), row, strict=True))) for row in rows]
+        matrices = np.array(placed or matrices)
+    primitives = document.tree["meshes"][node["mesh"]]["primitives"]
+    return [_Part(document, node, one, matrices) for one in primitives if "POSITION" in one["attributes"]]
 
 
 def _local_matrix(node: dict) -> np.ndarray:

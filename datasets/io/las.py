@@ -29,8 +29,10 @@ def read_las(path: Path, options: ReadOptions) -> Geometry:
             *(name for name in layout.standard_dimension_names if canonical(name) in wanted),
             *extra,
         ]
+        described = [one for record in reader.header.vlrs.get("ExtraBytesVlr") for one in record.extra_bytes_structs]
+        absent = {one.format_name(): one.no_data[0] for one in described if one.data_type and one.no_data is not None}
         # Chunk by chunk, so that a compressed file which overstates its size fails before it fills memory.
-        chunks = [[np.array(chunk[name]) for name in names] for chunk in reader.chunk_iterator(_CHUNK)]
+        chunks = [[_column(chunk, name, absent.get(name)) for name in names] for chunk in reader.chunk_iterator(_CHUNK)]
         check_count(reader.header.point_count, 1, sum(len(chunk[0]) for chunk in chunks), "points")
     if not chunks:
         raise DataError("holds no points; export it again")
@@ -42,6 +44,20 @@ def read_las(path: Path, options: ReadOptions) -> Geometry:
     if "red" in columns and not any(columns[name].any() for name in ("red", "green", "blue")):
         del columns["red"], columns["green"], columns["blue"]
     return from_columns(columns, options)
+
+
+def _column(chunk: Any, name: str, no_data: Any) -> np.ndarray:
+    """`no_data` is compared with the stored value, before its scale and offset."""
+    values = np.array(chunk[name])
+    if no_data is None:
+        return values
+    stored = chunk.array[name]
+    missing = stored == np.array(no_data).astype(stored.dtype)
+    return (
+        np.where(missing, np.nan, values)
+        if values.dtype.kind == "f"
+        else np.where(missing, -1, values.astype(np.int64))
+    )
 
 
 def write_las(path: str | Path, source: str | Path, fields: dict[str, np.ndarray]) -> None:

@@ -1,20 +1,26 @@
-"""Wavefront OBJ. Materials, textures, groups and lines carry no shape and are passed over."""
+"""Wavefront OBJ. Groups and lines carry no shape and are passed over."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 
 from ..errors import DataError
 from .columns import unit_colors
 from .geometry import Geometry, ReadOptions
-from .polygons import triangulate
-from .text import as_indices, clean_text, leading_columns, parse_rows
+from .materials import Appearance, Material
+from .mtl import read_libraries
+from .polygons import triangle_corners, triangulate
+from .text import as_indices, clean_text, leading_columns, parse_numbers, parse_rows
 
 # Patterns that open with a literal are searched several times faster than ones that open with ^.
-_VERTEX, _NORMAL, _FACE = (re.compile(rb"\n" + key + rb"(?![^ \t\n])([^\n]*)") for key in (b"v", b"vn", b"f"))
+_VERTEX, _NORMAL, _UV, _FACE, _LIBRARY, _MATERIAL = (
+    re.compile(rb"\n" + key + rb"(?![^ \t\n])([^\n]*)") for key in (b"v", b"vn", b"vt", b"f", b"mtllib", b"usemtl")
+)
 
 
-def read_obj(data: bytes, options: ReadOptions) -> Geometry:
+def read_obj(data: bytes, options: ReadOptions, path: Path | None = None) -> Geometry:
+    """Materials are read only if the file's `path` is given."""
     text = b"\n" + clean_text(data)
     if b"#" in text:
         text = re.sub(rb"#(?!IND|QNAN|INF)[^\n]*", b"", text)
@@ -35,12 +41,66 @@ def read_obj(data: bytes, options: ReadOptions) -> Geometry:
         values, counts = parse_rows(re.sub(rb"/\S*", b"", b"\n".join(lines)).split(b"\n"))
         if counts[-1] < 3 and not text.endswith(b"\n"):
             raise DataError("ends in the middle of a face; it is truncated, so copy or export it again")
-        corners = as_indices(values)
-        if (corners < 0).any():  # counted back from the last vertex before the face
-            vertex_at, face_at = ([m.start() for m in pattern.finditer(text)] for pattern in (_VERTEX, _FACE))
-            so_far = np.repeat(np.searchsorted(vertex_at, face_at), counts)
-            corners = np.where(corners < 0, corners + so_far + 1, corners)
-        geometry.faces = triangulate(geometry.points, corners - 1, counts)
+        corners = _from_zero(as_indices(values), text, _VERTEX, counts)
+        geometry.faces = triangulate(geometry.points, corners, counts)
+        if path is not None and len(geometry.faces):
+            try:
+                _add_materials(geometry, path, text, lines, corners, counts)
+            except DataError as error:
+                geometry.warnings.append(f"its textures are left out: {error}")
     elif len(lines := _NORMAL.findall(text)) == len(table):
         geometry.normals = leading_columns(*parse_rows(lines), 3, "normal")[:, :3].astype(np.float32)
     return geometry
+
+
+def _starts(text: bytes, pattern: re.Pattern) -> list[int]:
+    return [match.start() for match in pattern.finditer(text)]
+
+
+def _from_zero(indices: np.ndarray, text: bytes, kind: re.Pattern, counts: np.ndarray) -> np.ndarray:
+    """Negative indices count back from the last line of their `kind` before the face."""
+    if not (indices < 0).any():
+        return indices - 1
+    so_far = np.repeat(np.searchsorted(_starts(text, kind), _starts(text, _FACE)), counts)
+    return np.where(indices < 0, indices + so_far, indices - 1)
+
+
+def _add_materials(
+    geometry: Geometry, path: Path, text: bytes, faces: list[bytes], corners: np.ndarray, counts: np.ndarray
+) -> None:
+    libraries, names = ([line.decode().strip() for line in kind.findall(text)] for kind in (_LIBRARY, _MATERIAL))
+    known = read_libraries(path, [line for line in libraries if line], geometry.warnings)
+    if not known:
+        return
+    if unknown := sorted(set(names) - {*known, "", "(null)", "None"}):
+        geometry.warnings.append(f"its material {unknown[0]!r} is in none of its libraries; export it again")
+    # Faces before the first `usemtl` have no material, unless there is only one to be had.
+    numbers = {name: number for number, name in enumerate(known)}
+    chosen = np.array(
+        [0 if len(known) == 1 and not names else len(known), *(numbers.get(n, len(known)) for n in names)]
+    )
+    owners = chosen[np.searchsorted(_starts(text, _MATERIAL), _starts(text, _FACE))].repeat(np.maximum(counts - 2, 0))
+    plain = [*(Material(material.color) for material, _ in known.values()), Material()]
+    appearance = Appearance(plain, owners, np.zeros((len(owners), 3, 2), np.float32))
+    if geometry.colors is None:  # beside vertex colours, a material's own is only the exporter's default grey
+        geometry.appearance = appearance
+    if not any(material.texture for material, _ in known.values()) or not (lines := _UV.findall(text)):
+        return
+    table = leading_columns(*parse_rows(lines), 2, "texture coordinate")[:, :2]
+    spelled = b" ".join((corner + b"/").split(b"/")[1] or b"0" for corner in b" ".join(faces).split())
+    rows = _from_zero(as_indices(parse_numbers(spelled)), text, _UV, counts)[
+        triangle_corners(geometry.points, corners, counts)
+    ]
+    if rows.max() >= len(table):
+        raise DataError("a face uses a texture coordinate that is not in the file; export it again")
+    scales, offsets = (np.array([*(placed[i] for _, placed in known.values()), (0, 0)])[owners, None] for i in (0, 1))
+    appearance.uvs[:] = (table[rows.clip(0)] * scales + offsets) * (1, -1) + (0, 1)
+    # A texture replaces Kd, as in Blender and MeshLab; Kd stays for faces without coordinates, and if it is missing.
+    mapped = (rows >= 0).all(1)
+    for number, (material, _) in enumerate(known.values()):
+        if material.texture is not None and (own := mapped & (owners == number)).any():
+            if material.texture.pixels is None:
+                geometry.warnings.append(material.texture.problem)
+                continue
+            owners[own], geometry.appearance = len(plain), appearance
+            plain.append(Material(texture=material.texture, wrap=material.wrap))

@@ -27,7 +27,7 @@ def read_pcd(data: bytes, options: ReadOptions) -> Geometry:
     offsets = np.cumsum([0, *sizes])
 
     if encoding == b"ascii":
-        values = parse_numbers(clean_text(body))
+        values = parse_numbers(body := clean_text(body))
         check_count(count, sum(widths), len(values), "points")
         if len(values) > count * sum(widths):
             raise DataError("holds more values than its header declares; correct the header or export it again")
@@ -43,7 +43,11 @@ def read_pcd(data: bytes, options: ReadOptions) -> Geometry:
 
     for i, name in enumerate(names):
         if name.lower() in ("rgb", "rgba") and types[i].itemsize == 4:
-            packed = _packed_color(columns[i], encoding == b"ascii")
+            if encoding == b"ascii":
+                spelled = b"".join(body[:100_000].split()[sum(widths[:i]) :: sum(widths)])
+                packed = _color_from_text(columns[i], types[i].kind == "f" and bool(re.search(rb"[.eE]", spelled)))
+            else:
+                packed = np.ascontiguousarray(columns[i]).view("<u4")
             names[i : i + 1] = ["red", "green", "blue"]
             columns[i : i + 1] = [(packed >> shift).astype(np.uint8) for shift in (16, 8, 0)]
             break
@@ -70,14 +74,16 @@ def _parse_header(text: bytes) -> tuple[list[str], list[np.dtype], list[int], in
     return names, [np.dtype("<" + code) for code in codes], widths, count
 
 
-def _packed_color(column: np.ndarray, from_text: bool) -> np.ndarray:
-    """0xAARRGGBB. Text holds it either as that integer or as the float that has its bits."""
-    if not from_text:
-        return np.ascontiguousarray(column).view("<u4")
+def _color_from_text(column: np.ndarray, spelled_as_float: bool) -> np.ndarray:
+    """0xAARRGGBB. Text holds it either as that integer or as the float that has its bits.
+
+    Such a float may happen to be whole; but then its exponent is the alpha, which all points share.
+    """
     column = np.nan_to_num(column)
-    if ((column == np.rint(column)) & (np.abs(column) < 2**32)).all():
-        return column.astype(np.int64)
-    return column.astype(np.float32).view(np.uint32)
+    bits = column.astype(np.float32).view(np.uint32)
+    whole = ((column == np.rint(column)) & (np.abs(column) < 2**32)).all()
+    alphas = np.unique(bits[bits > 0] >> 24)
+    return bits if not whole or (spelled_as_float and len(alphas) == 1) else column.astype(np.int64)
 
 
 def _decompress(body: bytes, count: int, point_bytes: int) -> np.ndarray:

@@ -3,14 +3,17 @@
 import codecs
 import re
 import struct
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
 from ..errors import DataError
-from .columns import Columns, from_columns, label_columns
+from .columns import COLORS, Columns, canonical, from_columns, label_columns, take_fields, unit_colors
 from .geometry import Geometry, ReadOptions, check_count
-from .polygons import triangulate
+from .materials import Appearance, Material, Texture, mean_at_vertices, read_sidecar
+from .polygons import triangle_corners, triangulate
+from .splats import unpack_splats
 from .text import as_indices, clean_text, decode, parse_numbers, quote, ranges
 
 TYPES = {"char": "b", "uchar": "B", "short": "h", "ushort": "H", "int": "i", "uint": "I", "float": "f", "double": "d"}
@@ -28,24 +31,25 @@ class Element:
     properties: list[tuple[str, str, str | None]] = field(default_factory=list)  # name, type, type of a list's length
 
 
-def read_ply(data: bytes, options: ReadOptions) -> Geometry:
+def read_ply(data: bytes, options: ReadOptions, path: Path | None = None) -> Geometry:
+    """A texture is read only if the file's `path` is given."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         data = clean_text(data)
     encoding, elements, body = _split_header(data.removeprefix(codecs.BOM_UTF8))
     if encoding == "ascii":  # once parsed, text is a binary body in which every value is a double
         body = memoryview(parse_numbers(clean_text(bytes(body))).view(np.uint8).data)
-    offset, geometry, polygons = 0, None, None
+    offset, polygons = 0, None
+    read: dict[str, tuple[Columns, Lists]] = {}
     for element in elements:
         stored = element.properties
         if encoding == "ascii":
             stored = [(name, "d", length and "d") for name, _, length in stored]
         scalars, lists, offset = _read_element(body, offset, element, stored, _ORDERS[encoding])
-        if element.name == "vertex":
-            for name, kind, _ in element.properties:
-                if encoding == "ascii" and kind == "B" and name in scalars and np.isin(scalars[name], (0, 1)).all():
-                    scalars[name] = scalars[name].astype(np.uint8)  # or a very dark colour would pass for 0..1
-            geometry = from_columns(label_columns(list(scalars), list(scalars.values())), options)
-        elif element.name == "face" and element.count:
+        for name, kind, _ in element.properties:
+            if encoding == "ascii" and kind == "B" and name in scalars and np.isin(scalars[name], (0, 1)).all():
+                scalars[name] = scalars[name].astype(np.uint8)  # or a very dark colour would pass for 0..1
+        read[element.name] = scalars, lists
+        if element.name == "face" and element.count:
             polygons = lists.get("vertex_indices") or lists.get("vertex_index")
             if polygons is None:
                 raise DataError("its faces have no `vertex_indices` list; export it again")
@@ -54,11 +58,70 @@ def read_ply(data: bytes, options: ReadOptions) -> Geometry:
     rest = bytes(body[offset:])
     if rest if encoding == "ascii" else rest.strip(b"\0 \r\n"):
         raise DataError("holds more data than its header declares; correct the counts or export it again")
-    if geometry is None:
+    if "vertex" not in read:
         raise DataError("has no `vertex` element; export it again")
-    if polygons is not None:
-        geometry.faces = triangulate(geometry.points, as_indices(polygons[0]), polygons[1])
+    vertices, (on_faces, face_lists) = read["vertex"][0], read.get("face", ({}, {}))
+    if "packed_position" in vertices:
+        vertices = unpack_splats(vertices, read.get("chunk", ({}, {}))[0])
+    geometry = from_columns(label_columns(list(vertices), list(vertices.values())), options)
+    if polygons is None:
+        return geometry
+    corners, counts = as_indices(polygons[0]), polygons[1]
+    geometry.faces = triangulate(geometry.points, corners, counts)
+    if on_faces and "tristrips" not in read and len(corners):
+        _spread_to_vertices(geometry, on_faces, corners, counts, options)
+    header = data[: data.find(b"end_header")]
+    if path is not None and (images := re.findall(rb"(?i)[\r\n]comment[ \t]+TextureFile[ \t]+([^\r\n]+)", header)):
+        names = [decode(image).strip() for image in images]
+        _add_textures(geometry, path, names, vertices, on_faces, face_lists, corners, counts)
     return geometry
+
+
+def _spread_to_vertices(
+    geometry: Geometry, on_faces: Columns, corners: np.ndarray, counts: np.ndarray, options: ReadOptions
+) -> None:
+    """A vertex takes the mean colour of its faces, and all labels and ids from one face: of the commonest such set."""
+    unused, count = {canonical(name): name for name in on_faces}, len(geometry.points)
+    channels = next((triple.split() for triple in COLORS if set(triple.split()) <= unused.keys()), None)
+    if geometry.colors is None and channels:
+        colors = unit_colors(np.stack([on_faces[unused.pop(name)] for name in channels], 1), options)
+        geometry.colors = mean_at_vertices(corners, colors.repeat(counts, 0), count)
+    own = {f"{role}_field": "ignore" for role in geometry.fields if role != "score"}  # the vertices' own come first
+    if fields := take_fields(on_faces, unused, replace(options, **own)):  # type: ignore[arg-type]
+        sets, chosen = np.unique(np.stack(list(fields.values()), 1), axis=0, return_inverse=True)
+        pairs, votes = np.unique(corners * len(sets) + chosen.ravel().repeat(counts), return_counts=True)
+        winners, pairs = np.full((count, len(fields)), -1), pairs[np.argsort(votes, kind="stable")]
+        winners[pairs // len(sets)] = sets[pairs % len(sets)]
+        geometry.fields |= dict(zip(fields, winners.T.copy(), strict=True))
+    geometry.unused_columns += [name for name in unused.values() if name not in geometry.unused_columns]
+
+
+def _add_textures(
+    geometry: Geometry,
+    path: Path,
+    names: list[str],
+    vertices: Columns,
+    on_faces: Columns,
+    face_lists: Lists,
+    corners: np.ndarray,
+    counts: np.ndarray,
+) -> None:
+    """As MeshLab writes them: images in comments, and coordinates on each face or on each vertex."""
+    pair = next(
+        (pair for pair in (("s", "t"), ("u", "v"), ("texture_u", "texture_v")) if set(pair) <= vertices.keys()), None
+    )
+    if "texcoord" in face_lists and np.array_equal(face_lists["texcoord"][1], 2 * counts):
+        uvs = face_lists["texcoord"][0].reshape(-1, 2)
+    elif pair:
+        uvs = np.stack([vertices[name][corners] for name in pair], 1)
+    else:
+        return
+    uvs = (uvs * (1, -1) + (0, 1)).astype(np.float32)[triangle_corners(geometry.points, corners, counts)]
+    owners = np.nan_to_num(on_faces.get("texnumber", 0 * counts)).clip(0, len(names) - 1).astype(np.int64)
+    textures = [Texture(name, lambda name=name: read_sidecar(path, name)[1]) for name in names]  # type: ignore[misc]
+    materials = [Material(texture=texture) for texture in textures]
+    if len(owners) == len(counts):
+        geometry.appearance = Appearance(materials, owners.repeat(np.maximum(counts - 2, 0)), uvs)
 
 
 def _split_header(data: bytes) -> tuple[str, list[Element], memoryview]:

@@ -26,6 +26,11 @@ def triangulate(points: np.ndarray, corners: np.ndarray, counts: np.ndarray) -> 
     return faces
 
 
+def triangle_corners(points: np.ndarray, corners: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """[F, 3]: where in `corners` each corner of `triangulate`'s triangles stands."""
+    return triangulate(points[corners], np.arange(len(corners)), counts)
+
+
 @jit
 def _triangulate(points: np.ndarray, corners: np.ndarray, counts: np.ndarray, faces: np.ndarray) -> None:
     start = done = 0

@@ -19,6 +19,8 @@ _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{mark}' ]\d{{3}})+") for ma
 _COMMENT = re.compile(rf"\s*(?!{_CELL_ERROR})(#|//|%|```)", re.I)
 _TRAILING_COMMENT = re.compile(rf"\s(?!{_CELL_ERROR})#", re.I)
 _PLAIN = str.maketrans({"\u2212": "-", "\u2013": "-", "\xa0": " ", "\u202f": " ", "\u2019": "'", "\ufeff": None})
+_PLAIN |= {wide: chr(wide - 0xFEE0) for wide in range(0xFF01, 0xFF5F)}  # full-width digits, signs and letters
+_UNNAMED = re.compile(r"(v|col|column|field)?\d+")  # what pandas, R and spreadsheets call a column
 _PREAMBLE_LINES = 200
 
 
@@ -48,14 +50,21 @@ def read_table(data: bytes, options: ReadOptions, is_pts: bool = False) -> Geome
         )
     if names is None or options.columns is not None:
         return from_table(columns, options, intensity_first=is_pts)
+    if len(names) == len(columns) - 1 > 2 and _counts_rows(columns[0]):  # R leaves the row numbers without a head
+        names = ["", *names]
     if len(names) != len(columns):
         raise DataError(
             f"has {len(names)} column names over {len(columns)} columns; if commas are both the separator "
             "and the decimal mark, export it with semicolons; otherwise set data.read.columns"
         )
-    if not names_positions(names) and all(re.fullmatch(r"(v|col|column|field)\d+", canonical(n)) for n in names):
-        return from_table(columns, options)
+    indexed = len(names) > 3 and not _UNNAMED.fullmatch(canonical(names[0]))
+    if not names_positions(names) and all(_UNNAMED.fullmatch(canonical(name)) for name in names[indexed:]):
+        return from_table(columns[indexed:], options)
     return from_columns(label_columns(names, columns), options)
+
+
+def _counts_rows(column: np.ndarray) -> bool:
+    return np.array_equal(column, np.arange(1, len(column) + 1))
 
 
 def _cells(line: str, delimiter: str | None) -> list[str]:
@@ -82,7 +91,7 @@ def _first_data_row(lines: list[str]) -> tuple[int, str | None]:
                 continue
             numbers = sum(bool(_NUMERIC.fullmatch(cell)) for cell in cells)
             if numbers >= 3 and (delimiter or 2 * numbers > len(cells) or _has_header(lines[:number], None)):
-                if cells == [str(i) for i in range(len(cells))] and _is_default_header(lines[number + 1 :], delimiter):
+                if _is_default_header(cells, lines[number + 1 :], delimiter):
                     break
                 aligned = delimiter == "\t" and not _has_header(lines[:number], delimiter) and '"' not in line
                 return number, None if aligned and not any(" " in cell for cell in cells) else delimiter
@@ -92,10 +101,18 @@ def _first_data_row(lines: list[str]) -> tuple[int, str | None]:
     raise DataError("has no rows of at least three numbers (x, y, z); check that it is a point cloud")
 
 
-def _is_default_header(following: list[str], delimiter: str | None) -> bool:
+def _count_up(cells: list[str]) -> bool:
+    return cells == [str(i) for i in range(max(len(cells), 3))]
+
+
+def _is_default_header(cells: list[str], following: list[str], delimiter: str | None) -> bool:
     """pandas heads unnamed columns 0,1,2. That is a point too, unless all others are written with decimals."""
-    rows = [line for line in following[:20] if line.strip()]
-    return delimiter == "," and len(rows) > 0 and all("." in cell for row in rows for cell in row.split(",")[:3])
+    rows = [_cells(line, delimiter) for line in following[:20] if line.strip()]
+    if not rows or delimiter is None:
+        return False
+    if _count_up(cells[1:]) and not _NUMERIC.fullmatch(cells[0]):  # after the head of its index
+        return not cells[0] or all(row[0].isdigit() for row in rows)
+    return _count_up(cells) and (len(cells) > 5 or all(re.search("[.,]", cell) for row in rows for cell in row[:3]))
 
 
 def _header_cells(line: str, delimiter: str | None) -> list[str]:
@@ -122,8 +139,10 @@ def _read_preamble(lines: list[str], delimiter: str | None) -> tuple[list[str] |
             while canonical(cells[0]) in ("columns", "fields", "format"):
                 cells.pop(0)
             names = cells
-        elif is_comment or not any(cells) or cells == [str(i) for i in range(max(len(cells), 3))]:
+        elif is_comment or not any(cells):
             continue
+        elif _count_up(cells) or _count_up(cells[1:]):
+            names = cells
         elif len(cells) == 1 and re.fullmatch(r"[0-9]{1,30}", cells[0]):
             declared = int(cells[0])
         elif sum(bool(_NUMERIC.fullmatch(cell)) for cell in cells) >= 2 and not _is_title(cells):
@@ -216,6 +235,9 @@ def _read_carefully(
             except ValueError:
                 failures.append(k)
         matters = canonical(given[i]) in needed if given and i < len(given) else i < 3
+        if failures and i == 0 and not given and width > 3:  # surveyors number most points and name a few
+            numbered = np.delete(values, failures)
+            matters = not ((numbered == np.rint(numbered)).all() and len(np.unique(numbered)) == len(numbered))
         if failures and matters and len(failures) < len(rows):
             raise DataError(
                 f"line {numbers[failures[0]]} has {quote(rows[failures[0]][i])} where a number is expected; "

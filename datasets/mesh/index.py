@@ -1,6 +1,5 @@
 """What a folder of meshes holds, found once and cached. Only files that changed are read again."""
 
-import hashlib
 import logging
 import os
 from dataclasses import asdict, dataclass
@@ -8,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..cache import digest, file_digest, read_entry, write_entry
+from ..cache import digest, file_digest, file_stamp, read_entry, write_entry
 from ..errors import DataError
 from ..folders import SPLITS, split_files
 from ..io import MESH_SUFFIXES, Geometry, ReadOptions, read_geometry
@@ -31,7 +30,7 @@ class Index:
 
 
 def read_mesh(path: Path, options: ReadOptions | None = None) -> Geometry:
-    geometry = read_geometry(path, options)
+    geometry = read_geometry(path, options, materials=False)
     if geometry.faces is None:
         raise DataError(f"{path}: holds points but no faces, where a mesh is needed")
     return geometry
@@ -41,7 +40,7 @@ def index_folder(root: Path, options: ReadOptions) -> Index:
     found = split_files(root, MESH_SUFFIXES)
     paths = [path for split in SPLITS for path in found[split]]
     names = [os.fsencode("/".join(path.parts[len(root.parts) :])) for path in paths]
-    stamps = np.array([_stamp(path) for path in paths], np.uint64)
+    stamps = np.array([file_stamp(path) for path in paths], np.uint64)
     key = digest("mesh index 1", str(root.resolve()), asdict(options))
     known = read_entry("index", key)
     rows = {} if known is None else {stamp: row for row, stamp in enumerate(known["stamps"].tolist())}
@@ -63,12 +62,3 @@ def index_folder(root: Path, options: ReadOptions) -> Index:
         write_entry("index", key, {"stamps": stamps, "faces": faces, "contents": contents})
     splits = np.repeat(np.arange(len(SPLITS), dtype=np.int8), [len(found[split]) for split in SPLITS])
     return Index(root, np.array(names), splits, faces, contents)
-
-
-def _stamp(path: Path) -> int:
-    try:
-        status = path.stat()
-        state = f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-    except OSError:
-        state = str(path)
-    return int.from_bytes(hashlib.blake2b(os.fsencode(state), digest_size=8).digest(), "big")

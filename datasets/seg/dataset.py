@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..cache import cached, digest
+from ..cache import cached, contents_digest, digest
 from ..errors import DataError
 from .augment import STRENGTHS, AugmentConfig, crop, paste, transform
 from .folder import open_folder
@@ -54,7 +54,8 @@ class WholeScenes:
 
     def fingerprint(self) -> dict[str, Any]:
         files = [(e.name, [path.stat().st_size for path in e.files if path.exists()]) for e in self.entries]
-        return {"scenes": len(self), "names_and_sizes": digest(files)}
+        contents = contents_digest([path for entry in self.entries for path in entry.files])
+        return {"scenes": len(self), "names_and_sizes": digest(files), "contents": contents}
 
 
 class TrainingScenes(WholeScenes):

@@ -18,10 +18,17 @@ def split_of(root, names):
     }
 
 
+def test_only_a_run_of_ours_hides_its_folder(tmp_path):
+    split_of(tmp_path, ["train/ours/a.obj", "train/theirs/b.obj", "train/broken/c.obj", "train/broken/run.json"])
+    (tmp_path / "train/ours/run.json").write_text('{"format_version": 1, "task": "seg", "id": "0f"}')
+    (tmp_path / "train/theirs/run.json").write_text('{"task": "scan the hall", "id": 7}')
+    assert list(split_of(tmp_path, [])) == ["train/broken/c.obj", "train/theirs/b.obj"]
+
+
 def test_split_folders_are_used_and_the_rest_is_training(tmp_path):
     found = split_of(
         tmp_path,
-        ["Test/a.obj", "chair/val/b.OBJ", "unlabelled/c.obj", "test.obj", "__MACOSX/d.obj", "r/run.json", "r/e.obj"],
+        ["Test/a.obj", "chair/val/b.OBJ", "unlabelled/c.obj", "test.obj", "__MACOSX/d.obj"],
     )
     assert found == {"Test/a.obj": "test", "chair/val/b.OBJ": "val", "unlabelled/c.obj": "train", "test.obj": "train"}
 

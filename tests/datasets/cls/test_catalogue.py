@@ -214,3 +214,52 @@ def test_shapenet_part(tmp_path):
     catalogue = opened(tmp_path, parts=True)
     parts = Objects(catalogue, catalogue.splits["val"], PREPARER, parts=True)[0, 0]["parts"]
     assert {catalogue.part_metadata()["part_names"][part] for part in parts} == {"table part one", "table part three"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'train/a/1.ply,"a mug, chipped"\ntrain/a/2.ply,a cup\n',
+        "train/a/1.ply,a mug, chipped\ntrain/a/2.ply,a cup\n",
+        'train/a/1.ply,"a mug, chipped",0.9\ntrain/a/2.ply,a cup,0.4\n',
+        "file,caption,author\ntrain/a/1.ply,a mug, chipped,Ann\ntrain/a/2.ply,a cup,Bo\n",
+        'Mugs of 2024\n\nid,Description,class,Path\n1,"a mug, chipped",a,train/a/1.ply\n2,a cup,a,train/a/2.ply\n',
+        "a mug, chipped\ttrain/a/1.ply\t0.9\na cup\ttrain/a/2.ply\t0.4\n",
+        'Datei;Text\ntrain/a/1.ply; "a mug, chipped";\nDatei;Text\n./train/a/2.ply;a cup;\n',
+    ],
+)
+def test_captions_are_found_among_other_columns_in_any_order(tmp_path, text):
+    fill(tmp_path, "train/a/1.ply", "train/a/2.ply")
+    (tmp_path / "captions.csv").write_text(text)
+    catalogue = opened(tmp_path)
+    assert catalogue.captions == {"train/a/1.ply": ["a mug, chipped"], "train/a/2.ply": ["a cup"]}
+    assert not catalogue.problems
+
+
+@pytest.mark.parametrize("header", ["", "file,one,other\n"])
+def test_two_unnamed_columns_of_text_are_not_joined(tmp_path, header):
+    fill(tmp_path, "train/a/1.ply", "train/a/2.ply")
+    (tmp_path / "captions.csv").write_text(f"{header}train/a/1.ply,a mug,Ann\ntrain/a/2.ply,a cup,Bo\n")
+    with pytest.raises(DataError, match="name one of them `caption`"):
+        opened(tmp_path)
+
+
+@pytest.mark.parametrize("on_the_ground", [True, False])
+def test_upright_things_that_lean_are_not_doubted(tmp_path, on_the_ground):
+    rng = np.random.default_rng(0)
+    for number in range(8):  # far more lopsided from front to back than from foot to top
+        heights = rng.random(2000) if on_the_ground else rng.random(2000) ** 1.5 - 0.4
+        write_cloud(
+            tmp_path / f"a/{number}.ply", np.column_stack([rng.random(2000), heights, rng.random(2000) ** 5 - 0.2])
+        )
+    assert not doubt_up_axis(opened(tmp_path))
+
+
+def test_the_fingerprint_follows_contents_of_the_same_size(tmp_path):
+    def fingerprint(points):
+        write_cloud(tmp_path / "train/a/1.ply", points.astype(np.float32))
+        catalogue = opened(tmp_path)
+        return Objects(catalogue, catalogue.splits["train"], PREPARER).fingerprint()
+
+    points = cloud()
+    assert fingerprint(points) == fingerprint(points) != fingerprint(points + 1)

@@ -13,6 +13,7 @@ import pytest
 import trimesh
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scanner_files import colmap_bytes, packed_splats, ptx_scan, textured_square
 
 from datasets.errors import DataError
 from datasets.io import Geometry, ReadOptions, describe, read_geometry, write_cloud, write_las
@@ -49,6 +50,15 @@ def assert_whole(cloud):
         'id,Z,Y,X,note\np1,3,-2.25,1.5,"a, b"\np2,6,5.125,4,\np3,"1,234.5",8,7.5,c\n',
         ",x,y,z\n0,1.5,-2.25,3\n1,4,5.125,6\n2,7.5,8,1234.5\n",
         "0,1,2\n1.5,-2.25,3.0\n4.0,5.125,6.0\n7.5,8.0,1234.5\n",
+        ",0,1,2\n0,1.5,-2.25,3\n1,4,5.125,6\n2,7.5,8,1234.5\n",
+        "id;0;1;2\n7;1,5;-2,25;3\n3;4;5,125;6\n9;7,5;8;1234,5\n",
+        '"","V1","V2","V3"\n"1",1.5,-2.25,3\n"2",4,5.125,6\n"3",7.5,8,1234.5\n',
+        '"x" "y" "z"\n"1" 1.5 -2.25 3\n"2" 4 5.125 6\n"3" 7.5 8 1234.5\n',
+        "P1,1.5,-2.25,3\nP2,4,5.125,6\nP3,7.5,8,1234.5\n",
+        "101 1.5 -2.25 3 kerb\n102 4 5.125 6 kerb\n103 7.5 8 1234.5 tree\n",
+        "101,1.5,-2.25,3\nCP1,4,5.125,6\n103,7.5,8,1234.5\n",
+        '"Points_m_XYZ:0","Points_m_XYZ:1","Points_m_XYZ:2",azimuth\n1.5,-2.25,3,9\n4,5.125,6,9\n7.5,8,1234.5,9\n',
+        "x,y,z\n\uff11\uff0e\uff15,-2.25,3\n4,5.125,6\n7.5,8,1234.5\n",
         "Easting,Northing,Elevation\n1.5,-2.25,3\n4,5.125,6\nEasting,Northing,Elevation\n7.5,8,1234.5\n",
         "nan nan nan\n1.5 -2.25 3 # first\n-nan(ind) 1 1\n4 5.125 6\n# a comment\n7.5 8 1234.5\ninf 0 0\n",
         "n/a,1,2\n1.5,-2.25,3\n#VALUE!,1,2\n4,5.125,6\n1,,2\n7.5,8,1234.5\n",
@@ -80,6 +90,76 @@ def test_bare_columns_are_colours_or_normals_but_never_labels(tmp_path):
         first.require("label", "a.xyz")
     assert_whole(read_geometry(tmp_path / "a.xyz", ReadOptions(label_field="column7")))
     assert_whole(read_geometry(tmp_path / "a.xyz", ReadOptions(columns=["x", "y", "z", "r", "g", "b", "label"])))
+
+
+SHADES = (RNG.integers(40, 200, (40, 1)) + RNG.integers(0, 30, (40, 3))).astype(float)  # as in a scan, they go together
+BYTES = RNG.integers(0, 256, 40)
+
+
+@pytest.mark.parametrize(
+    ("columns", "colors"),
+    [
+        ([POINTS, BYTES, SHADES], SHADES),
+        ([POINTS, SHADES, BYTES], SHADES),
+        ([POINTS, BYTES * 200, COLORS], COLORS),
+        ([POINTS, BYTES / 255, COLORS], COLORS),
+        ([POINTS, 0 * BYTES, COLORS], COLORS),
+        ([POINTS, COLORS, 0 * BYTES + 255], COLORS),
+        ([POINTS, COLORS, LABELS + 1, np.arange(40) // 4], COLORS),
+        ([POINTS, COLORS / 255, LABELS > 1], COLORS),
+        ([POINTS, 0 * COLORS + [255, 0, 0], LABELS + 1], 0 * COLORS + [255, 0, 0]),
+        ([np.arange(40), POINTS, COLORS], COLORS),
+        ([RNG.permutation(400)[:40], POINTS, BYTES, SHADES], SHADES),
+    ],
+)
+def test_colour_is_told_from_the_columns_beside_it(tmp_path, columns, colors):
+    np.savetxt(tmp_path / "a.xyzrgb", np.column_stack(columns))
+    cloud = read_geometry(tmp_path / "a.xyzrgb")
+    np.testing.assert_allclose(np.hstack([cloud.points, cloud.colors * 255]), np.hstack([POINTS, colors]), 0, 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("table", "names"),
+    [
+        (np.column_stack([POINTS, BYTES, COLORS]), "x y z _ r g b"),
+        (np.column_stack([np.arange(40) ** 2, POINTS.round()]), "_ x y z"),
+    ],
+)
+def test_columns_that_could_be_either_are_refused_until_named(tmp_path, table, names):
+    np.savetxt(tmp_path / "a.asc", table)
+    with pytest.raises(DataError, match="no header.*data.read.columns"):
+        read_geometry(tmp_path / "a.asc")
+    assert np.abs(read_geometry(tmp_path / "a.asc", ReadOptions(columns=names.split())).points - POINTS).max() <= 0.5
+
+
+def test_a_grid_of_whole_numbers_keeps_its_first_column(tmp_path):
+    table = np.column_stack([np.arange(40) % 8, np.arange(40) // 8, POINTS[:, 2], BYTES])
+    np.savetxt(tmp_path / "a.xyz", table)
+    assert read_geometry(tmp_path / "a.xyz").points.tolist() == table[:, :3].tolist()
+
+
+@pytest.mark.parametrize(
+    ("kind", "spelled", "color"),
+    [("F", "6.561300e+06", [200, 60, 40]), ("F", "6561300", [100, 30, 20]), ("U", "4284751380", [100, 30, 20])],
+)
+def test_a_packed_colour_in_text_is_told_by_its_spelling(tmp_path, kind, spelled, color):
+    header = f"FIELDS x y z rgb\nSIZE 4 4 4 4\nTYPE F F F {kind}\nPOINTS 2\nDATA ascii\n"
+    cloud = read(tmp_path, "a.pcd", f"{header}0.5 0 0 {spelled}\n1 2 3 {spelled}\n")
+    np.testing.assert_allclose(cloud.colors * 255, [color] * 2, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("kind", "absent", "scaling"),
+    [("i4", 2**31 - 1, {}), ("u2", 0, {}), ("f8", 1.7e308, {}), ("i2", -9999, {"scales": [1], "offsets": [0]})],
+)
+def test_a_declared_no_data_value_is_no_id(tmp_path, kind, absent, scaling):
+    las = laspy.read(survey(tmp_path / "a.las"))
+    las.add_extra_dim(laspy.ExtraBytesParams("treeID", kind, no_data=[absent], **scaling))
+    las["treeID"] = np.where(LABELS < 0, absent, LABELS + 1)
+    las.write(tmp_path / "a.las")
+    assert (
+        read_geometry(tmp_path / "a.las").fields["instance"].tolist() == np.where(LABELS < 0, -1, LABELS + 1).tolist()
+    )
 
 
 def test_an_ambiguous_file_names_the_setting_that_resolves_it(tmp_path):
@@ -234,6 +314,8 @@ def seeds():
     files += [("pcd", pcd_bytes(encoding)) for encoding in ("ascii", "binary", "binary_compressed")]
     files += [("ply", ply_bytes()), ("npy", npy_bytes(POINTS)), ("npz", archive.getvalue())]
     files += [("csv", 'x;y;z;label\n1,5;2;3;0\n4;"5,5";6;1\n7;8;9,5;1\n'), ("pts", "2\n1 2 3 4 5 6 7\n7 6 5 4 3 2 1\n")]
+    files += [("bin", colmap_bytes(POINTS, COLORS)), ("ptx", ptx_scan(POINTS[:6], COLORS[:6], np.eye(4)))]
+    files += [("glb", textured_square().export(file_type="glb")), ("ply", packed_splats(POINTS, COLORS))]
     return [(suffix, data.encode() if isinstance(data, str) else data) for suffix, data in files]
 
 
@@ -263,4 +345,5 @@ def test_a_tilted_plane_far_away_is_flat_and_a_thin_slab_is_not():
     with pytest.raises(DataError, match="a.ply: is flat.*data.read.allow_flat"):
         Geometry(plane).refuse_flat("a.ply", ReadOptions())
     Geometry(plane).refuse_flat("a.ply", ReadOptions(allow_flat=True))
+    Geometry(np.vstack([POINTS, [1e12, 3e12, 0]])).refuse_flat("a.ply", ReadOptions())
     Geometry(plane + 1e-3 * RNG.normal(size=(50, 3))).refuse_flat("a.ply", ReadOptions())

@@ -24,7 +24,8 @@ def test_litter_is_passed_over_and_links_do_not_loop(tmp_path):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    (tmp_path / "b" / "loop").symlink_to(tmp_path)
+    for link, target in {"b/loop": tmp_path, "b/above": tmp_path.parent, "self": "self", "x": "y", "y": "x"}.items():
+        (tmp_path / link).symlink_to(target)
     found = [path.relative_to(tmp_path).as_posix() for path in find_files(tmp_path, MESH_SUFFIXES + CLOUD_SUFFIXES)]
     assert found == ["a b/é.ply", "b/Chair.OBJ", "notes 1.txt", "scan.txt"]
 
@@ -76,3 +77,10 @@ def test_names_survive_their_code_page_and_a_guess_is_said(tmp_path, caplog, nam
     (tmp_path / "classes.txt").write_bytes("\r\n".join(names).encode(encoding))
     assert read_class_names(tmp_path / "classes.txt")[0] == names
     assert ("save it as UTF-8" in caplog.text) != encoding.startswith("utf")
+
+
+def test_files_that_need_converting_are_named_unless_they_have_been(tmp_path, caplog):
+    for name in ("done.blend", "done.glb", "left.fbx"):
+        (tmp_path / name).touch()
+    assert find_files(tmp_path, MESH_SUFFIXES) == [tmp_path / "done.glb"]
+    assert "1 file(s)" in caplog.text and "left.fbx; import it into Blender" in caplog.text

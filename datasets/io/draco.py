@@ -1,0 +1,34 @@
+"""Draco's compressed meshes and clouds, through DracoPy."""
+
+from typing import Any
+
+import numpy as np
+
+from ..errors import DataError
+from .columns import unit_colors
+from .geometry import Geometry, ReadOptions
+
+
+def read_draco(data: bytes, options: ReadOptions) -> Geometry:
+    decoded = decode_draco(data)
+    geometry = Geometry(np.array(decoded.points, np.float64).reshape(-1, 3))
+    if hasattr(decoded, "faces"):
+        geometry.faces = np.array(decoded.faces, np.int64).reshape(-1, 3)
+    by_kind = {attribute["attribute_type"]: attribute["data"] for attribute in reversed(decoded.attributes)}
+    normals, colors = (by_kind.get(kind, np.empty((0, 0))) for kind in (1, 2))  # Draco's numbers for the two
+    if normals.shape == geometry.points.shape:
+        geometry.normals = np.nan_to_num(normals.astype(np.float32), posinf=0, neginf=0)
+    if colors[:, :3].shape == geometry.points.shape:
+        geometry.colors = unit_colors(colors[:, :3], options)
+    return geometry
+
+
+def decode_draco(data: bytes) -> Any:
+    try:
+        import DracoPy
+    except ImportError:
+        raise DataError("is compressed with Draco, which needs DracoPy: pip install DracoPy") from None
+    try:
+        return DracoPy.decode(data)
+    except Exception as error:  # its own classes, and whatever C++ throws
+        raise DataError(f"its Draco data is truncated or damaged ({error}); copy or export it again") from None
