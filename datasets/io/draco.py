@@ -11,7 +11,9 @@ from .geometry import Geometry, ReadOptions
 
 def read_draco(data: bytes, options: ReadOptions) -> Geometry:
     decoded = decode_draco(data)
-    geometry = Geometry(np.array(decoded.points, np.float64).reshape(-1, 3))
+    if np.shape(decoded.points)[1:] != (3,):
+        raise DataError("its Draco data has no 3D positions; export it again")
+    geometry = Geometry(np.array(decoded.points, np.float64))
     if hasattr(decoded, "faces"):
         geometry.faces = np.array(decoded.faces, np.int64).reshape(-1, 3)
     by_kind = {attribute["attribute_type"]: attribute["data"] for attribute in reversed(decoded.attributes)}

@@ -35,8 +35,8 @@ def find_files(root: str | Path, suffixes: Iterable[str]) -> list[Path]:
 
     foreign: list[str] = []
 
-    def visit(folder: str, parents: frozenset[Path]) -> None:
-        real = Path(os.path.realpath(folder))
+    def visit(folder: str, parents: frozenset[str]) -> None:
+        real = os.path.realpath(folder)
         if real in parents:
             return
         try:
@@ -50,7 +50,7 @@ def find_files(root: str | Path, suffixes: Iterable[str]) -> list[Path]:
                 continue
             if _is_folder(entry):
                 if not _is_run(entry.path):  # a run's samples are not data
-                    visit(entry.path, parents | {real, *real.parents})
+                    visit(entry.path, parents | {real})
             elif entry.name.lower().endswith(wanted):
                 if is_cloud_bin(Path(entry.path), root) if suffix == ".bin" else not _is_stray_text(entry, names):
                     found.append(Path(entry.path))

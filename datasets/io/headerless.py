@@ -38,6 +38,7 @@ def names_points(values: list[np.ndarray]) -> bool:
         return False
     if first.dtype.kind not in "fiu":
         return True
+    first = first[~np.isnan(first)]
     if len(first) < 3 or not _is_whole(first[:100]) or not _is_whole(first) or len(np.unique(first)) < len(first):
         return False
     steps, measured = np.diff(first.astype(np.float64)), not any(map(_is_whole, others[:2]))
@@ -52,7 +53,7 @@ def names_points(values: list[np.ndarray]) -> bool:
 
 
 def _is_whole(column: np.ndarray) -> bool:
-    return bool((column == np.rint(column)).all())
+    return bool(((column == np.rint(column)) | np.isnan(column)).all())
 
 
 def _is_normal(table: np.ndarray) -> bool:

@@ -69,7 +69,10 @@ def read_ply(data: bytes, options: ReadOptions, path: Path | None = None) -> Geo
     corners, counts = as_indices(polygons[0]), polygons[1]
     geometry.faces = triangulate(geometry.points, corners, counts)
     if on_faces and "tristrips" not in read and len(corners):
-        _spread_to_vertices(geometry, on_faces, corners, counts, options)
+        try:
+            _spread_to_vertices(geometry, on_faces, corners, counts, options)
+        except DataError as error:  # the shape is still good
+            geometry.warnings.append(f"what its faces carry is left out: {error}")
     header = data[: data.find(b"end_header")]
     if path is not None and (images := re.findall(rb"(?i)[\r\n]comment[ \t]+TextureFile[ \t]+([^\r\n]+)", header)):
         names = [decode(image).strip() for image in images]

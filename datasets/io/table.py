@@ -20,6 +20,7 @@ _COMMENT = re.compile(rf"\s*(?!{_CELL_ERROR})(#|//|%|```)", re.I)
 _TRAILING_COMMENT = re.compile(rf"\s(?!{_CELL_ERROR})#", re.I)
 _PLAIN = str.maketrans({"\u2212": "-", "\u2013": "-", "\xa0": " ", "\u202f": " ", "\u2019": "'", "\ufeff": None})
 _PLAIN |= {wide: chr(wide - 0xFEE0) for wide in range(0xFF01, 0xFF5F)}  # full-width digits, signs and letters
+_SUMMARY = re.compile(r"((grand |sub)?totals?|sum|mean|average|min|max):?", re.I)  # a spreadsheet's last rows
 _UNNAMED = re.compile(r"(v|col|column|field)?\d+")  # what pandas, R and spreadsheets call a column
 _PREAMBLE_LINES = 200
 
@@ -93,8 +94,12 @@ def _first_data_row(lines: list[str]) -> tuple[int, str | None]:
             if numbers >= 3 and (delimiter or 2 * numbers > len(cells) or _has_header(lines[:number], None)):
                 if _is_default_header(cells, lines[number + 1 :], delimiter):
                     break
-                aligned = delimiter == "\t" and not _has_header(lines[:number], delimiter) and '"' not in line
+                headed = _has_header(lines[:number], delimiter) or (number and lines[number - 1].startswith("\t0\t"))
+                aligned = delimiter == "\t" and not headed and '"' not in line
                 return number, None if aligned and not any(" " in cell for cell in cells) else delimiter
+            below = _cells("".join(lines[number + 1 : number + 2]), delimiter)
+            if len(cells) == len(below) > 3 and numbers == 2 and below[0] and not _NUMERIC.fullmatch(below[0]):
+                cells = cells[1:]  # its points have names
             gappy = len(cells) >= 3 and all(_MISSING.fullmatch(cell) or _NUMERIC.fullmatch(cell) for cell in cells)
             if gappy and sum(map(bool, cells)) > 1 and not set(line) <= set("-|, \t;"):
                 return number, delimiter
@@ -102,7 +107,8 @@ def _first_data_row(lines: list[str]) -> tuple[int, str | None]:
 
 
 def _count_up(cells: list[str]) -> bool:
-    return cells == [str(i) for i in range(max(len(cells), 3))]
+    cells = cells[:-1] if cells and not cells[-1] else cells
+    return len(cells) > 2 and all(re.fullmatch(rf"{i}([.,]0*)?(e\+?0+)?", cell, re.I) for i, cell in enumerate(cells))
 
 
 def _is_default_header(cells: list[str], following: list[str], delimiter: str | None) -> bool:
@@ -112,7 +118,8 @@ def _is_default_header(cells: list[str], following: list[str], delimiter: str | 
         return False
     if _count_up(cells[1:]) and not _NUMERIC.fullmatch(cells[0]):  # after the head of its index
         return not cells[0] or all(row[0].isdigit() for row in rows)
-    return _count_up(cells) and (len(cells) > 5 or all(re.search("[.,]", cell) for row in rows for cell in row[:3]))
+    plain = _count_up(cells) and "".join(cells).isdigit()
+    return plain and (len(cells) > 5 or all(re.search("[.,]", cell) for row in rows for cell in row[:3]))
 
 
 def _header_cells(line: str, delimiter: str | None) -> list[str]:
@@ -198,7 +205,7 @@ def _rows(body: str, first: int, delimiter: str | None) -> Iterator[tuple[int, l
         if _COMMENT.match(line):
             continue
         cells = _cells(line if '"' in line else _TRAILING_COMMENT.split(line)[0], delimiter)
-        if any(cells):
+        if any(cells) and not (len(cells) > 3 and _SUMMARY.fullmatch(cells[0])):
             yield number, cells
 
 
