@@ -7,7 +7,7 @@ EXTRAS = {
     "towers": ["transformers>=4.56", "sentencepiece", "protobuf"],
     "h5": ["h5py"],
     "las": ["laspy[lazrs]>=2.5"],
-    "e57": ["pye57>=0.4.14"],
+    "e57": ["pye57>=0.4.15"],
     "draco": ["DracoPy>=2"],
     "tensorboard": ["tensorboard"],
     "wandb": ["wandb"],
