@@ -56,6 +56,14 @@ def set_lr(optimizer: torch.optim.Optimizer, lr: float) -> None:
         group["lr"] = float(lr) * group["lr_scale"]
 
 
+def refuse_overwriting(target: Path, inputs: Any) -> Path:
+    if target.exists() and any(path.exists() and target.samefile(path) for path in inputs):
+        raise _module("common.errors").UserError(
+            f"{target} is an input, and its result would overwrite it; choose another --out"
+        )
+    return target
+
+
 ALIGNMENT = 64
 
 
@@ -90,7 +98,7 @@ class Precision:
 
 class StopRequest:
     def __init__(self, minutes: float | None = None) -> None:
-        self._signals = _module("common.exits").StopSignals(minutes, SimpleNamespace(step=0), None)
+        self._signals = _module("common.exits").StopSignals(minutes, SimpleNamespace(step=0), SimpleNamespace(size=0))
         self._listening = ExitStack()
 
     deadline = property(lambda self: self._signals.deadline, lambda self, at: setattr(self._signals, "deadline", at))
@@ -258,7 +266,7 @@ class Run:
 
     def end_epoch(self, scores: dict[str, Any] | None = None, merit: float | None = None) -> None:
         if scores is not None:
-            _module("common.evaluation").write_validation(self.out, scores, self.progress, self.metrics, self.world)
+            _module("common.evaluation").write_validation(scores, self._info, self.progress, self.metrics, self.world)
             if merit is not None and self.progress.beats_best(merit):
                 self.save_weights("best.safetensors")
         self.progress.close_epoch()

@@ -21,6 +21,7 @@ MOVED = {
     "common.cores": "common.distributed",
     "common.distributed:init_distributed": "legacy",
     "common.guard:GuardedStep": "legacy",
+    "common.inputs:refuse_overwriting": "legacy",
     "common.loader": "common.sampler legacy",
     "common.optim:set_lr": "legacy",
     "common.parallel:parallelize": "legacy",

@@ -40,15 +40,22 @@ from common.config.schedules import check_schedule, update_step, update_step_end
 from common.config.settings import LogConfig, TrainConfig
 from common.distributed import TIMEOUT, World, find_world, meet_ranks
 from common.errors import UserError
-from common.evaluation import EvaluationBatches, warn_if_nothing_readable, write_evaluation, write_validation
+from common.evaluation import (
+    EvaluationBatches,
+    warn_if_nothing_readable,
+    what_was_scored,
+    write_evaluation,
+    write_validation,
+)
 from common.exits import StopSignals, run_script
-from common.files import to_json, write_json
+from common.files import unique_stems, write_json
 from common.guard import NonFiniteGuard, count_unreadable, name_unused_parameters
-from common.inputs import for_each_input, list_inputs, refuse_overwriting
+from common.inputs import for_each_input, list_inputs, print_lines
 from common.loader import Steps, loader_options, to_device
 from common.logs import MetricsWriter, log, log_to_file
 from common.meters import AverageMeter, ProgressMeter, peak_memory_gb
 from common.optim import GroupConfig, OptimConfig, build_optimizer, choose_precision, clip_grad_norm_, lr_array
+from common.outputs import Outputs
 from common.parallel import gradient_sync, shard_and_compile, whole_model
 from common.report import save_gallery, save_table
 from common.run_folder import open_metrics, open_run, starting_weights, write_config
@@ -62,8 +69,16 @@ from datasets.cls.catalogue import SUFFIXES, divide, doubt_up_axis, open_catalog
 from datasets.cls.config import DataConfig
 from datasets.cls.items import Catalogue, surface_cloud
 from datasets.cls.objects import Objects, collate
-from datasets.cls.results import pictures, prediction_table, save_pictures, score_tables, some_labelled, worst_mistakes
-from datasets.io import describe, find_files, read_class_names, read_geometry, write_cloud, write_csv
+from datasets.cls.results import (
+    class_list,
+    pictures,
+    prediction_table,
+    save_pictures,
+    score_tables,
+    some_labelled,
+    worst_mistakes,
+)
+from datasets.io import describe, find_files, read_geometry, write_cloud, write_csv
 from datasets.render import palette
 from models.cls.align import Aligner
 from models.cls.backbone import BLOCKS, Backbone
@@ -169,7 +184,7 @@ def fit(
                     scores, outcomes = evaluate(whole, val_set, config, world, stop.poll)
                     if world.is_main:
                         report(out, whole, val_set, scores, outcomes)
-                    write_validation(out, scores, state, metrics, world)
+                    write_validation(scores, info, state, metrics, world)
                     if state.beats_best(scores.get("instance_miou", scores["accuracy"])):
                         save_weights("best.safetensors", model, info, state, world)
             state.close_epoch()
@@ -356,6 +371,8 @@ def train_draws(config: Config, out: Path, weights: Path | None, overrides: list
     """One run for each draw of the training objects; then the mean and spread of their scores."""
     results = []
     with open_run(out, "cls", world):
+        if world.on_main(lambda: any(out.glob("draw-*/checkpoints"))):
+            starting_weights(out, weights, True, world)  # refuses others than the first draws had
         weights = starting_weights(out, weights, False, world)
         world.on_main(lambda: write_config(out, to_dict(config)))
         for draw in range(config.data.draw, config.data.draw + config.data.draws):
@@ -366,7 +383,7 @@ def train_draws(config: Config, out: Path, weights: Path | None, overrides: list
             if held_out and not weights and (folder / "align").exists():
                 weights = folder / "align"  # it saw none of the classes that are drawn from
         log_to_file(out / "log.txt")
-        write_evaluation(out, summarise_draws(results), config.data.split, world)
+        write_evaluation(out, summarise_draws(results) | what_was_scored(config, out), config.data.split, world)
 
 
 def alignment_config(config: Config, catalogue: Catalogue, world: World) -> Config:
@@ -407,11 +424,9 @@ def choose_backbone(
 
 def read_start(path: Path, config: Config) -> Weights:
     """A run with its frozen part, or another program's checkpoint in our names."""
-    weights = read_weights(path)
+    weights = read_weights(path, "cls", foreign=True)
     if not weights.metadata:
         return replace(weights, tensors=from_ulip(weights.tensors, config.model, weights.path))
-    if weights.metadata["task"] != "cls":
-        raise UserError(f"{weights.path}: holds weights of train_{weights.metadata['task']}.py, not of train_cls.py")
     return replace(weights, tensors=frozen_tensors(weights.path.parent, weights.metadata) | weights.tensors)
 
 
@@ -446,7 +461,7 @@ def evaluate_weights(weights: Weights, config: Config, out: Path, world: World) 
             log.warning(f"no zero-shot baseline: {error}")
     if world.is_main:
         report(out, model, dataset, scores, outcomes)
-    write_evaluation(out, scores, split, world)
+    write_evaluation(out, scores | what_was_scored(config, weights.path), split, world)
     return scores
 
 
@@ -471,46 +486,51 @@ def save_samples(model: Classifier, dataset: Objects, config: Config, out: Path,
     save_pictures(out / "samples", f"step-{step:08d}-rank-{world.rank}", shown)
 
 
-def predict(weights: Weights, config: Config, files: list[Path], out: Path, world: World) -> int:
+def predict(
+    weights: Weights, config: Config, files: list[Path], out: Path, world: World, overwrite: bool = False
+) -> int:
+    outputs, tables = Outputs(out, "cls", world, overwrite), [out / "predictions.csv"]
     predictor = Predictor(to_dict(config), weights.tensors, weights.metadata, world.device, weights.path.parent)
-    doubts = []
+    tables += [out / "parts.csv"] * bool(predictor.part_table)
+    outputs.claim(tables + [out / f"{stem}.ply" for stem in unique_stems(files) if predictor.part_table], files)
 
-    def name(path: Path, stem: str) -> tuple[Path, list[tuple[str, float]]]:
+    def name(path: Path, stem: str) -> tuple[Path, list[tuple[str, float]], list[float] | None]:
         geometry = read_geometry(path, without_fields(config.data.read))
         geometry.refuse_flat(path, config.data.read)
         points, normals, _ = surface_cloud(geometry, predictor.preparer.pool)
         result = predictor.predict(points, normals, onto=geometry.points)
-        if path in files[:32]:
-            doubts.append(predictor.confidence_by_up_axis(points, normals))
+        if dropped := result.get("dropped"):
+            log.warning(f"{path}: {dropped:,} stray points or rows of zeros were left out")
         if "parts" in result:
-            target = refuse_overwriting(out / f"{stem}.ply", files)
-            write_cloud(target, geometry.points, palette(result["parts"]), {"label": result["labels"]})
-        return path, result["top"]
+            with outputs.writing(target := out / f"{stem}.ply"):
+                write_cloud(target, geometry.points, palette(result["parts"]), {"label": result["labels"]})
+        return path, result["top"], predictor.confidence_by_up_axis(points, normals) if path in files[:32] else None
 
-    rows, status = for_each_input(files, world, name)
-    if warning := predictor.doubt_up_axis(world.concatenate(doubts)):
-        log.warning(warning)
-    if world.is_main:
-        write_csv(refuse_overwriting(out / "predictions.csv", files), prediction_table(rows))
-        if predictor.part_table:
-            write_csv(out / "parts.csv", [("class", "label", "part"), *predictor.part_table])
-    log.info(f"wrote {out / 'predictions.csv'} for {len(rows)} of {len(files)} files")
-    return status
+    def finish(named: list[Any]) -> None:
+        with outputs.writing(*tables):
+            write_csv(tables[0], prediction_table([(path, top) for path, top, _ in named]))
+            if predictor.part_table:
+                write_csv(tables[1], [("class", "label", "part"), *predictor.part_table])
+        if warning := predictor.doubt_up_axis([by_axis for *_, by_axis in named if by_axis]):
+            log.warning(warning)
+        log.info(f"wrote {tables[0]} for {len(named)} of {len(files)} files")
+
+    return for_each_input(files, world, name, finish)[1]
 
 
 def main(args: Namespace) -> int:
     out, weights = out_folder(args), None
     if args.stage in ("eval", "predict") and not args.keys:
-        weights = read_weights(args.weights, None if args.config else "cls")
+        weights = read_weights(args.weights, "cls", foreign=bool(args.config))
     config = resolve_config(Config, args, weights.metadata.get("config") if weights else None)
-    wanted = args.input or args.stage == "predict"
-    files = list_inputs(args.input, lambda folder: find_files(folder, SUFFIXES)) if wanted else []
+    if isinstance(config.predict.classes, str):
+        config.predict.classes = class_list(config.predict.classes)
     if args.stage == "inspect":
-        lines = [describe(path, config.data.read) for path in files]
+        files = list_inputs(args.input, lambda folder: find_files(folder, SUFFIXES)) if args.input else []
+        status = print_lines(describe(path, config.data.read) for path in files)
         if args.data or not args.input:
-            lines.append(summarize(open_catalogue(config.data, config.task == "parts")))
-        print("\n".join(map(to_json, lines)))
-        return 2 if any("error" in line for line in lines) else 0
+            print_lines([summarize(open_catalogue(config.data, config.task == "parts"))])
+        return status
     world = find_world(args.device, config.train.threads, config.data.workers if args.stage == "train" else 0)
     if world.size > 1:  # under torchrun or srun
         backend = "nccl" if world.device.type == "cuda" else "gloo"
@@ -528,10 +548,11 @@ def main(args: Namespace) -> int:
         stored = from_dict(Config, apply_overrides(weights.config, own))
         config.model, config.prompt = stored.model, stored.prompt
     if args.stage == "predict":
-        if isinstance(config.predict.classes, str):
-            config.predict.classes = read_class_names(config.predict.classes)[0]
-        return predict(weights, config, files, out, world)
-    evaluate_weights(weights, config, out, world)
+        inputs = Outputs(out, "cls", world).without_results
+        files = list_inputs(args.input, lambda folder: inputs(find_files(folder, SUFFIXES)))
+        return predict(weights, config, files, out, world, args.overwrite)
+    with Outputs(out, "cls", world, args.overwrite).evaluating():
+        evaluate_weights(weights, config, out, world)
     return 0
 
 

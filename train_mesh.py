@@ -36,15 +36,22 @@ from common.config.schedules import Clock, check_schedule, restore_clock, update
 from common.config.settings import LogConfig, TrainConfig
 from common.distributed import TIMEOUT, World, find_world, meet_ranks
 from common.errors import UserError
-from common.evaluation import EvaluationBatches, warn_if_nothing_readable, write_evaluation, write_validation
+from common.evaluation import (
+    EvaluationBatches,
+    warn_if_nothing_readable,
+    what_was_scored,
+    write_evaluation,
+    write_validation,
+)
 from common.exits import StopSignals, run_script
-from common.files import to_json, unique_stems
+from common.files import unique_stems
 from common.guard import NonFiniteGuard, count_unreadable, name_unused_parameters
-from common.inputs import for_each_input, list_inputs, refuse_overwriting
+from common.inputs import for_each_input, list_inputs, print_lines
 from common.loader import Steps, loader_options
 from common.logs import MetricsWriter, log
 from common.meters import AverageMeter, ProgressMeter, peak_memory_gb
 from common.optim import OptimConfig, build_optimizer, choose_precision, clip_grad_norm_, lr_array
+from common.outputs import Outputs
 from common.parallel import gradient_sync, shard_and_compile, whole_model
 from common.report import save_gallery, save_table
 from common.run_folder import open_metrics, open_run, starting_weights
@@ -138,8 +145,9 @@ def train(config: Config, out: Path, start_from: Path | None, world: World) -> N
     with open_run(out, "mesh", world) as checkpoint:
         torch.manual_seed(config.seed)
         model = MeshModel(config.model, Tokenizer(config.tokenizer))
+        start_from = starting_weights(out, start_from, bool(checkpoint), world)
         if not checkpoint:
-            initialize(model, starting_weights(out, start_from, False, world), train_set, config, world)
+            initialize(model, start_from, train_set, config, world)
         fit(model, train_set, val_set, config, out, checkpoint, world)
         log.info(f"done: see {out / 'report.html'}")
 
@@ -187,7 +195,7 @@ def fit(
             if state.evaluation_due and config.eval.mode != "none" and len(val_set):
                 with warn_if_nothing_readable():
                     scores = evaluate(whole_model(model, state.clock), val_set, config, state.clock, out, world, stop)
-                    write_validation(out, scores, state, metrics, world)
+                    write_validation(scores, info, state, metrics, world)
                     if state.beats_best(-scores.get("chamfer", scores["loss"])):
                         save_weights("best.safetensors", model, info, state, world)
             state.close_epoch()
@@ -279,7 +287,9 @@ def loss_terms(
 def initialize(
     model: MeshModel, start_from: Path | None, train_set: meshes.MeshDataset, config: Config, world: World
 ) -> None:
-    weights = read_weights(start_from) if start_from else None
+    weights = (
+        read_weights(start_from, None if config.warm_start.remap else "mesh", foreign=True) if start_from else None
+    )
     missing = warm_start(model, weights, config.warm_start)["missing"] if weights else list(model.state_dict())
     if model.flow is None:
         return
@@ -389,56 +399,81 @@ def score_predictions(config: Config, inputs: list[Path], world: World) -> dict[
 # Prediction and inspection
 
 
-def predict(model: MeshModel, config: Config, inputs: list[Path], out: Path, world: World) -> int:
-    predictor, settings = build_predictor(model, config), config.predict
+def predict(
+    model: MeshModel, config: Config, inputs: list[Path], out: Path, world: World, overwrite: bool = False
+) -> int:
+    predictor, settings, outputs = (
+        build_predictor(model, config),
+        config.predict,
+        Outputs(out, "mesh", world, overwrite),
+    )
     partial_mesh = meshes.read_mesh(Path(settings.start), config.data.read) if settings.start else None
     start = None if partial_mesh is None else (partial_mesh.points, np.asarray(partial_mesh.faces))
     if config.model.condition != "none":
         suffixes = meshes.IMAGE_SUFFIXES if config.model.takes_images else {*io.MESH_SUFFIXES, *io.CLOUD_SUFFIXES}
-        files = list_inputs(inputs, partial(io.find_files, suffixes=suffixes))
+        files = list_inputs(inputs, lambda folder: outputs.without_results(io.find_files(folder, suffixes)))
     elif inputs:
         raise UserError("this model has no condition, so it takes no --input; predict.start continues a partial mesh")
     else:
         files = [Path(f"mesh-{number}") for number in range(settings.count)]
+    given = [*files, Path(settings.start)] if settings.start else files
+    outputs.claim([out / f"{stem}.{settings.format}" for stem in unique_stems(files)], given)
 
     def make(path: Path, stem: str) -> tuple[Path, Path, Result]:
-        target = refuse_overwriting(out / f"{stem}.{settings.format}", [*files, Path(settings.start or path)])
+        target = out / f"{stem}.{settings.format}"
         if config.model.condition == "none":
-            result = predictor.predict(start=start, seed=config.seed + files.index(path))
+            result = predictor.predict(start=start, seed=(config.seed + files.index(path)) % 2**64)
         else:
             result = predictor.predict(**read_input(path, config.model.takes_images, config.data.read), start=start)
         if len(result.faces) == 0:
             raise UserError(f"{path}: the model made no face for it; is the input a surface, and the model trained?")
-        io.write_mesh(target, result.vertices, result.faces)
+        with outputs.writing(target):
+            io.write_mesh(target, result.vertices, result.faces)
         return path, target, result
 
-    made, status = for_each_input(files, world, make)
-    for path, target, result in made:
-        log.info(f"{target}: {describe_result(result)}")
-        for warning in result.warnings:
-            log.warning(f"{path}: {warning}")
-    return status
+    def finish(made: list[tuple[Path, Path, Result]]) -> None:
+        for path, target, result in made:
+            log.info(f"{path} -> {target}: {describe_result(result)}")
+            for warning in result.warnings:
+                log.warning(f"{path}: {warning}")
+
+    return for_each_input(files, world, make, finish)[1]
 
 
-def inspect(config: Config, inputs: list[Path], out: Path | None) -> int:
-    tokenizer, status = Tokenizer(config.tokenizer), 0
+def inspect(config: Config, inputs: list[Path], out: Path | None, overwrite: bool = False) -> int:
+    tokenizer, outputs = Tokenizer(config.tokenizer), out and Outputs(out, "mesh", World(), overwrite)
+    find = partial(io.find_files, suffixes={*io.MESH_SUFFIXES, *io.CLOUD_SUFFIXES})
     files = (
-        list_inputs(inputs, partial(io.find_files, suffixes={*io.MESH_SUFFIXES, *io.CLOUD_SUFFIXES})) if inputs else []
+        list_inputs(inputs, lambda folder: outputs.without_results(find(folder)) if outputs else find(folder))
+        if inputs
+        else []
     )
-    for path, stem in zip(files, unique_stems(files), strict=True):
+    names = [f"{stem}.obj" for stem in unique_stems(files)]
+    if outputs:
+        outputs.claim(
+            [
+                outputs.out / name
+                for path, name in zip(files, names, strict=True)
+                if path.suffix.lower() in io.MESH_SUFFIXES
+            ],
+            files,
+        )
+
+    def describe(path: Path, name: str) -> dict[str, Any]:
         line = io.describe(path, config.data.read)
         if line.get("kind") == "mesh":
             given = meshes.read_mesh(path, config.data.read)
             counts, decoded = round_trip(Mesh(given.points, np.asarray(given.faces)), tokenizer, config.model.decoder)
             line |= counts
-            if out is not None:
-                io.write_mesh(refuse_overwriting(out / f"{stem}.obj", files), *decoded)
-        status = 2 if "error" in line else status
-        print(to_json(line), flush=True)
+            if outputs:
+                with outputs.writing(outputs.out / name):
+                    io.write_mesh(outputs.out / name, *decoded)
+        return line
+
+    status = print_lines(map(describe, files, names))
     if config.data.path or not files:
-        indexes = index_data(config, World())
-        splits = ("train", "val", "test")
-        print(to_json({split: meshes.open_source(config.data, split, indexes, decimate).summary() for split in splits}))
+        indexes, splits = index_data(config, World()), ("train", "val", "test")
+        print_lines([{split: meshes.open_source(config.data, split, indexes, decimate).summary() for split in splits}])
     return status
 
 
@@ -450,7 +485,7 @@ def main(args: Namespace) -> int:
         args.overrides.insert(0, f"data.max_faces={2**31}")  # other methods are not bound by our training limit
     config = resolve_config(Config, args, weights.config if weights else None)
     if args.stage == "inspect":
-        return inspect(config, args.input, args.out)
+        return inspect(config, args.input, args.out, args.overwrite)
     world = find_world(args.device, config.train.threads, config.data.workers if args.stage == "train" else 0)
     if world.size > 1:  # under torchrun or srun
         backend = "nccl" if world.device.type == "cuda" else "gloo"
@@ -461,22 +496,24 @@ def main(args: Namespace) -> int:
     if args.stage == "train":
         train(config, out, args.weights, world)
         return 0
-    if weights is None:
-        scores = score_predictions(config, args.input, world)
-        write_evaluation(out, scores, config.data.split, world)
-        return 2 if scores["unreadable"] else 0
-
-    model = MeshModel(config.model, Tokenizer(config.tokenizer)).to(world.device)
-    load_own_weights(model, weights, is_stored)
-    restore_clock(weights.clock, model)
+    if weights:
+        model = MeshModel(config.model, Tokenizer(config.tokenizer)).to(world.device)
+        load_own_weights(model, weights, is_stored)
+        restore_clock(weights.clock, model)
     if args.stage == "predict":
-        return predict(model, config, args.input, out, world)
-    if args.input:
+        return predict(model, config, args.input, out, world, args.overwrite)
+    if weights and args.input:
         raise UserError("eval scores either --weights or the predictions in --input; give one of them")
-    dataset = build_dataset(config, config.data.split, index_data(config, world))
-    require_meshes(dataset, config.data.split, config)
-    write_evaluation(out, evaluate(model, dataset, config, weights.clock, out, world), config.data.split, world)
-    return 0
+    with Outputs(out, "mesh", world, args.overwrite).evaluating():
+        if weights:
+            dataset = build_dataset(config, config.data.split, index_data(config, world))
+            require_meshes(dataset, config.data.split, config)
+            scores = evaluate(model, dataset, config, weights.clock, out, world)
+        else:
+            scores = score_predictions(config, args.input, world)
+        scores |= what_was_scored(config, weights.path if weights else None, args.input)
+        write_evaluation(out, scores, config.data.split, world)
+    return 2 if scores["unreadable"] and not weights else 0
 
 
 if __name__ == "__main__":

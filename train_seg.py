@@ -35,15 +35,22 @@ from common.config.schedules import check_schedule, update_step, update_step_end
 from common.config.settings import LogConfig, TrainConfig
 from common.distributed import TIMEOUT, World, find_world, meet_ranks
 from common.errors import UserError
-from common.evaluation import EvaluationBatches, warn_if_nothing_readable, write_evaluation, write_validation
+from common.evaluation import (
+    EvaluationBatches,
+    warn_if_nothing_readable,
+    what_was_scored,
+    write_evaluation,
+    write_validation,
+)
 from common.exits import StopSignals, run_script
-from common.files import to_json, unique_stems, write_json
+from common.files import unique_stems, write_json
 from common.guard import NonFiniteGuard, count_unreadable, name_unused_parameters
-from common.inputs import for_each_input, list_inputs, refuse_overwriting
+from common.inputs import for_each_input, list_inputs, print_lines
 from common.loader import Steps, loader_options
 from common.logs import MetricsWriter, log
 from common.meters import AverageMeter, ProgressMeter, peak_memory_gb
 from common.optim import OptimConfig, build_optimizer, choose_precision, clip_grad_norm_, lr_array
+from common.outputs import Outputs
 from common.parallel import gradient_sync, shard_and_compile, whole_model
 from common.report import View, save_gallery, save_table
 from common.run_folder import open_metrics, open_run, starting_weights
@@ -71,7 +78,7 @@ from models.seg.config import (
 )
 from models.seg.metrics import judge, summarise
 from models.seg.network import STAGES, SSTNet
-from models.seg.predictor import Predictor, Segmenter, measure_scene
+from models.seg.predictor import Predictor, Segmenter, leaning_floor, measure_scene
 from models.seg.references import cluster_classes
 from models.seg.released import is_released, translate_released
 from models.seg.sparse.norm import synchronise_norms
@@ -115,8 +122,9 @@ def train(args: Namespace, config: Config, world: World) -> None:
         trained_on = derive_lengths(config, source, world)
         torch.manual_seed(config.seed)
         model = SSTNet(config.model, config.group, source.classes.stuff)
-        if not checkpoint and (start := starting_weights(out, args.weights, False, world)):
-            warm_start(model, translated(read_weights(start)), config.warm_start)
+        if (start := starting_weights(out, args.weights, bool(checkpoint), world)) and not checkpoint:
+            weights = read_weights(start, None if config.warm_start.remap else "seg", foreign=True)
+            warm_start(model, translated(weights), config.warm_start)
             model.stage.zero_()
         use_backend(model, world.on_main(lambda: choose_backend(config.model.backend, world.device)))
         if world.size > 1:
@@ -169,7 +177,7 @@ def fit(
                 with warn_if_nothing_readable():
                     segmenter = Segmenter(whole_model(model, state.clock), config.superpoints, config.tile)
                     scores = evaluate(segmenter, val_set, source.classes, config, world, out, stop.poll)
-                    write_validation(out, scores, state, metrics, world)
+                    write_validation(scores, info, state, metrics, world)
                     # A later stage always wins: before the last, a stand-in does what is still untrained.
                     if state.beats_best(3 * int(model.stage) + float(np.nansum([scores["ap"], scores["miou"]]))):
                         save_weights("best.safetensors", model, info, state, world)
@@ -334,33 +342,40 @@ def evaluate_stage(args: Namespace, config: Config, weights: Weights | None, wor
         config.model.voxel_size = config.model.object_size = None
         derive_lengths(config, source, world, entries)  # for the baseline
     scores = evaluate(predictions, WholeScenes(entries), source.classes, config, world, out)
+    scores |= what_was_scored(config, weights.path if weights else None, [] if weights else args.input)
     write_evaluation(out, scores, config.data.split, world)
 
 
 def predict(args: Namespace, config: Config, weights: Weights, world: World) -> int:
-    files, out = list_inputs(args.input, find_scenes), out_folder(args)
+    outputs = Outputs(out_folder(args), "seg", world, args.overwrite)
+    files = list_inputs(args.input, lambda folder: outputs.without_results(find_scenes(folder)))
+
+    def targets(path: Path, stem: str) -> list[Path]:
+        copies = [path.suffix.lower()] if config.predict.las and path.suffix.lower() in (".las", ".laz") else []
+        return [outputs.out / (stem + suffix) for suffix in (".ply", ".json", *copies)]
+
+    outputs.claim([target for own in map(targets, files, unique_stems(files)) for target in own], files)
     predictor = Predictor(to_dict(config), weights.tensors, weights.metadata, world.device)
 
     def label_file(path: Path, stem: str) -> None:
-        copies = [path.suffix.lower()] if config.predict.las and path.suffix.lower() in (".las", ".laz") else []
-        cloud, summary, *surveys = (refuse_overwriting(out / (stem + end), files) for end in (".ply", ".json", *copies))
+        cloud, summary, *surveys = targets(path, stem)
         scan = read_scan(path, config.data.read)
         found = predictor.predict(scan.points, scan.colors, scan.faces, scan.fields.get("superpoint"), name=str(path))
         objects = found.objects(scan.points, predictor.classes)
-        write_prediction(cloud, surveys, path, scan, found, predictor.classes.ids)
-        write_json(summary, {"file": str(path), "points": len(scan.points), "objects": objects})
-        log.info(f"{cloud}: {len(objects)} objects in {len(scan.points):,} points")
+        with outputs.writing(cloud, summary, *surveys):
+            write_prediction(cloud, surveys, path, scan, found, predictor.classes.ids)
+            write_json(summary, {"file": str(path), "points": len(scan.points), "objects": objects})
+        log.info(f"{path} -> {cloud}: {len(objects)} objects in {len(scan.points):,} points")
 
     return for_each_input(files, world, label_file)[1]
 
 
 def inspect(args: Namespace, config: Config, world: World) -> int:
-    lines = [describe(path, config.data.read) for path in list_inputs(args.input, find_scenes)] if args.input else []
+    files = list_inputs(args.input, find_scenes) if args.input else []
+    status = print_lines(describe(path, config.data.read) for path in files if world.is_main)
     if args.data or not args.input:
-        lines.append(describe_data(config, world))
-    for line in lines if world.is_main else []:
-        print(to_json(line))
-    return 2 if any("error" in line for line in lines) else 0
+        print_lines([describe_data(config, world)] * world.is_main)
+    return status
 
 
 def describe_data(config: Config, world: World) -> dict[str, Any]:
@@ -390,6 +405,7 @@ def derive_lengths(config: Config, source: Source, world: World, entries: list[E
 
         def noted(scene: Scene) -> Scene:
             looks.append({**measure_scene(scene.points), "colors": config.model.colors and scene.colors is not None})
+            looks[-1]["leaning_floor"] = leaning_floor(scene.points)
             return scene
 
         lengths = survey(map(noted, some_scenes(entries or source.splits["train"])))
@@ -402,7 +418,7 @@ def derive_lengths(config: Config, source: Source, world: World, entries: list[E
             log.info(f"derived from the data: {key} {derived[key]}")
     if not 1 / 8 < config.model.lengths[0] / derived["voxel_size"] < 8:
         log.warning(f"model.voxel_size is far from the {derived['voxel_size']} that suits this data; check data.scale")
-    if trained_on["tallness"] > 1.5:
+    if trained_on["tallness"] > 1.5 and trained_on["leaning_floor"]:
         log.warning(f"the scenes are much taller than wide; if {config.data.up} is not their up axis, set data.up")
     return trained_on
 
@@ -444,7 +460,8 @@ def main(args: Namespace) -> int:
     if args.stage == "train":
         train(args, config, world)
     elif args.stage == "eval":
-        evaluate_stage(args, config, weights, world)
+        with Outputs(out_folder(args), "seg", world, args.overwrite).evaluating():
+            evaluate_stage(args, config, weights, world)
     elif args.stage == "inspect":
         return inspect(args, config, world)
     elif weights is not None:

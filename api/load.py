@@ -10,6 +10,7 @@ from ..common.config.schedules import restore_clock
 from ..common.errors import UserError
 from ..common.warm_start import load_own_weights
 from ..common.weights import Weights, read_weights
+from ..models.isolation import isolated
 
 # The sections that prediction reads: where each one's dataclass is declared. Only one task's modules get imported.
 SECTIONS = {
@@ -40,6 +41,7 @@ SECTIONS = {
 }
 
 
+@isolated
 def load_predictor(path: Path, device: str, settings: dict[str, Any]) -> Any:
     weights = read_weights(path)
     task = weights.metadata.get("task")
@@ -51,8 +53,11 @@ def load_predictor(path: Path, device: str, settings: dict[str, Any]) -> Any:
     if task == "mesh":
         predictor = _mesh_predictor(weights, typed, config["seed"], device)
     elif task == "cls":
+        from ..datasets.cls.results import class_list
         from ..models.cls.predictor import Predictor as ClsPredictor
 
+        if isinstance(typed.predict.classes, str):
+            config["predict"]["classes"] = class_list(typed.predict.classes)
         predictor = ClsPredictor(config, weights.tensors, weights.metadata, device, weights.path.parent)
     else:
         from ..models.seg.predictor import Predictor as SegPredictor

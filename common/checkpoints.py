@@ -99,8 +99,9 @@ def save_before_stopping(info: RunInfo, parts: dict[str, Any], state: TrainState
     """Around the training loop: a signal, the time limit or too many bad samples cost no finished step."""
     try:
         yield
-    except SaveFirst:
-        save_checkpoint(info, parts, state, world)
+    except SaveFirst as reason:
+        if reason.saves:
+            save_checkpoint(info, parts, state, world)
         raise
 
 

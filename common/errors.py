@@ -19,6 +19,8 @@ class RunError(RuntimeError):
 class SaveFirst(BaseException):
     """Raised by all ranks together, between two steps, so the script can save a checkpoint before it ends."""
 
+    saves = True
+
 
 def explains_itself(error: Exception) -> bool:
     """Whether its message is all that the user needs, so that another process may raise it without its traceback."""

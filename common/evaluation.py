@@ -1,7 +1,8 @@
 """Evaluation's side of the bookkeeping: each sample exactly once, and the scores in eval.json."""
 
 import gc
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
+from .checkpoints import RunInfo
 from .distributed import World
 from .errors import UserError
 from .files import write_json
@@ -75,11 +77,25 @@ class EvaluationBatches:
             raise NothingReadable(f"none of the {len(causes)} samples to evaluate can be read; mend those named above")
 
 
-def write_validation(out: Path, scores: dict[str, Any], state: Progress, metrics: MetricsWriter, world: World) -> None:
+def write_validation(
+    scores: dict[str, Any], info: RunInfo, state: Progress, metrics: MetricsWriter, world: World
+) -> None:
     """The end of an evaluation during training."""
     log.info(f"val after step {state.step}: {format_values(scores)}")
     metrics.write(state.step, state.epoch, "val", {name: value for name, value in scores.items() if np.isscalar(value)})
-    world.on_main(lambda: write_json(out / "eval.json", {**scores, "split": "val"}))
+    scored = what_was_scored(info.config, info.out / "model.safetensors")
+    world.on_main(lambda: write_json(info.out / "eval.json", {**scores, "split": "val", **scored}))
+
+
+def what_was_scored(config: Any, weights: Path | None, predictions: Sequence[Path] = ()) -> dict[str, Any]:
+    """`weights` and `data` for eval.json, and `input` if predictions were scored. Several paths make a list."""
+
+    def paths(given: Any) -> Any:
+        found = [os.path.realpath(path) for path in (given if isinstance(given, list) else [given]) if path]
+        return found if len(found) > 1 else next(iter(found), None)
+
+    scored = {"weights": paths(weights), "data": paths(getattr(config.data, "path", None)) or "built-in"}
+    return scored | ({"input": paths(list(predictions))} if predictions else {})
 
 
 def write_evaluation(out: Path, scores: dict[str, Any], split: str, world: World) -> None:

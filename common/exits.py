@@ -8,20 +8,31 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NoReturn
 
 import torch
 import torch.distributed as dist
 
+from .compiling import compiler
 from .distributed import World, launch_variables
 from .errors import SaveFirst
-from .logs import log, start_logging
+from .logs import log, silence, start_logging
 from .run_folder import FolderLock
 from .state import TrainState
 
 LOST_PEER = re.compile(r"Connection (closed|reset)|Broken pipe|Socket (unexpectedly )?closed|remote process exited")
-USER_ERRNOS = (errno.ENOENT, errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG)
+USER_ERRNOS = (
+    errno.ENOENT,
+    errno.EACCES,
+    errno.EROFS,
+    errno.ENOTDIR,
+    errno.EISDIR,
+    errno.EEXIST,
+    errno.ENAMETOOLONG,
+    errno.ELOOP,
+)
 SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGINT", "SIGUSR1") if hasattr(signal, name)]
 TIME_LIMIT = 1000  # a reason that is no signal's number
 STARTED = time.monotonic()
@@ -33,7 +44,14 @@ class Stopped(SaveFirst):
     def __init__(self, reason: int, detail: str = "") -> None:
         cause = "train.time_limit" if reason == TIME_LIMIT else signal.Signals(reason).name
         super().__init__(f"stopped by {cause}{detail}")
+        self.reason = reason
         self.exit_status = 0 if reason == TIME_LIMIT else 128 + reason
+
+
+class Abandoned(Stopped):
+    """In the middle of a step, which must not be saved."""
+
+    saves = False
 
 
 class StopSignals:
@@ -44,13 +62,12 @@ class StopSignals:
         self.state, self.world, self.first_step, self.signal = state, world, state.step, 0
 
     def __enter__(self) -> "StopSignals":
-        numbers = SIGNALS if threading.current_thread() is threading.main_thread() else []
-        self._before = {number: signal.signal(number, self._note) for number in numbers}
+        self._listening = _handling(self._note)
+        self._listening.__enter__()
         return self
 
     def __exit__(self, *_: Any) -> None:
-        for number, handler in self._before.items():
-            signal.signal(number, handler)
+        self._listening.__exit__(None, None, None)
 
     def reason(self) -> int:
         """A signal's number, TIME_LIMIT, or 0 to go on. Long work may cut itself short on this, and then `poll`."""
@@ -66,6 +83,24 @@ class StopSignals:
 
     def _note(self, number: int, _: Any) -> None:
         self.signal = number
+        if compiler.depth and self.state.step == self.first_step and self.world.size == 1:
+            raise Abandoned(number)  # there is nothing new to save, and a minute to wait
+
+
+@contextmanager
+def _handling(handler: Callable[[int, Any], None]) -> Iterator[None]:
+    numbers = SIGNALS if threading.current_thread() is threading.main_thread() else []
+    before = {number: signal.signal(number, handler) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, old in before.items():
+            signal.signal(number, old)
+
+
+def signals_held() -> AbstractContextManager[None]:
+    """For the last steps of a command: it is about to end anyway, and a signal would cost finished work."""
+    return _handling(lambda number, frame: None)
 
 
 def run_script(main: Callable[[], int | None], memory_keys: str) -> NoReturn:
@@ -73,15 +108,21 @@ def run_script(main: Callable[[], int | None], memory_keys: str) -> NoReturn:
     variables = launch_variables(os.environ)
     rank, size = int(variables.get("RANK", 0)), int(variables.get("WORLD_SIZE", 1))
     start_logging(rank, console="stderr" if "inspect" in sys.argv else "stdout")
+    compiler.watch(announce="inspect" not in sys.argv)
+    sys.unraisablehook = _stop_again
     for number in SIGNALS:  # until a run listens, there is nothing to save
         signal.signal(number, _stop_at_once)
     try:
         status = main() or 0
+        sys.stdout.flush()
         if dist.is_initialized():
             dist.barrier()  # rank 0 may still be writing, and may host the store that the others use
     except Stopped as stop:
         log.info(str(stop))
         status = stop.exit_status
+    except BrokenPipeError:  # as in `inspect | head`
+        silence(sys.stdout)
+        status = 128 + 13  # what SIGPIPE gives
     except Exception as error:
         for number in SIGNALS:
             signal.signal(number, signal.SIG_IGN)  # torchrun's SIGTERM must not cut the explanation short
@@ -116,3 +157,11 @@ def explain(error: Exception, memory_keys: str) -> tuple[int, str]:
 
 def _stop_at_once(number: int, _: object) -> None:
     raise Stopped(number)
+
+
+def _stop_again(lost: Any) -> None:
+    """A signal's handler may run in a destructor or in one of LLVM's callbacks, where its exception is dropped."""
+    if isinstance(lost.exc_value, Stopped):
+        threading.Timer(0.02, signal.raise_signal, [lost.exc_value.reason]).start()
+    else:
+        sys.__unraisablehook__(lost)

@@ -66,16 +66,31 @@ def sha256(path: Path) -> str:
     return digest.hexdigest()
 
 
+def read_marker(out: Path) -> dict[str, Any] | None:
+    """The run.json that makes `out` a run's folder; None for any other file of that name."""
+    try:
+        marker = json.loads((out / "run.json").read_text())
+    except (OSError, ValueError):
+        return None
+    return marker if isinstance(marker, dict) and {"task", "id"} <= marker.keys() else None
+
+
+def run_task(out: Path) -> str | None:
+    return (read_marker(out) or {}).get("task")
+
+
 def unique_stems(paths: Sequence[Path]) -> list[str]:
     """An output name for each input: its stem, with `-2`, `-3`... where stems repeat (in any case)."""
     stems = {path.stem.casefold() for path in paths}
     taken: set[str] = set()
+    numbers: dict[str, int] = {}  # the last that each stem got
     names = []
     for path in paths:
-        name, number = path.stem, 1
+        name, number = path.stem, numbers.get(path.stem.casefold(), 1)
         while name.casefold() in taken or (number > 1 and name.casefold() in stems):
             number += 1
             name = f"{path.stem}-{number}"
         taken.add(name.casefold())
         names.append(name)
+        numbers[path.stem.casefold()] = number
     return names

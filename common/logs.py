@@ -48,8 +48,15 @@ class _Lines(logging.Handler):
         if not hasattr(record, "file_only"):
             stream = sys.stderr if record.levelno >= logging.WARNING else getattr(sys, self.console)
             encoding = stream.encoding or "utf-8"
-            tqdm.write(line.encode(encoding, "backslashreplace").decode(encoding), file=stream, nolock=True)
-            stream.flush()
+            try:
+                tqdm.write(line.encode(encoding, "backslashreplace").decode(encoding), file=stream, nolock=True)
+                stream.flush()
+            except BrokenPipeError:  # as after `| head`: the work goes on, and log.txt has its lines
+                silence(stream)
+
+
+def silence(stream: Any) -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def start_logging(rank: int = 0, console: str = "stdout") -> None:

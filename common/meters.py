@@ -7,8 +7,11 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
+from .compiling import compiler
 from .distributed import World
 from .logs import FILE_ONLY, log
+
+BAR = "{l_bar}{bar}| {n_fmt}/{total_fmt} [{elapsed}{postfix}]"  # without tqdm's own estimate
 
 
 class AverageMeter:
@@ -34,7 +37,8 @@ class ProgressMeter:
         self.world = world
         self.meters: dict[str, AverageMeter] = {}
         self._bar: tqdm | None = None
-        self._first: tuple[int, float] | None = None
+        self._shown: tuple[int, float] | None = None  # the step and the time of the last line
+        self._pace = AverageMeter()  # seconds a step
 
     def update(self, values: dict[str, Any], count: float | torch.Tensor = 1) -> None:
         for name, value in values.items():
@@ -65,15 +69,21 @@ class ProgressMeter:
 
     def begin(self, step: int, total: int) -> None:
         self.close()
-        self._first = (step, time.monotonic())
+        self._shown = None
         if self.world.is_main and sys.stdout.isatty():
-            self._bar = tqdm(total=total, initial=step, file=sys.stdout, dynamic_ncols=True, leave=False)
+            self._bar = tqdm(
+                total=total, initial=step, file=sys.stdout, dynamic_ncols=True, leave=False, bar_format=BAR
+            )
 
     def display(self, step: int, total: int, epoch: int, values: dict[str, float]) -> None:
         text = format_values(values)
-        if self._first is not None and step > self._first[0]:
-            seconds = (time.monotonic() - self._first[1]) / (step - self._first[0]) * (total - step)
-            text += f"  eta {tqdm.format_interval(seconds)}"
+        # The estimate leaves out the steps up to the first line, and any others during which loops were compiled.
+        if self._shown and step > self._shown[0] and not compiler.busy_since(self._shown[1]):
+            steps = step - self._shown[0]
+            self._pace.update((time.monotonic() - self._shown[1]) / steps, steps)
+        self._shown = step, time.monotonic()
+        if self._pace.count:
+            text += f"  eta {tqdm.format_interval(self._pace.average * (total - step))}"
         log.info(f"epoch {epoch}  step {step}/{total}  {text}", extra=FILE_ONLY if self._bar else None)
         if self._bar:
             self._bar.set_postfix_str(text, refresh=False)

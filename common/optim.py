@@ -1,7 +1,8 @@
 """Optimisers, the learning rate of every step as one array, clipping, and the precision of the forward pass."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -13,6 +14,8 @@ from .config.settings import TrainConfig
 from .errors import UserError
 from .logs import log
 from .parallel import whole
+
+MAX_LISTED = 10_000_000  # 80 MB
 
 
 @dataclass
@@ -53,20 +56,39 @@ class OptimConfig:
 
 
 def lr_array(config: OptimConfig, total_steps: int, steps_per_epoch: int) -> np.ndarray:
-    warmup = config.warmup_steps or config.warmup_epochs * steps_per_epoch or config.warmup_ratio * total_steps
-    warmup = round(warmup)
-    steps = np.arange(total_steps)
+    """The rate of each step. Past MAX_LISTED steps, an array that works out the rates when they are asked for."""
+    rates = partial(_rates, config, total_steps, steps_per_epoch)
+    return rates(np.arange(total_steps)) if total_steps <= MAX_LISTED else _Unlisted(rates, range(total_steps))  # type: ignore[return-value]
+
+
+@dataclass
+class _Unlisted:
+    rates: Callable[[np.ndarray], np.ndarray]
+    steps: range
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    def __getitem__(self, index: int | slice) -> np.ndarray:
+        return self.rates(np.array(self.steps[index]))[()]
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return self[:]
+
+
+def _rates(config: OptimConfig, total_steps: int, steps_per_epoch: int, steps: np.ndarray) -> np.ndarray:
+    warmup = round(config.warmup_steps or config.warmup_epochs * steps_per_epoch or config.warmup_ratio * total_steps)
     elapsed = np.maximum(steps - warmup, 0) / max(total_steps - warmup, 1)  # 0..1 after the warm-up
     floor = min(config.min_lr, config.lr)
     if config.schedule == "step":
-        drops = sum((steps >= share * total_steps for share in config.milestones), np.zeros(total_steps))
+        drops = sum((steps >= share * total_steps for share in config.milestones), np.zeros(steps.shape))
         rates = np.maximum(config.lr * config.gamma**drops, floor)
     else:
         shape = {
             "cosine": (1 + np.cos(np.pi * elapsed)) / 2,
             "restarts": (1 + np.cos(np.pi * (elapsed * config.cycles % 1))) / 2,
             "polynomial": (1 - elapsed) ** config.power,
-            "constant": np.ones(total_steps),
+            "constant": np.ones(steps.shape),
         }[config.schedule]
         rates = floor + (config.lr - floor) * shape
     rising = config.start_lr + (config.lr - config.start_lr) * steps / max(warmup, 1)

@@ -14,11 +14,11 @@ from typing import Any
 import yaml
 
 from .checkpoint_files import Checkpoint, newest_checkpoint
-from .config import FORMAT_VERSION, to_dict
+from .config import FORMAT_VERSION, NULLS, to_dict
 from .distributed import World
 from .errors import UserError
-from .files import PARTIAL, replacing, write_json, write_text
-from .logs import ROOT, MetricsWriter, describe_software, log_to_file
+from .files import PARTIAL, read_marker, replacing, write_json, write_text
+from .logs import ROOT, MetricsWriter, describe_software, log, log_to_file
 from .state import TrainState
 
 OWN_NAMES = ["config.yaml", "log.txt", "metrics.jsonl", "model.safetensors", "best.safetensors", "checkpoints"]
@@ -82,14 +82,25 @@ def open_run(out: Path, task: str, world: World) -> Iterator[Checkpoint | None]:
 
 
 def starting_weights(out: Path, given: Path | None, resuming: bool, world: World) -> Path | None:
-    """`--weights`, remembered for a command that gives `--out` alone before there is a checkpoint."""
+    """`--weights`, remembered: a command may leave them out later, but a resume cannot take others."""
     note = out / "warm_start.json"
 
     def recall() -> Path | None:
-        if given and not resuming:
-            write_json(note, str(given.resolve()))
-        elif not resuming and note.exists() and (out / "config.yaml").exists():
-            return Path(json.loads(note.read_text()))
+        first = Path(json.loads(note.read_text())) if note.exists() and (out / "config.yaml").exists() else None
+        path = given and Path(os.path.realpath(given))
+        if not resuming:
+            if path:
+                write_json(note, str(path))
+            elif not first:
+                note.unlink(missing_ok=True)
+            return given or first
+        if path and first and path != first and not first.exists():  # all may have been moved
+            log.warning(f"{out} resumes from its checkpoint; it began with {first}, so --weights {given} is not loaded")
+        elif path and path not in (first, out.resolve()):
+            raise UserError(
+                f"{out} holds a run that did not start from --weights {given}; "
+                "leave out --weights to resume it, or choose another --out to start from them"
+            )
         return given
 
     return world.on_main(recall)
@@ -107,7 +118,7 @@ def claim_folder(out: Path, task: str, world: World) -> FolderLock:
     def claim() -> str:
         if out.exists() and not out.is_dir():
             raise UserError(f"--out {out} is a file; give a folder")
-        marker = _read_marker(out)
+        marker = read_marker(out)
         if marker is None and (taken := [name for name in OWN_NAMES if (out / name).exists()]):
             raise UserError(f"{out} holds {', '.join(taken)}, which a new run would overwrite; choose another --out")
         if marker is not None and marker["task"] != task:
@@ -124,7 +135,7 @@ def claim_folder(out: Path, task: str, world: World) -> FolderLock:
     def join() -> None:
         if not world.is_main:
             deadline = time.monotonic() + 20  # a network file system shows new files late
-            while (_read_marker(out) or {}).get("id") != run_id:
+            while (read_marker(out) or {}).get("id") != run_id:
                 if time.monotonic() > deadline:
                     raise UserError(f"rank {world.rank} does not see {out}; put --out on storage that all nodes share")
                 time.sleep(0.5)
@@ -137,14 +148,16 @@ def claim_folder(out: Path, task: str, world: World) -> FolderLock:
 
 def write_config(out: Path, settings: dict[str, Any]) -> None:
     class Quoting(yaml.SafeDumper):
-        """Quotes the one spelling of null that YAML does not know and our reader does."""
+        """Quotes our reader's spellings of null, and escapes the spaces that it would tidy away."""
 
     def text(dumper: yaml.SafeDumper, value: str) -> yaml.Node:
-        return dumper.represent_scalar("tag:yaml.org,2002:str", value, "'" if value.lower() == "none" else None)
+        odd = value.lower() in NULLS or not value.isprintable()
+        return dumper.represent_scalar("tag:yaml.org,2002:str", value, '"' if odd else None)
 
     Quoting.add_representer(str, text)
     values = {"format_version": FORMAT_VERSION, **settings}
-    write_text(out / "config.yaml", yaml.dump(values, Dumper=Quoting, sort_keys=False, allow_unicode=True))
+    dumped = yaml.dump(values, Dumper=Quoting, sort_keys=False, allow_unicode=True, width=1 << 20)
+    write_text(out / "config.yaml", dumped.replace("\u00a0", "\\_"))
 
 
 def copy_source(out: Path) -> None:
@@ -155,11 +168,3 @@ def copy_source(out: Path) -> None:
         for path in sorted([*ROOT.glob("*.py"), ROOT / "VERSION", *packages]):
             if "__pycache__" not in path.parts:
                 archive.writestr(path.relative_to(ROOT).as_posix(), path.read_bytes())
-
-
-def _read_marker(out: Path) -> dict[str, Any] | None:
-    try:
-        marker = json.loads((out / "run.json").read_text())
-    except (OSError, ValueError):
-        return None
-    return marker if isinstance(marker, dict) and {"task", "id"} <= marker.keys() else None

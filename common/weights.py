@@ -14,6 +14,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
+from .config import mend_stored
 from .config.schedules import Clock
 from .errors import UserError
 from .files import replacing, to_json
@@ -75,8 +76,11 @@ def find_weights(path: Path) -> Path:
     return latest
 
 
-def read_weights(path: Path | None, task: str | None = None) -> Weights:
-    """Read a run folder, .safetensors, .pt or .pth. With `task`, it must be Tercet's own file for that task."""
+def read_weights(path: Path | None, task: str | None = None, foreign: bool = False) -> Weights:
+    """Read a run folder, .safetensors, .pt or .pth.
+
+    With `task`, it must be Tercet's own file for that task or, with `foreign`, another program's.
+    """
     if path is None:
         raise UserError("this stage needs --weights: a run folder or a weights file")
     path = find_weights(path)
@@ -85,7 +89,7 @@ def read_weights(path: Path | None, task: str | None = None) -> Weights:
     else:
         weights = Weights(path, _find_state_dict(load_torch_file(path), path))
     found = weights.metadata.get("task")
-    if task is not None and found != task:
+    if task is not None and found != task and (found or not foreign):
         what = f"weights of train_{found}.py" if found else "no Tercet settings (it can still warm-start a run)"
         raise UserError(f"{path}: holds {what}; train_{task}.py needs one of its own runs here")
     return weights
@@ -125,6 +129,8 @@ def _read_safetensors(path: Path, with_tensors: bool) -> Weights:
         raise UserError(f"{path}: not a whole safetensors file ({error}); copy it again") from None
     if metadata.get("format_version", 0) > FORMAT_VERSION:
         raise UserError(f"{path}: has format version {metadata['format_version']}, from a later Tercet; upgrade it")
+    if isinstance(metadata.get("config"), dict):
+        metadata["config"] = mend_stored(metadata["config"])
     return Weights(path, tensors, metadata)
 
 

@@ -4,6 +4,7 @@ import dataclasses
 import difflib
 import inspect
 import json
+import logging
 import math
 import re
 import types
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from ..errors import UserError
+from .ranges import check_range
 from .yaml_text import Unquoted, parse_yaml, read_yaml
 
 CONFIGS = Path(__file__).resolve().parents[2] / "configs"
@@ -42,7 +44,8 @@ def read_config(path: Path, task: str, children: tuple[Path, ...] = ()) -> dict[
     """The file's values, laid over those of its `base:`."""
     if path.resolve() in children:
         raise UserError(f"{path}: `base:` leads back to this file")
-    values = read_yaml(path) or {}
+    if not (values := read_yaml(path) or {}):
+        logging.getLogger("tercet").warning(f"{path} is empty, so it changes no setting")
     if not isinstance(values, dict):
         raise UserError(f"{path}: a config file holds `key: value` lines")
     version = str(values.pop("format_version", FORMAT_VERSION))
@@ -50,10 +53,22 @@ def read_config(path: Path, task: str, children: tuple[Path, ...] = ()) -> dict[
         raise UserError(f"{path}: format_version {version} is not one that this Tercet reads; upgrade it")
     base = values.pop("base", None)
     if base is None:
-        return merge({}, values)
+        return mend_stored(merge({}, values))
     if not isinstance(base, str):
         raise UserError(f"{path}: `base:` takes one config name or path")
-    return merge(read_config(find_config(base, task, path.parent), task, (*children, path.resolve())), values)
+    return merge(
+        read_config(find_config(base, task, path.parent), task, (*children, path.resolve())), mend_stored(values)
+    )
+
+
+def mend_stored(values: dict[str, Any]) -> dict[str, Any]:
+    """Undo what the first release stored for two keys: a list of one word, where that was null or a file's name."""
+    mended = {key: mend_stored(value) if isinstance(value, dict) else value for key, value in values.items()}
+    for key in ("columns", "classes"):
+        if isinstance(words := mended.get(key), list) and len(words) == 1 and isinstance(words[0], str):
+            is_file = key == "classes" and words[0].lower().endswith(".txt")
+            mended[key] = None if words[0].lower() in NULLS else words[0] if is_file else words
+    return mended
 
 
 def merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
@@ -136,8 +151,9 @@ def _convert(kind: Any, value: Any, key: str, valid_keys: list[str]) -> Any:
     if dataclasses.is_dataclass(kind) and (isinstance(value, dict) or value == ""):
         return _convert_section(kind, value or {}, key, valid_keys)
     if origin in (Union, types.UnionType):
-        # Text comes last, as it accepts anything unquoted. A literal `none` comes before null.
-        for option in sorted(arguments, key=lambda option: (option is str, get_origin(option) is not Literal)):
+        # From the choosiest on: text accepts anything unquoted, and a list takes any lone value as its one item.
+        choosy = {Literal: 0, type(None): 1, str: 3, list: 4}
+        for option in sorted(arguments, key=lambda option: choosy.get(get_origin(option) or option, 2)):
             try:
                 return _convert(option, value, key, valid_keys)
             except _WrongType:
@@ -147,7 +163,8 @@ def _convert(kind: Any, value: Any, key: str, valid_keys: list[str]) -> Any:
             if str(option) == str(value):
                 return option
     elif origin in (list, tuple):
-        items = value if isinstance(value, list | tuple) else [value] if value != "" else []
+        nothing = value in ("", None) or (isinstance(value, Unquoted) and value in ("~", "null"))
+        items = value if isinstance(value, list | tuple) else [] if nothing else [value]
         kinds = arguments if origin is tuple and arguments[-1] is not ... else arguments[:1] * len(items)
         if len(kinds) == len(items):
             return origin(_convert(*pair, key, valid_keys) for pair in zip(kinds, items, strict=True))
@@ -160,11 +177,12 @@ def _convert(kind: Any, value: Any, key: str, valid_keys: list[str]) -> Any:
         }
     elif kind in KIND_NAMES:
         parsed = _parse_scalar(kind, value) if isinstance(value, Unquoted) else value
-        if kind is float and type(parsed) is int:
+        if kind is float and type(parsed) is int and abs(parsed) < 1e308:
             return float(parsed)
         if type(parsed) is kind and (kind is not float or math.isfinite(parsed)):
             return parsed
-    raise _WrongType(f"{key} must be {_describe(kind)}, not {value!r}")
+    quoted = type(value) is str and not isinstance(_parse_scalar(float, value), str)
+    raise _WrongType(f"{key} must be {_describe(kind)}, not {value!r}" + "; leave out the quotes" * quoted)
 
 
 def _convert_section(kind: Any, values: dict[str, Any], key: str, valid_keys: list[str]) -> Any:
@@ -185,7 +203,10 @@ def _convert_section(kind: Any, values: dict[str, Any], key: str, valid_keys: li
     for field in dataclasses.fields(kind):
         if field.name not in converted and field.default is field.default_factory is dataclasses.MISSING:
             raise UserError(f"{prefix}{field.name.rstrip('_')} is missing")
-    return kind(**converted)
+    section = kind(**converted)  # its own checks come first, as they can say more
+    for name, value in converted.items():
+        check_range(prefix + name, value, scheduled=list[int | float] in get_args(hints[name]))
+    return section
 
 
 def _parse_scalar(kind: type, text: str) -> Any:

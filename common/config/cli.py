@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar, get_origin, get_type_hints
 
 from ..errors import UserError
+from ..files import run_task
 from . import apply_overrides, config_names, describe_keys, find_config, from_dict, merge, read_config
 
 STAGES = """stages:
@@ -39,6 +40,7 @@ def parse_args(task: str, description: str | None, argv: Sequence[str] | None = 
     parser.add_argument("--weights", metavar="RUN_OR_FILE", type=Path, help="a run folder or a weights file")
     parser.add_argument("--input", metavar="PATH", type=Path, help="files or folders to work on", **many)
     parser.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda"], help="default: auto")
+    parser.add_argument("--overwrite", action="store_true", help="let results replace files that Tercet did not write")
     parser.add_argument("--keys", action="store_true", help="print every key with its value and meaning")
 
     words = list(sys.argv[1:] if argv is None else argv)
@@ -61,9 +63,11 @@ def resolve_config(kind: type[T], args: argparse.Namespace, stored: dict[str, An
     being resumed, or from the task's default. `--data` and then `key=value` arguments are laid on top.
     """
     out = out_folder(args)
+    if args.stage == "train" and not args.keys and (other := run_task(out)) not in (None, args.task):
+        raise UserError(f"{out} holds a run of train_{other}.py; choose another --out")
     if args.config:
         path = find_config(args.config, args.task)
-    elif args.stage == "train" and (out / "run.json").exists() and (out / "config.yaml").exists():
+    elif args.stage == "train" and run_task(out) == args.task and (out / "config.yaml").exists():
         path = out / "config.yaml"
     else:
         path = find_config(f"{args.task}/default", args.task)
@@ -74,15 +78,17 @@ def resolve_config(kind: type[T], args: argparse.Namespace, stored: dict[str, An
         takes_many = get_origin(get_type_hints(get_type_hints(kind)["data"])["path"]) is list
         if len(args.data) > 1 and not takes_many:
             raise UserError(f"--data takes one folder in train_{args.task}.py, not {len(args.data)}")
-        folders = [str(Path(folder).expanduser().resolve()) for folder in args.data]
+        folders = args.data
         values = merge(values, {"data": {"path": folders if takes_many else folders[0]}})
     try:
         config = from_dict(kind, apply_overrides(values, args.overrides))
     except UserError as error:
         typed_here = any(override.partition("=")[0] in str(error) for override in args.overrides)
         raise UserError(str(error) if typed_here or not args.config else f"{path}: {error}") from None
-    if getattr(config, "seed", 0) < 0:
-        raise UserError("seed must be 0 or more")
+    data = getattr(config, "data", None)
+    for key in ("path", "captions"):  # so that the run finds them from any folder
+        if given := getattr(data, key, None):
+            setattr(data, key, [*map(_absolute, given)] if isinstance(given, list) else _absolute(given))
     if args.keys:
         for key, value, meaning in describe_keys(config):
             print(f"{key:<30} {value:<18} {meaning}")
@@ -95,6 +101,10 @@ def out_folder(args: argparse.Namespace) -> Path:
         return args.out
     if args.stage == "eval" and args.weights:
         folder = args.weights if args.weights.is_dir() else args.weights.parent
-        if (folder / "run.json").exists():
+        if run_task(folder):
             return folder
     return Path("runs") / args.task if args.stage == "train" else Path("out")
+
+
+def _absolute(path: str) -> str:
+    return os.path.realpath(os.path.expanduser(path))

@@ -35,6 +35,7 @@ def read_yaml(path: Path) -> Any:
         chardet.detect(raw, max_bytes=MAX_BYTES, include_encodings=ENCODINGS)["encoding"] or "utf-8", "replace"
     )
     lines = text.replace("\u00a0", " ").rstrip("\x1a").splitlines()
+    lines = ["" if line.startswith("```") else line for line in lines]  # as pasted from a Markdown page
     indents = [len(match[0]) for line in lines if (match := re.match(r" +(?=[^\s#])", line))]
     tab = min(indents, default=4)  # a tab among spaces stands for one level
     return parse_yaml("\n".join(line.expandtabs(tab) for line in lines), str(path))

@@ -1,12 +1,14 @@
 """A model's results on a data set, as tables and pictures."""
 
+import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ..errors import DataError
-from ..io import write_cloud
+from ..io import read_class_names, write_cloud
 from ..render import palette, render_points, save_sheet
 from .objects import Objects, Sample
 
@@ -54,6 +56,17 @@ def some_labelled(dataset: Objects, rank: int, ranks: int) -> Iterator[Sample]:
     for index in labelled[:: len(labelled) // 4 + 1]:
         with suppress(DataError):  # the loader names it
             yield dataset[0, index]
+
+
+def class_list(setting: str) -> list[str]:
+    """`predict.classes` given as one word: a file with a name a line, or else the only name."""
+    if os.path.isfile(os.path.expanduser(setting)):
+        return read_class_names(os.path.expanduser(setting))[0]
+    if re.search(r"[,/\\]|\.\w{1,4}$", setting):
+        raise DataError(
+            f"predict.classes is {setting!r}, but there is no such file; name one, or write a list: [mug,drill]"
+        )
+    return [setting]
 
 
 def prediction_table(named: list[tuple[Path, list[tuple[str, float]]]]) -> list[list[Any]]:

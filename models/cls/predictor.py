@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..errors import ModelError
 from ..geometry.axes import turn_up
+from ..isolation import isolated
 from .backbone import Backbone
 from .classifier import Classifier
 from .config import EncoderConfig, ModelConfig, PromptConfig, TextConfig
@@ -68,6 +69,7 @@ class Predictor:
         if self.class_names or self.defaults["classes"]:
             self.check(self.defaults["classes"], self.defaults["category"])
 
+    @isolated
     @torch.no_grad()
     def predict(
         self,

@@ -15,6 +15,7 @@ from ..geometry.cleanup import clean
 from ..geometry.decimate import decimate
 from ..geometry.distances import distance_to_cloud
 from ..geometry.triangles import Mesh, has_surface, spread_points, unpaired_edges
+from ..isolation import isolated
 from .config import PredictConfig
 from .decoding.generate_faces import generate_faces
 from .decoding.sampler import Sampler
@@ -54,6 +55,7 @@ class MeshPredictor:
         self.points, self.image_size, self.seed, self.up = points, image_size, seed, up
         self.interrupted: Callable[[], bool] = lambda: False
 
+    @isolated
     def predict(
         self,
         points: np.ndarray | None = None,

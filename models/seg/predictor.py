@@ -10,6 +10,7 @@ from scipy.spatial import cKDTree
 
 from ..errors import ModelError
 from ..geometry.axes import turn_up
+from ..isolation import isolated
 from .batch import Batch, collate, encode_scene
 from .config import Classes, GroupingConfig, ModelConfig, SuperpointConfig, TileConfig
 from .network import SSTNet
@@ -121,6 +122,7 @@ class Predictor(Segmenter):
         use_backend(model, choose_backend(model.config.backend, torch.device(device)))
         super().__init__(model.to(device), SuperpointConfig(**config["superpoints"]), TileConfig(**config["tile"]))
 
+    @isolated
     def predict(
         self,
         points: Any,
@@ -208,6 +210,21 @@ def measure_scene(points: np.ndarray) -> dict[str, float]:
     }
 
 
+def leaning_floor(points: np.ndarray) -> bool:
+    """Whether the largest plane that has the scene on one side of it is not level. A tall plant has no such plane."""
+    rng = np.random.default_rng(0)
+    points = points[rng.integers(len(points), size=1000)]
+    a, b, c = points[rng.integers(len(points), size=(3, 1000))]
+    normals = np.cross(b - a, c - a)
+    lengths = np.linalg.norm(normals, axis=1)
+    a, normals = a[lengths > 0], normals[lengths > 0] / lengths[lengths > 0, None]
+    thickness = 0.003 * np.linalg.norm(np.subtract(*np.quantile(points, [0.99, 0.01], axis=0)))
+    heights = (normals @ points.T - (normals * a).sum(1, keepdims=True)) / max(thickness, 1e-30)  # [planes, points]
+    one_sided = np.minimum((heights > 3).mean(1), (heights < -3).mean(1)) < 0.05
+    shares = (np.abs(heights) < 1).mean(1) * one_sided
+    return bool(shares.max(initial=0) > 0.2 and abs(normals[shares.argmax(), 2]) < 0.9)
+
+
 def doubts(points: np.ndarray, colors: np.ndarray | None, trained_on: dict[str, Any]) -> list[str]:
     """Ways in which a scene is unlike the training scenes."""
     if not trained_on:
@@ -219,7 +236,7 @@ def doubts(points: np.ndarray, colors: np.ndarray | None, trained_on: dict[str, 
             f"its points are {measured['spacing']:.3g} apart, those in training {trained_on['spacing']:.3g}; "
             f"if its unit differs, set data.scale (0.001 turns millimetres into metres)"
         )
-    if measured["tallness"] > max(1.2, 2 * trained_on["tallness"]):
+    if measured["tallness"] > max(1.2, 2 * trained_on["tallness"]) and leaning_floor(points):
         found.append("it is much taller for its width than the training scenes; if z is not its up axis, set data.up")
     if colors is None and trained_on["colors"]:
         found.append("it has no colour, but the model was trained with colour; expect worse results")

@@ -58,6 +58,10 @@ def test_files_as_editors_save_them(tmp_path, encoding):
     assert (config.data.names, config.seed) == (["été"], 3)
 
 
+def test_a_markdown_fence_is_passed_over(tmp_path):
+    assert load(tmp_path, "```yaml\nseed: 4\n```\n").seed == 4
+
+
 def test_a_tab_among_spaces_is_one_level(tmp_path):
     config = load(tmp_path, "train:\n  epochs: 4\n\tbatch_size: 3\n")
     assert (config.train.epochs, config.train.batch_size) == (4, 3)
@@ -70,6 +74,7 @@ def test_a_tab_among_spaces_is_one_level(tmp_path):
         ("lr: 3", "did you mean 'optim.lr'"),
         ("trian: {epochs: 3}", "did you mean 'train.epochs'"),
         ("train: {epochs: 1.5}", "train.epochs must be a whole number"),
+        ("train: {epochs: '3'}", "leave out the quotes"),
         ("train: {epochs: true}", "train.epochs must be a whole number"),
         ("optim: {lr: nan}", "optim.lr must be a number"),
         ("optim: {betas: [0.9]}", "a list of 2"),
@@ -146,5 +151,5 @@ def test_typed_epochs_beat_a_files_max_steps_and_eval_stays_out_of_other_runs(tm
         assert resolve_config(Config, args).train.max_steps == steps
     args = parse_args("mesh", None, ["eval", "--weights", str(tmp_path / "model.safetensors")])
     assert out_folder(args).name == "out"
-    (tmp_path / "run.json").touch()
+    (tmp_path / "run.json").write_text('{"format_version": 1, "task": "mesh", "id": "1"}')
     assert out_folder(args) == tmp_path

@@ -16,13 +16,14 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from common.checkpoints import RunInfo, load_checkpoint, save_before_stopping, save_checkpoint, save_weights
+from common.compiling import compiler
 from common.config.schedules import update_step
 from common.config.settings import LogConfig, TrainConfig
 from common.distributed import World
 from common.errors import RunError, UserError
 from common.evaluation import EvaluationBatches, write_validation
 from common.guard import NonFiniteGuard, count_unreadable, name_unused_parameters
-from common.inputs import for_each_input, list_inputs, refuse_overwriting
+from common.inputs import for_each_input, list_inputs
 from common.loader import Steps, loader_options
 from common.logs import read_metrics, start_logging
 from common.meters import AverageMeter, ProgressMeter
@@ -114,7 +115,7 @@ def with_the_pieces(out, config, data, merits):
                     metrics.write(state.step, state.epoch, "train", {"loss": loss.item()})
                     if state.every(config.train.save_every):
                         save_checkpoint(*run)
-                write_validation(out, {"samples": 1}, state, metrics, world)
+                write_validation({"samples": 1}, run[0], state, metrics, world)
                 if state.beats_best(merits.pop(0) if merits else 0):
                     save_weights("best.safetensors", model, run[0], state, world)
                 state.close_epoch()
@@ -256,8 +257,9 @@ def test_weights_whose_checkpoints_are_gone_are_not_trained_over(train, tmp_path
 
 def test_a_warm_start_is_remembered_until_the_first_checkpoint(tmp_path):
     assert starting_weights(tmp_path, tmp_path / "w.pt", False, World()) == tmp_path / "w.pt"
-    assert starting_weights(tmp_path, None, False, World()) is None
-    (tmp_path / "config.yaml").touch()  # the start succeeded
+    assert starting_weights(tmp_path, None, False, World()) is None  # that start had failed
+    starting_weights(tmp_path, tmp_path / "w.pt", False, World())
+    (tmp_path / "config.yaml").touch()  # this one succeeded
     assert starting_weights(tmp_path, None, False, World()) == tmp_path / "w.pt"
 
 
@@ -302,10 +304,27 @@ def test_meters_weigh_by_count_and_draw_a_bar_only_on_a_terminal(terminal, monke
     start_logging()
     progress = ProgressMeter(World())
     progress.begin(0, 10)
+    progress.display(1, 10, 0, {})
     progress.update({"loss": 0.5})
     progress.display(5, 10, 0, progress.averages())
     progress.close()
     assert ("\r" in screen.getvalue()) == terminal == ("step 5/10  loss 0.5  eta" not in screen.getvalue())
+
+
+def test_the_time_left_leaves_out_the_start_and_any_compiling(monkeypatch, capsys):
+    start_logging()
+    progress, clock = ProgressMeter(World()), [0]
+    monkeypatch.setattr("time.monotonic", lambda: clock[0])
+    monkeypatch.setattr(compiler, "last_busy", -1)
+    progress.begin(0, 100)
+    for step, clock[0], compiler.last_busy in ((10, 90, 80), (20, 100, 80), (30, 170, 160), (40, 180, 160)):
+        progress.display(step, 100, 0, {})
+    assert [line.partition("eta ")[2] for line in capsys.readouterr().out.splitlines()] == [
+        "",
+        "01:20",
+        "01:10",
+        "01:00",
+    ]
 
 
 def test_a_bad_input_does_not_stop_the_others(tmp_path, capsys):
@@ -319,6 +338,3 @@ def test_a_bad_input_does_not_stop_the_others(tmp_path, capsys):
     files = list_inputs([tmp_path / "a.bad", tmp_path], lambda folder: [folder / "a.ply"])
     assert for_each_input(files, World(), work) == (["a-2"], 2)
     assert capsys.readouterr().err == f"error: {files[0]}: no points\n"
-    files[1].touch()
-    with pytest.raises(UserError, match="overwrite"):
-        refuse_overwriting(tmp_path / "." / "a.ply", files)

@@ -137,5 +137,7 @@ def test_the_wheel_works_outside_the_checkout_beside_another_datasets_package(sc
     mesh, cls, seg = examples
     start = f"import numpy, tercet; points = numpy.load('scan.npy'); assert tercet.__file__.startswith({str(site)!r})"
     run("-c", "\n".join([start, mesh, cls, "assert mesh.faces.shape[1] == 3 and 0 < named['probability'] <= 1"]))
+    run(host := shutil.copy(ROOT / "tests/host_program.py", tmp_path), RELEASE, "mesh", "cls")
     del environment["NUMBA_DISABLE_JIT"]  # the sparse convolution exists only compiled
     run("-c", "\n".join([start, seg, "assert len(found.labels) == 1000"]))
+    run(host, RELEASE, "seg")

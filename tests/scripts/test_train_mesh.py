@@ -95,12 +95,13 @@ def test_ranks_and_accumulation_equal_one_large_batch(decoder, tmp_path):
     assert losses[0] == pytest.approx(losses[1], abs=1e-4) and losses[2] == pytest.approx(losses[1], abs=1e-4)
 
 
-def test_evaluation_is_the_same_on_two_ranks_and_depends_on_the_input(run, tmp_path):
+def test_evaluation_is_the_same_on_two_ranks_and_depends_on_the_input(run, data, tmp_path):
     for name, ranks in (("one", 1), ("two", 2)):
         output = mesh("eval", "--weights", run, "--out", tmp_path / name, "eval.mode=generate", ranks=ranks)
         assert output.count("skips unreadable sample") == 1 and "cut.ply" in output
     mesh("eval", "--weights", run, "--out", tmp_path / "mixed", "eval.shuffle=true", "data.split=val")
     one, two = scores(tmp_path / "one"), scores(tmp_path / "two")
+    assert (one["weights"], one["data"]) == (str(run / "best.safetensors"), str(data))
     assert {**one, "seconds": 0, "split": 0} == pytest.approx({**two, "seconds": 0, "split": 0}, rel=1e-5)
     assert (one["samples"], one["unreadable"]) == (3, 1) and one["chamfer"] < min(0.01, one["hull_chamfer"] / 2)
     assert scores(tmp_path / "mixed")["bits_per_face"] > 1.5 * scores(run)["bits_per_face"]
@@ -166,7 +167,7 @@ def test_a_model_with_no_condition_makes_different_meshes(tmp_path):
         "train.max_steps=2",
     )
     mesh("predict", "--weights", tmp_path, "--out", tmp_path / "out", "predict.count=2")
-    assert len({path.read_text() for path in (tmp_path / "out").iterdir()}) == 2
+    assert len({path.read_text() for path in (tmp_path / "out").glob("*.obj")}) == 2
 
 
 @pytest.mark.parametrize("family", ["Dinov2", "SiglipVision", "CLIPVision"])

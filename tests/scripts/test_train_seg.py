@@ -107,7 +107,7 @@ def test_predict_keeps_order_millimetres_and_las_and_lists_bad_files(trained, tm
     write_cloud(inputs / "flat.ply", points * (1, 1, 0))
     assert seg("predict", "--weights", trained, "--input", inputs, "--out", out) == 2
     expected = "ball.json ball.ply scan-2.json scan-2.las scan-2.ply scan.json scan.ply"
-    assert sorted(path.name for path in out.iterdir()) == expected.split()
+    assert sorted(path.name for path in out.glob("[!.]*")) == expected.split()
 
     cloud, objects = PlyData.read(out / "scan.ply")["vertex"], json.loads((out / "scan.json").read_text())["objects"]
     np.testing.assert_array_equal(np.column_stack([cloud[axis] for axis in "xyz"]), points)
@@ -121,7 +121,8 @@ def test_predict_keeps_order_millimetres_and_las_and_lists_bad_files(trained, tm
     np.testing.assert_array_equal(back["instance"], PlyData.read(out / "scan-2.ply")["vertex"]["instance"])
 
     before = (inputs / "a/scan.ply").read_bytes()
-    assert seg("predict", "--weights", trained, "--input", inputs / "a", "--out", inputs / "a") == 2
+    with pytest.raises(UserError, match="is an input"):
+        seg("predict", "--weights", trained, "--input", inputs / "a", "--out", inputs / "a", "--overwrite")
     assert (inputs / "a/scan.ply").read_bytes() == before
 
 

@@ -18,7 +18,7 @@ from models.seg.config import GroupingConfig, ModelConfig, SuperpointConfig, Til
 from models.seg.loss import best_iou, class_losses
 from models.seg.metrics import judge, summarise
 from models.seg.network import SCORES, SSTNet
-from models.seg.predictor import Predictor, measure_scene, suppress
+from models.seg.predictor import Predictor, doubts, measure_scene, suppress
 from models.seg.sparse import probe
 from models.seg.sparse.norm import NormReLU, synchronise_norms
 from models.seg.superpoints import find_superpoints
@@ -232,3 +232,14 @@ def on_two_ranks(rank, store):
 
 def test_two_ranks_share_statistics_and_survive_an_empty_one(tmp_path):
     mp.start_processes(on_two_ranks, (tmp_path / "store",), 2, start_method="fork")
+
+
+def test_the_up_axis_is_doubted_for_a_room_on_its_side_but_not_for_an_upright_plant():
+    rng, trained_on = np.random.default_rng(0), {"spacing": 0.03, "tallness": 0.4, "colors": False}
+    along, side = rng.random(3000), rng.integers(6, size=3000)  # six arched leaves in two rows, as maize has them
+    plant = np.stack([along * (-1.0) ** side, rng.normal(0, 0.03, 3000), side / 3 + along - 0.7 * along**2], 1)
+    room = make_room((0, 0), 5000).points
+    found = [
+        any("data.up" in doubt for doubt in doubts(xyz, None, trained_on)) for xyz in (plant, room, room[:, [0, 2, 1]])
+    ]
+    assert found == [False, False, True] and measure_scene(plant)["tallness"] > 5
