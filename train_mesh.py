@@ -47,6 +47,7 @@ from common.exits import StopSignals, run_script
 from common.files import unique_stems
 from common.guard import NonFiniteGuard, count_unreadable, name_unused_parameters
 from common.inputs import for_each_input, list_inputs, print_lines
+from common.intervals import intervals, yes_or_no
 from common.loader import Steps, loader_options
 from common.logs import MetricsWriter, log
 from common.meters import AverageMeter, ProgressMeter, peak_memory_gb
@@ -329,24 +330,26 @@ def evaluate(
     world: World,
     stop: StopSignals | None = None,
 ) -> dict[str, Any]:
-    predictor, meters, records = build_predictor(model, config, stop), ProgressMeter(world), []
-    poll = stop.poll if stop else lambda: None
+    predictor, poll, own = build_predictor(model, config, stop), stop.poll if stop else lambda: None, []
     batches = EvaluationBatches(dataset, partial(collate, keep_shapes=True), config, world, poll)
     for batch in batches:
-        meters.update({**model(batch), "tokens": sum(batch.lengths), "faces": batch.faces})
-        if config.eval.mode == "generate":
-            records += [generate_and_score(predictor, shape) for shape in batch.shapes if not predictor.interrupted()]
-    sums = {name: total for name, (total, _) in sorted(meters.totals().items())}
-    tokens, faces, samples = sums.pop("tokens"), sums.pop("faces"), len(dataset) - batches.unreadable
-    scores = {
-        "samples": samples,
-        "unreadable": batches.unreadable,
-        **loss_terms(sums, tokens, samples, config.loss, clock),
-    }
+        sums = {name: float(total) for name, total in model(batch).items()}
+        sums |= {"tokens": sum(batch.lengths), "faces": batch.faces, "samples": len(batch.shapes)}
+        shapes = batch.shapes if config.eval.mode == "generate" else []
+        records = [generate_and_score(predictor, shape) for shape in shapes if not predictor.interrupted()]
+        own.append((batch.shapes[0].name, sums, records))
+    done = sorted(world.concatenate(own), key=lambda batch: batch[0])
+    samples, records = len(dataset) - batches.unreadable, [record for *_, some in done for record in some]
+
+    def losses(some: list[Any]) -> dict[str, Any]:
+        sums = {name: sum(batch[1][name] for batch in some) for name in some[0][1]}
+        tokens, faces, count = sums.pop("tokens"), sums.pop("faces"), sums.pop("samples")
+        bits = {"bits_per_face": sums["ce"] / faces / math.log(2)} if "ce" in sums else {}
+        return loss_terms(sums, tokens, count, config.loss, clock) | bits
+
+    scores = {"samples": samples, "unreadable": batches.unreadable, **losses(done), **summarize(records)}
     scores["skipped_as_too_large"] = dataset.source.summary().get("skipped", 0)
-    if "ce" in sums:
-        scores["bits_per_face"] = sums["ce"] / faces / math.log(2)
-    scores |= summarize(world.concatenate(records))
+    scores["intervals"] = intervals(done, losses, count=samples) | intervals(records, summarize, yes_or_no(records))
 
     if world.is_main and "chamfer" in scores:
         save_table(out, "baselines", "Scores beside their baselines", *baseline_table(scores))
@@ -393,7 +396,7 @@ def score_predictions(config: Config, inputs: list[Path], world: World) -> dict[
 
     records, _ = for_each_input(list(truths), world, score)
     counts = {"samples": len(records), "missing": missing, "unreadable": len(truths) - len(records)}
-    return counts | summarize(records)
+    return counts | summarize(records) | {"intervals": intervals(records, summarize, yes_or_no(records))}
 
 
 # Prediction and inspection

@@ -46,6 +46,7 @@ from common.exits import StopSignals, run_script
 from common.files import unique_stems, write_json
 from common.guard import NonFiniteGuard, count_unreadable, name_unused_parameters
 from common.inputs import for_each_input, list_inputs, print_lines
+from common.intervals import intervals
 from common.loader import Steps, loader_options
 from common.logs import MetricsWriter, log
 from common.meters import AverageMeter, ProgressMeter, peak_memory_gb
@@ -305,18 +306,22 @@ def evaluate(
             row = [View(f"{dataset.name(index)}: {text}", xyz, colors=rgb, up="z") for text, xyz, rgb in views]
             pictures.append((index, row))
 
-    results = {
-        method: summarise(gather_in_order(scenes, world), classes.names, classes.stuff, config.eval.min_points)
-        for method, scenes in judged.items()
-    }
-    scores, floor, gallery = results["prediction"], results[BASELINE], gather_in_order(pictures, world)
+    score = partial(summarise, names=classes.names, stuff=classes.stuff, min_points=config.eval.min_points)
+    scenes, gallery = (
+        {name: gather_in_order(own, world) for name, own in judged.items()},
+        gather_in_order(pictures, world),
+    )
+    doubt, floor = {name: intervals(some, score) for name, some in scenes.items()}, score(scenes[BASELINE])
+    scores, own = score(scenes["prediction"]), doubt["prediction"]
     if world.is_main:
         keys = ["ap", "ap50", "ap25", "coverage", "precision", "recall"]
-        save_table(out, "1-scores", "Objects", ["", *keys], [[name, *map(s.get, keys)] for name, s in results.items()])
-        rows = [[name, *map(values.get, ["iou", *keys])] for name, values in scores["per_class"].items()]
+        save_table(out, "1-scores", "Objects", ["", *keys], [[name, *map(s.get, keys)] for name, s in doubt.items()])
+        rows = [[name, *(own.get(f"per_class.{name}.{key}") for key in ["iou", *keys])] for name in scores["per_class"]]
         save_table(out, "2-classes", "By class", ["class", "iou", *keys], rows)
         save_gallery(out, "3-scenes", "Scenes by class and by object", gallery)
-    return {**scores, "baseline_ap": floor["ap"], "baseline_ap50": floor["ap50"], "unreadable": batches.unreadable}
+    own |= {f"baseline_{key}": entry for key, entry in doubt[BASELINE].items() if key in ("ap", "ap50")}
+    scores |= {"baseline_ap": floor["ap"], "baseline_ap50": floor["ap50"]}
+    return scores | {"unreadable": batches.unreadable, "intervals": own}
 
 
 def gather_in_order(numbered: list[tuple[int, Any]], world: World) -> list[Any]:

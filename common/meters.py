@@ -9,6 +9,7 @@ from tqdm import tqdm
 
 from .compiling import compiler
 from .distributed import World
+from .intervals import supported
 from .logs import FILE_ONLY, log
 
 BAR = "{l_bar}{bar}| {n_fmt}/{total_fmt} [{elapsed}{postfix}]"  # without tqdm's own estimate
@@ -95,8 +96,11 @@ class ProgressMeter:
 
 
 def format_values(values: dict[str, Any]) -> str:
+    """The numbers among `values`; scores that have `intervals` with those, and to the digits that they support."""
+    doubt = values.get("intervals", {})
     numbers = {name: value for name, value in values.items() if isinstance(value, int | float)}
-    return "  ".join(f"{name} {value if isinstance(value, int) else f'{value:.4g}'}" for name, value in numbers.items())
+    texts = {name: str(value) if isinstance(value, int) else f"{value:.4g}" for name, value in numbers.items()}
+    return "  ".join(f"{name} {supported(doubt[name]) if name in doubt else text}" for name, text in texts.items())
 
 
 def peak_memory_gb(device: torch.device) -> float:

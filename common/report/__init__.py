@@ -8,19 +8,24 @@ import base64
 import io
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
+from safetensors import SafetensorError, safe_open
 
 from ..files import to_json, write_text
+from ..intervals import supported
 from ..logs import log, read_metrics
+from .meanings import explain
 
 TEMPLATE = Path(__file__).with_name("page.html")
 MARK = '<meta name="generator" content="Tercet">'
 NO_CURVE = ("step", "epoch", "samples", "unreadable", "skipped_as_too_large")
+UPKEEP = ("grad_norm", "lr", "data_time", "step_time", "memory_gb", "seconds")  # their curves come last
 MAX_POINTS = 12_000
 MAX_CURVE_POINTS = 600
 
@@ -40,8 +45,13 @@ class View:
 def save_table(
     out: Path, name: str, title: str, header: Sequence[str], rows: Sequence[Sequence[Any]], heat: bool = False
 ) -> None:
-    """Add or replace a table. With `heat`, numbers are shaded by their share of the row: a confusion matrix."""
-    _save_section(out, name, {"title": title, "header": list(header), "rows": list(rows), "heat": heat})
+    """Add or replace a table. With `heat`, numbers are shaded by their share of the row: a confusion matrix.
+
+    A cell may be an entry of `intervals`.
+    """
+    _save_section(
+        out, name, {"title": title, "header": list(header), "rows": [[*map(_cell, row)] for row in rows], "heat": heat}
+    )
 
 
 def save_gallery(out: Path, name: str, title: str, rows: Sequence[Sequence[View | dict[str, Any]]]) -> None:
@@ -62,22 +72,42 @@ def write_report(out: Path, runs: Sequence[Path] | None = None) -> Path:
 
 
 def _collect(folder: Path) -> dict[str, Any]:
+    earlier = read_metrics(folder / "align")  # the stage before this one, if the run has two
+    offset = max((record["step"] for record in earlier), default=0)
+    stages = _stage_starts(folder) + [[offset, "tuning"]] * bool(earlier)
     curves: dict[str, dict[str, list[Any]]] = {}
-    for record in read_metrics(folder):
+    for record in earlier + [{**record, "step": offset + record["step"]} for record in read_metrics(folder)]:
         for name, value in record.items():
             if name not in NO_CURVE and isinstance(value, int | float):
                 curves.setdefault(name, {}).setdefault(record["split"], []).append([record["step"], value])
     for splits in curves.values():
         for split, points in splits.items():
             splits[split] = points[:: -(len(points) // MAX_CURVE_POINTS + 1)][::-1]
-    scores, config = folder / "eval.json", folder / "config.yaml"
+    names = sorted(curves, key=lambda name: (name in UPKEEP, name.startswith("loss"), "val" not in curves[name]))
+    path, config = folder / "eval.json", folder / "config.yaml"
+    scores = json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
+    shown = {name: scores.get("intervals", {}).get(name, value) for name, value in scores.items() if np.isscalar(value)}
     return {
         "name": folder.resolve().name,
-        "scores": json.loads(scores.read_text(encoding="utf-8")) if scores.exists() else {},
-        "curves": curves,
+        "scores": [[name, _cell(value), explain(name)] for name, value in shown.items()],
+        "curves": [{"name": name, "meaning": explain(name), "splits": curves[name]} for name in names],
+        "stages": stages,
         "sections": [json.loads(path.read_text()) for path in sorted(folder.glob("samples/*.section.json"))],
         "config": config.read_text(encoding="utf-8") if config.exists() else "",
     }
+
+
+def _stage_starts(folder: Path) -> list[list[Any]]:
+    """From the weights that are kept at the end of each stage."""
+    starts = []
+    for path in folder.glob("after-*.safetensors"):
+        with suppress(SafetensorError, KeyError, TypeError), safe_open(path, "np") as file:
+            starts.append([int(file.metadata()["step"]), path.stem.replace("-", " ")])
+    return starts
+
+
+def _cell(value: Any) -> Any:
+    return supported(value) if isinstance(value, dict) and "count" in value else value
 
 
 def _save_section(out: Path, name: str, section: dict[str, Any]) -> None:

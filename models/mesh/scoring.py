@@ -26,7 +26,9 @@ def baseline_table(scores: dict[str, Any]) -> tuple[list[str], list[list[Any]]]:
     """A header and rows, from the means of `generate_and_score`."""
     columns = ("chamfer", "hausdorff", "normal_consistency", "faces", "watertight")
     methods = {"Tercet": "", "before clean-up": "raw_", "convex hull of the input": "hull_"}
-    return ["", *columns], [[name, *(scores[prefix + key] for key in columns)] for name, prefix in methods.items()]
+    return ["", *columns], [
+        [name, *(scores["intervals"].get(prefix + key) for key in columns)] for name, prefix in methods.items()
+    ]
 
 
 def chamfer_beside_hull(made: Mesh, shape: Any) -> list[float]:

@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import shutil
@@ -8,6 +9,7 @@ import pytest
 
 from common.files import write_json
 from common.report import View, save_gallery, save_table, write_report
+from common.weights import write_weights
 
 NASTY = '<b>&"</script><img src=x onerror="document.title=1">'
 
@@ -26,6 +28,21 @@ def page(tmp_path):
 def test_the_page_is_one_offline_file_with_no_users_markup(page):
     text = page.read_text()
     assert "<b>" not in text and text.count("</script>") == 2 and not re.search(r"https?:", text)
+
+
+def test_scores_come_explained_with_intervals_and_before_the_upkeep_and_stages_are_marked(tmp_path):
+    line = '{"step": 4, "split": "train", "data_time": 1, "loss": 2}\n{"step": 4, "split": "val", "accuracy": 0.5}\n'
+    for folder in (tmp_path, tmp_path / "align"):
+        folder.mkdir(exist_ok=True)
+        (folder / "metrics.jsonl").write_text(line)
+    write_weights(tmp_path / "after-heads.safetensors", {}, {"step": 2})
+    doubt = {"accuracy": {"value": 0.80321, "low": 0.7492, "high": 0.8479, "count": 249}}
+    write_json(tmp_path / "eval.json", {"accuracy": 0.80321, "intervals": doubt})
+    [run] = json.loads(re.search(r'application/json">(.*?)</script>', write_report(tmp_path).read_text())[1])
+    assert run["scores"] == [["accuracy", "0.80 (0.75 to 0.85, n=249)", "Share named correctly"]]
+    assert [curve["name"] for curve in run["curves"]] == ["accuracy", "loss", "data_time"]
+    assert run["curves"][0]["splits"] == {"val": [[4, 0.5], [8, 0.5]]}
+    assert run["stages"] == [[2, "after heads"], [4, "tuning"]]
 
 
 def test_another_programs_report_is_left_alone(tmp_path):

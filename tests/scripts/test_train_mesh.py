@@ -101,7 +101,8 @@ def test_evaluation_is_the_same_on_two_ranks_and_depends_on_the_input(run, data,
         assert output.count("skips unreadable sample") == 1 and "cut.ply" in output
     mesh("eval", "--weights", run, "--out", tmp_path / "mixed", "eval.shuffle=true", "data.split=val")
     one, two = scores(tmp_path / "one"), scores(tmp_path / "two")
-    assert (one["weights"], one["data"]) == (str(run / "best.safetensors"), str(data))
+    assert one.pop("intervals")["chamfer"] == pytest.approx(two.pop("intervals")["chamfer"], rel=1e-5)
+    assert {(it.pop("weights"), it.pop("data")) for it in (one, two)} == {(str(run / "best.safetensors"), str(data))}
     assert {**one, "seconds": 0, "split": 0} == pytest.approx({**two, "seconds": 0, "split": 0}, rel=1e-5)
     assert (one["samples"], one["unreadable"]) == (3, 1) and one["chamfer"] < min(0.01, one["hull_chamfer"] / 2)
     assert scores(tmp_path / "mixed")["bits_per_face"] > 1.5 * scores(run)["bits_per_face"]
