@@ -73,7 +73,8 @@ from models.mesh.metrics import score_against, summarize
 from models.mesh.networks.encoders import is_stored
 from models.mesh.networks.flow import FlowBlock
 from models.mesh.networks.transformer import Block
-from models.mesh.scoring import baseline_table, chamfer_beside_hull, describe_result, generate_and_score, round_trip
+from models.mesh.result import describe_result, now_and_then, result_table
+from models.mesh.scoring import baseline_table, chamfer_beside_hull, generate_and_score, round_trip
 from models.mesh.sequence.tokenizer import Tokenizer, TokenizerConfig
 
 
@@ -313,6 +314,8 @@ def initialize(
 
 
 def build_predictor(model: MeshModel, config: Config, stop: StopSignals | None = None, **changes: Any) -> MeshPredictor:
+    if stop:  # a run is judged by what its own decoder makes
+        changes |= {"route": "decoder", "closed": False, "quads": False}
     settings = replace(config.predict, **changes)
     predictor = MeshPredictor(model, settings, config.data.points, config.data.image_size, config.seed, config.data.up)
     if stop:
@@ -420,10 +423,11 @@ def predict(
     else:
         files = [Path(f"mesh-{number}") for number in range(settings.count)]
     given = [*files, Path(settings.start)] if settings.start else files
-    outputs.claim([out / f"{stem}.{settings.format}" for stem in unique_stems(files)], given)
+    outputs.claim([table := out / "meshes.csv", *(out / f"{s}.{settings.format}" for s in unique_stems(files))], given)
 
     def make(path: Path, stem: str) -> tuple[Path, Path, Result]:
         target = out / f"{stem}.{settings.format}"
+        predictor.progress = now_and_then(lambda doing: log.info(f"{path}: {doing}"))
         if config.model.condition == "none":
             result = predictor.predict(start=start, seed=(config.seed + files.index(path)) % 2**64)
         else:
@@ -431,10 +435,12 @@ def predict(
         if len(result.faces) == 0:
             raise UserError(f"{path}: the model made no face for it; is the input a surface, and the model trained?")
         with outputs.writing(target):
-            io.write_mesh(target, result.vertices, result.faces)
+            io.write_mesh(target, result.vertices, result.faces, result.polygons)
         return path, target, result
 
     def finish(made: list[tuple[Path, Path, Result]]) -> None:
+        with outputs.writing(table):
+            io.write_csv(table, result_table(made))
         for path, target, result in made:
             log.info(f"{path} -> {target}: {describe_result(result)}")
             for warning in result.warnings:

@@ -34,7 +34,7 @@ def memorise(files: list[Path], folder: Path, settings: list[str]) -> list[bool]
     config = from_dict(train_mesh.Config, weights.config)
     model = MeshModel(config.model, Tokenizer(config.tokenizer))
     load_own_weights(model, weights)
-    predictor, same = train_mesh.build_predictor(model, config, candidates=1), []
+    predictor, same = train_mesh.build_predictor(model, config, candidates=1, clean=False), []
     for path in files:
         given = read_mesh(path)
         vertices, faces = train_mesh.fit_unit_cube(given.points), np.asarray(given.faces)

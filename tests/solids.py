@@ -17,3 +17,9 @@ BALL = as_mesh(trimesh.creation.icosphere(4, 0.9))
 
 def cloud(mesh, count=4096):
     return sample_surface(*mesh, count, np.random.default_rng(0))[:2]
+
+
+def joined(*meshes):
+    starts = np.cumsum([0, *(len(mesh.vertices) for mesh in meshes)])
+    faces = [mesh.faces + start for mesh, start in zip(meshes, starts, strict=False)]
+    return Mesh(np.concatenate([mesh.vertices for mesh in meshes]), np.concatenate(faces))

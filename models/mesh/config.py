@@ -103,17 +103,27 @@ class PredictConfig:
     top_p: float = 1.0  # and among those that hold this share of the probability
     guided: bool = True  # prefer faces that lie on the input, and go on while it is uncovered
     uncovered: float = 0.01  # share of the input points that may stay uncovered
-    clean: bool = True  # afterwards fill small holes and drop loose scraps
+    clean: bool = True  # false gives the decoder's output untouched: nothing is closed, fitted or replaced
     warn_distance: float = 0.01  # warn when the result is further from its input, as a share of the diagonal
     guidance: float = 1.5  # classifier-free guidance of the flow; 1 is none
     flow_steps: int = 16  # integration steps of the flow
     start: str | None = None  # a partial mesh, in the input's coordinates, to continue from
     count: int = 4  # meshes to make when the model has no condition
     format: Literal["obj", "glb", "ply", "stl"] = "obj"  # of the files written
+    closed: bool | Literal["auto"] = "auto"  # make a sound solid; auto does so unless the input is a sheet or terrain
+    quads: bool = False  # write pairs of triangles as quads, in OBJ and PLY; a budget still counts triangles
+    route: Literal["auto", "decoder", "classical"] = "auto"  # what makes the mesh; auto keeps the closer result
 
     def __post_init__(self) -> None:
         require_at_least("predict", self, 1, "faces", "max_faces", "candidates", "flow_steps", "count")
         require_at_least("predict", self, 0, "temperature", "top_k", "uncovered")
+        if not self.clean and (self.closed is True or self.route == "classical"):
+            asked = "predict.closed=true" if self.closed is True else "predict.route=classical"
+            raise ModelError(f"predict.clean=false leaves the decoder's output untouched, so it cannot go with {asked}")
+        if self.closed is True and (self.faces or 4) < 4:
+            raise ModelError(f"predict.faces is {self.faces}, but a closed mesh has at least 4")
+        if self.quads and self.format not in ("obj", "ply"):
+            raise ModelError(f"a {self.format} file holds no quads; with predict.quads, set predict.format=obj or ply")
         if not 0 < self.top_p <= 1:
             raise ModelError(f"predict.top_p is {self.top_p}, but must be above 0 and at most 1")
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..geometry.closing.soundness import crossing_share, inward_share, outer_points
 from ..geometry.distances import SAMPLES, distances_to
 from ..geometry.triangles import Mesh, face_normals, has_surface, is_watertight, spread_points
 from ..geometry.triangles import convex_hull as convex_hull  # the baseline that these scores stand beside
@@ -26,8 +27,9 @@ def compare(result: Mesh, truth: Mesh) -> dict[str, float]:
             "hausdorff": np.max(distances),
             "normal_consistency": np.mean(agreements),
         }
-    counts = {"faces": float(len(result.faces)), "watertight": float(is_watertight(result))}
-    return {name: float(value) for name, value in scores.items()} | counts
+    counts = {"faces": len(result.faces), "watertight": is_watertight(result)}
+    flaws = {"crossing": crossing_share(result), "inward": inward_share(result)}
+    return {name: float(value) for name, value in (scores | counts | flaws).items()}
 
 
 def summarize(records: list[dict[str, float]]) -> dict[str, float]:
@@ -45,4 +47,14 @@ def summarize(records: list[dict[str, float]]) -> dict[str, float]:
 
 def score_against(result: Mesh, truth: Mesh) -> dict[str, float]:
     ratio = len(result.faces) / len(truth.faces)
-    return {**compare(result, truth), "face_ratio": ratio, "truth_watertight": float(is_watertight(truth))}
+    of_truth = {"face_ratio": ratio, "truth_watertight": float(is_watertight(truth))}
+    return compare(result, truth) | {"outer_chamfer": outer_distances(result, truth)[0]} | of_truth
+
+
+def outer_distances(result: Mesh, truth: Mesh, count: int = SAMPLES) -> tuple[float, float]:
+    """Chamfer and Hausdorff distance over the truth's diagonal, leaving out what each mesh hides inside itself."""
+    if not has_surface(result):
+        return 1.0, 1.0
+    diagonal = np.linalg.norm(np.ptp(truth.vertices[truth.faces].reshape(-1, 3), axis=0))
+    there, back = (distances_to(b, outer_points(a, count)[0])[0] for a, b in ((result, truth), (truth, result)))
+    return float((there.mean() + back.mean()) / 2 / diagonal), float(max(there.max(), back.max()) / diagonal)

@@ -5,7 +5,8 @@ from typing import Any
 
 from ..geometry.triangles import Mesh, convex_hull
 from .metrics import compare, score_against
-from .predictor import MeshPredictor, Result
+from .predictor import MeshPredictor
+from .routes import ROUTES
 from .sequence.grid import Frame, grid_to_unit, snap
 from .sequence.tokenizer import Tokenizer
 from .sequence.walk import walk
@@ -16,6 +17,7 @@ def generate_and_score(predictor: MeshPredictor, shape: Any) -> dict[str, float]
     began = time.perf_counter()
     result = predictor.generate(shape.points, shape.normals, shape.image, shape.seed)
     record = {"completed": float(result.completed), "seconds": time.perf_counter() - began}
+    record |= {f"route_{route}": float(result.route == route) for route in ROUTES}
     truth = Mesh(shape.vertices, shape.faces)
     for prefix, mesh in (("raw_", result.raw), ("hull_", convex_hull(shape.points))):
         record |= {prefix + name: value for name, value in compare(mesh, truth).items()}
@@ -24,8 +26,8 @@ def generate_and_score(predictor: MeshPredictor, shape: Any) -> dict[str, float]
 
 def baseline_table(scores: dict[str, Any]) -> tuple[list[str], list[list[Any]]]:
     """A header and rows, from the means of `generate_and_score`."""
-    columns = ("chamfer", "hausdorff", "normal_consistency", "faces", "watertight")
-    methods = {"Tercet": "", "before clean-up": "raw_", "convex hull of the input": "hull_"}
+    columns = ("chamfer", "hausdorff", "normal_consistency", "faces", "watertight", "crossing", "inward")
+    methods = {"Tercet": "", "the decoder, untouched": "raw_", "convex hull of the input": "hull_"}
     return ["", *columns], [
         [name, *(scores["intervals"].get(prefix + key) for key in columns)] for name, prefix in methods.items()
     ]
@@ -33,12 +35,6 @@ def baseline_table(scores: dict[str, Any]) -> tuple[list[str], list[list[Any]]]:
 
 def chamfer_beside_hull(made: Mesh, shape: Any) -> list[float]:
     return [compare(mesh, Mesh(shape.vertices, shape.faces))["chamfer"] for mesh in (made, convex_hull(shape.points))]
-
-
-def describe_result(result: Result) -> str:
-    distance = "" if result.distance is None else f", {result.distance:.2%} of the diagonal from its input"
-    repairs = "  ".join(f"{name} {count}" for name, count in result.repairs.items() if count)
-    return f"{len(result.faces)} faces{distance}" + (f" (clean-up: {repairs})" if repairs else "")
 
 
 def round_trip(given: Mesh, tokenizer: Tokenizer, decoder: str) -> tuple[dict[str, int], Mesh]:

@@ -10,6 +10,7 @@ from scipy.spatial import cKDTree
 
 from ..errors import ModelError
 from ..geometry.axes import turn_up
+from ..geometry.strays import find_strays
 from ..isolation import isolated
 from .batch import Batch, collate, encode_scene
 from .config import Classes, GroupingConfig, ModelConfig, SuperpointConfig, TileConfig
@@ -21,6 +22,8 @@ from .tiles import join_objects, split_into_tiles
 
 log = logging.getLogger("tercet")
 
+STRAY_GAP = 0.3  # of the diagonal: a scene, unlike an object, has real things that stand apart
+
 
 @dataclass
 class Segmentation:
@@ -30,6 +33,7 @@ class Segmentation:
     instances: np.ndarray  # [N] -1 outside any object
     classes: np.ndarray  # [P]
     scores: np.ndarray  # [P] in 0..1
+    dropped: int = 0  # stray points, which the network did not see
 
     @property
     def point_scores(self) -> np.ndarray:
@@ -157,6 +161,22 @@ class Predictor(Segmenter):
             raise ModelError(f"{name}: superpoints must hold one id for each point")
         points = turn_up(points, up, "z")
         points = np.ascontiguousarray(points if scale == 1 else points * scale)
+        strays = find_strays(points, STRAY_GAP) if faces is None else np.zeros(len(points), bool)
+        if not strays.any():
+            return self._segment_with_doubts(points, colors, faces, superpoints, name)
+        log.warning(
+            f"{name}: {strays.sum():,} stray points or rows of zeros are in no object; each has its nearest class"
+        )
+        kept = np.flatnonzero(~strays)
+        found = self._segment_with_doubts(points[kept], _rows(colors, kept), None, _rows(superpoints, kept), name)
+        source, some = np.cumsum(~strays) - 1, slice(None, None, 1 + len(kept) // 200_000)
+        source[strays] = np.arange(len(kept))[some][cKDTree(points[kept[some]]).query(points[strays])[1]]
+        instances = np.where(strays, -1, found.instances[source])
+        return Segmentation(found.labels[source], instances, found.classes, found.scores, int(strays.sum()))
+
+    def _segment_with_doubts(
+        self, points: np.ndarray, colors: np.ndarray | None, faces: Any, superpoints: Any, name: str
+    ) -> Segmentation:
         for doubt in doubts(points, colors, self.trained_on):
             log.warning(f"{name}: {doubt}")
         return self.segment(points, colors, faces, superpoints)

@@ -1,3 +1,4 @@
+import csv
 import json
 
 import numpy as np
@@ -10,6 +11,7 @@ from benchmarks.launch import ROOT, launch
 from common.logs import read_metrics
 from datasets.io import write_cloud, write_mesh
 from datasets.render import render_mesh
+from datasets.scanner import scan_mesh
 from datasets.shapes import make_shape
 from datasets.surface import sample_surface
 
@@ -126,6 +128,19 @@ def test_predict_does_the_good_files_and_eval_scores_them(run, data, tmp_path):
     assert "would overwrite it" in mesh(
         "predict", "--weights", run, "--input", tmp_path / "out/15.obj", "--out", tmp_path / "out", status=2
     )
+
+
+def test_a_scan_becomes_closed_quads_and_the_table_says_so(run, tmp_path):
+    box = trimesh.creation.box([3, 2, 1]).apply_translation([0, 0, 5])
+    points = scan_mesh(box.vertices, box.faces, np.random.default_rng(0), 6000, strays=0).points
+    write_cloud(tmp_path / "box.ply", np.vstack([points, np.zeros((900, 3)), [[90, 0, 0]]]))
+    output = mesh("predict", "--weights", run, "--input", tmp_path / "box.ply", "--out", tmp_path, "predict.quads=true")
+    (row,) = csv.DictReader((tmp_path / "meshes.csv").open())
+    made, lines = trimesh.load(row["output"]), (tmp_path / "box.obj").read_text().splitlines()
+    assert list(row)[:6] == ["file", "output", "faces", "distance", "closed", "route"]
+    assert made.is_volume and made.volume == pytest.approx(6, rel=0.03) and int(row["faces"]) == len(made.faces)
+    assert int(row["quads"]) == sum(line[0] == "f" and len(line.split()) == 5 for line in lines) >= 4
+    assert row["closed"] == "true" and f"closed, route {row['route']}" in output and 901 <= int(row["dropped"]) < 910
 
 
 def test_inspect_reports_and_writes_the_round_trip(tmp_path):

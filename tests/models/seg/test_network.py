@@ -72,6 +72,15 @@ def test_a_memorised_room_is_found_again(memorised, changes):
     ].all()
 
 
+def test_strays_and_zeros_change_nothing_and_still_get_a_row(memorised, caplog):
+    points, extra = ROOM.points + 9, np.vstack([np.zeros((300, 3)), [[400, 9, 9]]])
+    plain = predictor(memorised).predict(points, ROOM.colors)
+    found = predictor(memorised).predict(np.vstack([extra, points]), np.vstack([ROOM.colors[:301], ROOM.colors]))
+    assert (plain.dropped, found.dropped) == (0, 301) and "301 stray points" in caplog.text
+    assert (found.instances[:301] == -1).all() and (found.instances[301:] == plain.instances).all()
+    assert (found.labels[301:] == plain.labels).all() and found.labels[:301].min() >= 0
+
+
 def test_place_unit_and_up_axis_change_nothing(memorised):
     x, y, z = ROOM.points.T
     moved = np.column_stack([x, z, -y]) * 1000 + (5e8, 1e5, 6e9)

@@ -6,9 +6,12 @@ import pytest
 import torch
 import trimesh
 from mesh_examples import SMALL, TOKENIZER, built_in, cuda, shape_of
+from solids import BALL, BOX, as_mesh, cloud
 
+from datasets.scanner import scan_mesh
 from datasets.surface import sample_surface
 from models.errors import ModelError
+from models.geometry.closing.soundness import is_sound
 from models.geometry.distances import distances_to
 from models.geometry.triangles import face_normals
 from models.mesh import (
@@ -23,6 +26,7 @@ from models.mesh.decoding.generate_faces import _allowed_box, _carry_out, _merge
 from models.mesh.decoding.incremental import CompiledDecoder, IncrementalDecoder, incremental_decoder
 from models.mesh.decoding.sampler import Sampler
 from models.mesh.examples import collate, make_example
+from models.mesh.inputs import seems_z_up
 from models.mesh.networks.face_decoder import FaceDecoder
 from models.mesh.networks.transformer import Transformer
 from models.mesh.proposals.partial import new_partial_mesh
@@ -47,7 +51,9 @@ def fit(config, batches, steps, lr=1e-2):
 
 
 def predictor(model, **settings):
-    return MeshPredictor(model, PredictConfig(**{"candidates": 1, "max_faces": 400, **settings}), 4096, 16)
+    """The decoder by itself, unless the settings say otherwise."""
+    alone = {"candidates": 1, "max_faces": 400, "route": "decoder", "closed": False}
+    return MeshPredictor(model, PredictConfig(**alone | settings), 4096, 16)
 
 
 @pytest.mark.parametrize("path", ["compiled", "torch", "static"])
@@ -150,10 +156,10 @@ def test_an_unseen_class_is_rebuilt_in_its_own_coordinates(trained, given):
     truth = Mesh(shape.vertices[:, [0, 2, 1]] * [1, -1, 1] * 30 + offset, shape.faces)
     points, normals, _ = sample_surface(*truth, 6000, np.random.default_rng(0))
     inputs = {"normals": (points, normals), "points": (points,), "mesh": (truth.vertices, None, truth.faces)}[given]
-    result = predictor(trained, candidates=3).predict(*inputs, up="z")
+    result = predictor(trained, candidates=3, closed="auto").predict(*inputs, up="z")
     assert result.completed and not result.warnings and result.distance < 0.005
     assert metrics.compare(result.mesh, truth)["chamfer"] < 0.005 and len(result.faces) < 2 * len(truth.faces)
-    assert given == "points" or (face_normals(result.mesh) * (result.vertices[result.faces[:, 0]] - offset)).sum() > 0
+    assert (face_normals(result.mesh) * (result.vertices[result.faces[:, 0]] - offset)).sum() > 0
 
 
 def test_a_mesh_ends_close_to_its_input_in_spite_of_mistakes(trained):
@@ -196,7 +202,51 @@ def test_a_budget_holds_and_a_cut_off_result_says_so(trained):
     result = predictor(trained, faces=100).predict(ball.vertices, faces=ball.faces)
     assert 30 < len(result.faces) <= 100 and result.distance < 0.02
     cut = predictor(trained, max_faces=5).predict(ball.vertices, faces=ball.faces)
-    assert not cut.completed and len(cut.warnings) == 2
+    assert not cut.completed and all(word in " ".join(cut.warnings) for word in ("cut off", "poorly"))
+    assert ("is open" in " ".join(cut.warnings)) == (not trimesh.Trimesh(*cut.mesh).is_watertight)
+
+
+def test_the_decoder_wins_a_clean_cloud_and_the_classical_route_a_scan(trained):
+    shipped, shape = predictor(trained, route="auto", closed="auto", candidates=3), built_in("table", 3)
+    truth, rng = Mesh(shape.vertices, shape.faces), np.random.default_rng(0)
+    clean = shipped.predict(shape.points, shape.normals)
+    assert clean.route == "decoder" and is_sound(clean.mesh) and metrics.outer_distances(clean.mesh, truth)[0] < 5e-4
+    points = scan_mesh(*BALL, rng, 6000).points + [0, 0, 3]
+    raw = shipped.predict(np.vstack([points, np.zeros((500, 3))]))
+    assert raw.route == "classical" and raw.closed and is_sound(raw.mesh) and 520 <= raw.dropped <= 535
+    assert trimesh.Trimesh(*raw.mesh).volume == pytest.approx(4 / 3 * np.pi * 0.9**3, rel=0.03)
+    assert raw.warnings == [f"{raw.dropped} stray points or rows of zeros were left out"]
+
+
+@pytest.mark.parametrize("condition", ["point", "none"])
+def test_even_an_untrained_decoder_gives_a_sound_mesh_unless_it_is_to_be_untouched(condition):
+    torch.manual_seed(0)
+    model = MeshModel(replace(SMALL, condition=condition), TOKENIZER)
+    given, wild = cloud(BOX) if condition == "point" else (), {"guided": False, "max_faces": 12}
+    result = predictor(model, closed=True, faces=60, **wild).predict(*given)
+    assert is_sound(result.mesh) and len(result.faces) <= 60 and not is_sound(result.raw)
+    untouched = predictor(model, clean=False, closed="auto", route="auto", **wild).predict(*given)
+    assert all(np.array_equal(*pair) for pair in zip(untouched.mesh, untouched.raw, strict=True))
+    assert not untouched.closed and "predict.clean=false leaves it so" in " ".join(untouched.warnings)
+
+
+def test_only_a_shape_with_a_clear_foot_along_z_is_doubted():
+    cone = cloud(as_mesh(trimesh.creation.cone(1, 2)))[0]  # it stands on z
+    assert seems_z_up(cone, "y") and seems_z_up(cone + 5, "y") and not seems_z_up(cone, "z")
+    assert not seems_z_up(cone + [0, 1, 0], "y") and not seems_z_up(cloud(BALL)[0], "y")
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"clean": False, "closed": True}, "untouched"),
+        ({"quads": True, "format": "stl"}, "holds no quads"),
+        ({"closed": True, "faces": 3}, "at least 4"),
+    ],
+)
+def test_settings_that_contradict_each_other_are_refused(settings, message):
+    with pytest.raises(ModelError, match=message):
+        PredictConfig(**settings)
 
 
 @pytest.mark.parametrize(

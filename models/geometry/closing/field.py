@@ -1,0 +1,140 @@
+"""Inside and outside on a grid, and the surface between them, which is closed and crosses nowhere by construction.
+
+Near the input, its planes decide. Elsewhere a voxel is inside if most of the 26 lines from it first meet the back of
+the input, which closes an unseen side about flat. What would be thinner than a voxel is thickened.
+"""
+
+from functools import cache
+from itertools import product
+
+import numpy as np
+from scipy import ndimage
+from skimage.measure import marching_cubes
+
+from ...jit import kernel
+from ..triangles import Mesh
+from ..vectors import dot, minus, row
+from .surfels import Surfels
+from .visibility import Sides
+
+MARGIN = 5  # voxels round the input
+BAND = 2.0  # voxels on each side of a disc that it speaks for
+SKIN = 0.65  # half the thickness of the thinnest wall, in voxels: enough to leave no hole at any slant
+FEWEST_POINTS = 12  # that vouch for a piece of its own
+
+
+def solid_surface(surfels: Surfels, sides: Sides, voxel: float) -> Mesh:
+    seen = ~sides.hidden
+    radii = 1.1 * surfels.spacings[seen] / voxel
+    origin = surfels.centres[seen].min(0) - (MARGIN + 0.37) * voxel
+    centres, normals, thin = (surfels.centres[seen] - origin) / voxel, sides.normals[seen], sides.thin[seen]
+    shape = tuple(np.ceil(centres.max(0)).astype(int) + MARGIN + 1)
+
+    heights, away = _near_field(shape, centres, normals, radii, thin)
+    state = np.where(away < BAND, np.where(heights < 0, np.int8(1), np.int8(0)), np.int8(-1))
+    votes = np.zeros(shape, np.uint8)
+    for step in product((-1, 0, 1), repeat=3):
+        if any(step):
+            _vote(state, *step, np.zeros(shape, np.int8), votes)
+    field = np.maximum((ndimage.uniform_filter(votes, 3, np.float32) - 13.2) / 3, 2 * SKIN - away)  # positive inside
+    field = np.where(state >= 0, np.minimum(field, -heights), field)
+
+    depths = [ndimage.map_coordinates(field, (centres - depth * normals).T, order=1) for depth in (SKIN, 2 * SKIN)]
+    bare = thin | (np.maximum(*depths) < 0.1)
+    if bare.any():
+        walls = centres[bare] - np.where(thin[bare, None], 0, SKIN * normals[bare])
+        field = np.maximum(field, SKIN - _near_field(shape, walls, normals[bare], radii[bare], thin[bare])[1])
+    inside = _tidy(field > 0, centres)
+    field = np.abs(field).clip(0.08, 1.0)  # so that no vertex comes near a corner of its cell
+    vertices, faces = marching_cubes(np.where(inside, field, -field), 0.0, gradient_direction="ascent")[:2]
+    return Mesh(vertices.astype(np.float64) * voxel + origin, faces.astype(np.int64))
+
+
+def _near_field(
+    shape: tuple[int, ...], centres: np.ndarray, normals: np.ndarray, radii: np.ndarray, thin: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each voxel's height over the discs near it, and its distance to the nearest."""
+    sums = np.zeros((*shape, 3), np.float32)
+    sums[..., 2] = 9 * BAND**2
+    order = np.argsort(np.ravel_multi_index(tuple(centres.astype(int).T), shape))  # kinder to the cache
+    _splat(centres[order], normals[order], radii[order], thin[order], sums)
+    return sums[..., 0] / (sums[..., 1] + np.float32(1e-30)), np.sqrt(sums[..., 2])
+
+
+@kernel
+def _splat(centres: np.ndarray, normals: np.ndarray, radii: np.ndarray, thin: np.ndarray, sums: np.ndarray) -> None:
+    for index in range(len(centres)):
+        centre, normal, radius = row(centres, index), row(normals, index), radii[index]
+        reach = ((radius + 0.5) ** 2 + BAND**2) ** 0.5
+        for i in range(max(int(centre[0] - reach + 1), 0), min(int(centre[0] + reach + 1), sums.shape[0])):
+            for j in range(max(int(centre[1] - reach + 1), 0), min(int(centre[1] + reach + 1), sums.shape[1])):
+                for k in range(max(int(centre[2] - reach + 1), 0), min(int(centre[2] + reach + 1), sums.shape[2])):
+                    offset = minus((float(i), float(j), float(k)), centre)
+                    squared, height = dot(offset, offset), dot(offset, normal)
+                    if squared < reach**2:
+                        beyond = max(max(squared - height**2, 0.0) ** 0.5 - radius, 0.0)
+                        weight = radius**2 / (squared + 0.5 * radius**2) ** 3
+                        sums[i, j, k, 0] += weight * (abs(height) if thin[index] else height)
+                        sums[i, j, k, 1] += weight
+                        sums[i, j, k, 2] = min(sums[i, j, k, 2], height**2 + beyond**2)
+
+
+@kernel
+def _vote(state: np.ndarray, di: int, dj: int, dk: int, met: np.ndarray, votes: np.ndarray) -> None:
+    """A vote for each voxel whose line in one direction first meets a disc's back. `state` is -1 off the band."""
+    step = (di * state.shape[1] + dj) * state.shape[2] + dk
+    for a in range(1, state.shape[0] - 1):
+        i = state.shape[0] - 1 - a if step > 0 else a
+        for b in range(1, state.shape[1] - 1):
+            j = state.shape[1] - 1 - b if step > 0 else b
+            ahead, carried, own, tally = state[i + di, j + dj], met[i + di, j + dj], met[i, j], votes[i, j]
+            for c in range(1, state.shape[2] - 1):
+                k = state.shape[2] - 1 - c if step > 0 else c
+                own[k] = carried[k + dk] if ahead[k + dk] < 0 else ahead[k + dk]
+                tally[k] += own[k]
+
+
+def _tidy(inside: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """Without crumbs and cavities, and with no two voxels that touch by an edge or a corner alone."""
+    for axis in range(3):
+        np.moveaxis(inside, axis, 0)[[0, 1, -2, -1]] = False
+    _fill_pinches(inside)
+    pieces, count = ndimage.label(inside)
+    corners = (centres.astype(int)[:, None] + np.array(list(product((0, 1), repeat=3)))).transpose(2, 0, 1)
+    support = np.bincount(pieces[tuple(corners)].max(1), minlength=count + 1)
+    support[0] = 0
+    spaces = ndimage.label((support < max(min(FEWEST_POINTS, support.max()), 1))[pieces])[0]
+    return spaces != spaces[0, 0, 0]
+
+
+@cache
+def _pinch_cures() -> np.ndarray:
+    """[256]: for each pattern of a cell's corners, one to fill if its inside or its outside is in pieces; else -1."""
+    cures = np.full(256, -1)
+    for pattern in range(256):
+        corners = (pattern >> np.arange(8) & 1).astype(bool).reshape(2, 2, 2)
+        if max(ndimage.label(corners)[1], ndimage.label(~corners)[1]) > 1:
+            beside = sum(np.flip(corners, axis).astype(int) for axis in range(3))
+            cures[pattern] = np.where(corners, -1, beside).argmax()
+    return cures
+
+
+def _fill_pinches(inside: np.ndarray) -> None:
+    cures = _pinch_cures()
+    while _fill_once(inside, cures):
+        pass
+
+
+@kernel
+def _fill_once(inside: np.ndarray, cures: np.ndarray) -> bool:
+    filled = False
+    for i in range(inside.shape[0] - 1):
+        for j in range(inside.shape[1] - 1):
+            a, b, c, d, pattern = inside[i, j], inside[i, j + 1], inside[i + 1, j], inside[i + 1, j + 1], 0
+            for k in range(inside.shape[2]):
+                pattern = (pattern >> 1 & 0x55) | a[k] << 1 | b[k] << 3 | c[k] << 5 | d[k] << 7
+                corner = cures[pattern]
+                if corner >= 0:
+                    inside[i + (corner >> 2), j + (corner >> 1 & 1), k - 1 + (corner & 1)] = filled = True
+                    pattern |= 1 << corner
+    return filled

@@ -1,0 +1,92 @@
+"""A surface as small discs: each input point with its plane, its reach, and the noise taken off."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial import cKDTree
+
+from ..triangles import Mesh, face_normals, spread_points
+
+NEIGHBOURS = 12
+
+
+class Surfels(NamedTuple):
+    points: np.ndarray  # [N, 3] as given
+    centres: np.ndarray  # [N, 3] moved onto their planes
+    normals: np.ndarray  # [N, 3] unit
+    spacings: np.ndarray  # [N] the side of the square that each point stands for
+    neighbours: np.ndarray  # [N, NEIGHBOURS]
+    noise: float  # standard deviation of the points about the surface
+    signed: bool  # whether the normals were given with a sign that can be trusted
+
+    @property
+    def spacing(self) -> float:
+        return float(np.median(self.spacings))
+
+    @property
+    def is_clean(self) -> bool:
+        return self.noise < 0.05 * self.spacing
+
+
+def cloud_surfels(points: np.ndarray, normals: np.ndarray | None = None) -> Surfels:
+    """`points` are distinct and in random order; `normals`, if any, have unit length."""
+    tree = cKDTree(points, balanced_tree=False)
+    noise, count = _noise(points, normals, tree)
+    distances, neighbours = np.empty((len(points), count)), np.empty((len(points), count), np.int64)
+    distances[tree.indices], neighbours[tree.indices] = tree.query(points[tree.indices], count)
+    around = points[neighbours]
+    middles = around.mean(1)
+    around -= middles[:, None]
+    own = np.linalg.eigh(around.transpose(0, 2, 1) @ around)[1][..., 0]
+    spacings, neighbours = distances[:, -1] * (np.pi / count) ** 0.5, neighbours[:, :NEIGHBOURS]
+    signed = False
+    if normals is not None and np.median(np.abs((own * normals).sum(1))) > 0.7:
+        agreement = (normals[neighbours[:, 1]] * normals).sum(1)
+        signed, own = noise < 0.02 * np.median(spacings) or (agreement > 0).mean() > 0.8, normals
+    heights = ((points - middles) * own).sum(1).clip(-2.5 * noise, 2.5 * noise)
+    spacings = spacings.clip(1e-9, 6 * np.median(spacings))
+    return Surfels(
+        points, points - heights[:, None] * own, np.ascontiguousarray(own), spacings, neighbours, noise, signed
+    )
+
+
+def _noise(points: np.ndarray, normals: np.ndarray | None, tree: cKDTree) -> tuple[float, int]:
+    """The scatter about a curved patch, and how many neighbours it takes to see a plane through that scatter."""
+    probes, noise, count = points[:600], 0.0, 0
+    for count in (16, 24, 36, 54):
+        count = min(count, len(points))
+        offsets = points[tree.query(probes, count)[1]]
+        offsets -= offsets.mean(1, keepdims=True)
+        spreads, axes = np.linalg.eigh(offsets.transpose(0, 2, 1) @ offsets / count)
+        height, x, y = (offsets @ axes / spreads[:, None, 2:] ** 0.5).transpose(2, 0, 1)
+        terms = np.stack([np.ones_like(x), x, y, x * x, x * y, y * y], 2)
+        moments = terms.transpose(0, 2, 1)
+        fitted = terms @ np.linalg.solve(moments @ terms + 1e-9 * np.eye(6), moments @ height[..., None])
+        variances = np.square(height - fitted[..., 0]).sum(1) / (count - 6) * spreads[:, 2]
+        # The lower quartile passes over edges and thin parts; the divisor is that quartile of pure noise.
+        noise = float(np.quantile(variances, 0.25) ** 0.5 / (1 - 0.55 / (count - 6) ** 0.5))
+        if noise < 0.25 * np.median(spreads[:, 1]) ** 0.5:
+            break
+    if normals is not None:  # exact normals show that a cloud is clean even where no patch is smooth
+        nearest = points[tree.query(probes, 4)[1][:, 1:]] - probes[:, None]
+        heights = np.abs(np.einsum("nkc,nc->nk", nearest, normals[:600]))
+        if (clean := float(np.quantile(heights, 0.25)) / 0.45) < 0.5 * noise:
+            noise, count = clean, min(16, len(points))
+    return noise, count
+
+
+def mesh_surfels(mesh: Mesh, count: int) -> Surfels:
+    points, normals = spread_points(mesh, count)
+    spacing = (np.linalg.norm(face_normals(mesh), axis=1).sum() / 2 / count) ** 0.5
+    neighbours = cKDTree(points, balanced_tree=False).query(points, NEIGHBOURS)[1]
+    return Surfels(points, points, normals, np.full(count, spacing), neighbours, 0.0, True)
+
+
+def onto_discs(surfels: Surfels, places: np.ndarray, reach: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
+    """The nearest place on any disc, whose radius is `reach` spacings, and that disc."""
+    discs = cKDTree(surfels.centres, balanced_tree=False).query(places, 4)[1]  # [n, 4]
+    offsets, normals = places[:, None] - surfels.centres[discs], surfels.normals[discs]
+    along = offsets - normals * np.einsum("nkc,nkc->nk", offsets, normals)[..., None]
+    along *= np.minimum(1, reach * surfels.spacings[discs] / np.linalg.norm(along, axis=2).clip(1e-300))[..., None]
+    best = np.arange(len(places)), np.square(offsets - along).sum(2).argmin(1)
+    return surfels.centres[discs[best]] + along[best], discs[best]

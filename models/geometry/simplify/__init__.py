@@ -1,0 +1,1 @@
+"""Fewer faces and a closer fit, by edits that keep a mesh sound."""

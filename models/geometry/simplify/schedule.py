@@ -1,0 +1,99 @@
+"""Simplify in stages, fitting vertices and flipping edges between them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..bvh import build_tree, nearest
+from ..triangles import Mesh
+from .collapse import Tick, collapse_edges
+from .fit import fit_vertices
+from .handles import cut_handles, plainer_topology
+from .reconnect import flip_edges, split_edges
+from .target import Target
+
+FIRST_FIT = 4000  # faces; a denser mesh is close enough to its target as it is
+STEP = 0.55  # the share of the faces that a stage keeps
+EXCHANGES = (0.12, 0.08, 0.05)  # shares of the faces that are moved to where the error is largest
+FACES_PER_HANDLE = 16  # a smaller budget than this for each handle and piece is not spent on keeping them all
+EXACT = 1e-6  # a mesh this close to its target needs no fitting
+
+
+class Style(NamedTuple):
+    """What a sliver costs: in a collapse, in a flip, and whether a vertex may move so as to make one."""
+
+    collapse: float
+    flip: float
+    keep_shapes: bool
+
+
+EVEN = Style(3.0, 1.0, True)  # for a budget
+SPARE = Style(0.2, 0.02, False)  # for the fewest faces: a plank is two long triangles a side
+
+
+def simplify(mesh: Mesh, target: Target, faces: int | None, free: float, tick: Tick = None) -> Mesh:
+    """At most `faces` faces, unless no sound edit is left. Collapses cheaper than `free` are made in any case."""
+    style, budget = EVEN if faces else SPARE, faces or len(mesh.faces)
+    mesh = collapse_edges(mesh, max(FIRST_FIT, 2 * (faces or 0)), np.inf if faces else free, EVEN.collapse, tick)
+    stuck = False
+    while True:
+        before = len(mesh.faces)
+        mesh = cut_handles(mesh, target)
+        if budget < before and (before < 4 * budget or stuck):
+            mesh = plainer_topology(mesh, target, 0 if stuck else budget // FACES_PER_HANDLE)
+        mesh, least = polish(mesh, target, 1, style), int(STEP * before)
+        mesh = collapse_edges(mesh, max(least, budget), sliver_toll=style.collapse, tick=tick)
+        if len(mesh.faces) <= budget:
+            mesh = collapse_edges(mesh, least, free, style.collapse, tick)
+        if len(mesh.faces) > 0.97 * before and len(mesh.faces) <= budget or (stuck and len(mesh.faces) >= before):
+            break
+        stuck = len(mesh.faces) >= before
+    if nearest(build_tree(mesh), target.thinned(2000).points).distances.mean() < EXACT:
+        return mesh
+    for share in EXCHANGES:
+        count = len(mesh.faces)
+        trial = split_edges(mesh, _thinned(target, mesh), int(share * count / 2) + 1)
+        trial = collapse_edges(polish(trial, target, 2, style), count, sliver_toll=style.collapse)
+        if len(trial.faces) <= count:
+            mesh = polish(trial, target, 1, style)
+        if len(mesh.faces) < 0.9 * budget:
+            mesh = collapse_edges(mesh, 4, free, style.collapse)
+        if tick:
+            tick(len(mesh.faces))
+    return polish(mesh, target, 2, style)
+
+
+def prune(mesh: Mesh, target: Target, worth: float) -> Mesh:
+    """Go on removing vertices, and keep the mesh with the least squared error if each vertex counts as `worth`.
+
+    A collapse's own cost overrates this error on large faces, where a slight tilt reaches far.
+    """
+    best, least = mesh, squared_error(mesh, target) + worth * len(mesh.vertices)
+    while len((fewer := collapse_edges(mesh, max(int(0.87 * len(mesh.faces)), 4))).faces) < len(mesh.faces):
+        mesh = polish(fewer, target, 3, SPARE)
+        cost = squared_error(mesh, target) + worth * len(mesh.vertices)
+        if cost < least:
+            best, least = mesh, cost
+        elif cost > least + 10 * worth:
+            break
+    return best
+
+
+def squared_error(mesh: Mesh, target: Target) -> float:
+    """Area times squared distance, summed over the target's points. Guessed ones count for little."""
+    target = _thinned(target, mesh)
+    squares = nearest(build_tree(mesh), target.points).distances ** 2
+    usual = np.median(target.areas[~target.guessed])  # a point is one piece of evidence, however lonely
+    return float(usual * squares @ np.where(target.guessed, 0.05, 1))
+
+
+def _thinned(target: Target, mesh: Mesh) -> Target:
+    return target.thinned(max(20_000 if target.noise else 10_000, 6 * len(mesh.faces)))
+
+
+def polish(mesh: Mesh, target: Target, rounds: int, style: Style) -> Mesh:
+    target = _thinned(target, mesh)
+    for _ in range(rounds):
+        found = nearest(build_tree(mesh), target.points, target.sides)
+        mesh = fit_vertices(flip_edges(mesh, target, found, style.flip), target, found, style.keep_shapes)
+    return mesh

@@ -1,0 +1,87 @@
+"""A predicted mesh, what is known about it, and how its user is told."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..geometry.triangles import Mesh
+from .config import PredictConfig
+
+COLUMNS = "file output faces distance closed route crossing unseen quads dropped warnings"
+
+
+@dataclass
+class Result:
+    vertices: np.ndarray  # [V, 3]
+    faces: np.ndarray  # [F, 3]
+    raw: Mesh  # the decoder's best, before any clean-up; without faces if the decoder did not run
+    completed: bool  # False if generation was cut off
+    distance: float | None = None  # to the input, both ways, as a share of its diagonal; None without an input surface
+    repairs: dict[str, int] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    route: str = "decoder"  # or classical; or rebuilt, for the decoder's surface with new faces
+    closed: bool = False  # every edge lies between two faces that agree in winding
+    crossing: float = 0.0  # share of the faces that cross another or are doubled
+    unseen: float = 0.0  # share of the area that closes what the input does not show
+    dropped: int = 0  # stray points and rows of zeros that were left out
+    polygons: list[list[int]] | None = None  # with `predict.quads`: the same surface as quads and triangles
+
+    @property
+    def mesh(self) -> Mesh:
+        return Mesh(self.vertices, self.faces)
+
+
+def doubts(result: Result, config: PredictConfig) -> list[str]:
+    remedy = "set predict.closed=true" if config.clean else "predict.clean=false leaves it so"
+    said = {
+        f"{result.dropped:,} stray points or rows of zeros were left out": result.dropped,
+        "generation was cut off; raise predict.max_faces, or give a budget in predict.faces": not result.completed,
+        f"the result is open; {remedy}" + " for a solid" * config.clean: len(result.faces) and not result.closed,
+        f"{result.crossing:.1%} of the faces cross another; {remedy}": result.crossing,
+        "the result fits its input poorly; try a denser cloud, or more predict.faces": (
+            (result.distance or 0) > config.warn_distance
+        ),
+    }
+    return [doubt for doubt, holds in said.items() if holds]
+
+
+def describe_result(result: Result) -> str:
+    said = [f"{len(result.faces)} faces" + (f" ({_quads(result)} quads)" if result.polygons else "")]
+    said += ["closed" if result.closed else "open", f"route {result.route}"]
+    if result.distance is not None:
+        said.append(f"{result.distance:.3%} of the diagonal from its input")
+    if result.unseen >= 0.005:
+        said.append(f"{result.unseen:.0%} of the area closes unseen parts")
+    repairs = "  ".join(f"{name} {count}" for name, count in result.repairs.items() if count)
+    return ", ".join(said) + (f" (clean-up: {repairs})" if repairs else "")
+
+
+def result_table(made: list[tuple[Any, Any, Result]]) -> list[list[Any]]:
+    """The rows of meshes.csv, from each input file, its output file and its result."""
+    rows: list[list[Any]] = [COLUMNS.split()]
+    for file, output, result in made:
+        distance = "" if result.distance is None else round(result.distance, 6)
+        row = [str(file), str(output), len(result.faces), distance, str(result.closed).lower(), result.route]
+        shares = round(result.crossing, 4), round(result.unseen, 4)
+        rows.append([*row, *shares, _quads(result), result.dropped, "; ".join(result.warnings)])
+    return rows
+
+
+def _quads(result: Result) -> int:
+    return sum(len(polygon) == 4 for polygon in result.polygons or [])
+
+
+def now_and_then(say: Callable[[str], None], seconds: float = 4.0) -> Callable[[str], None]:
+    """For `MeshPredictor.progress`: silent through a quick prediction, and a line every few seconds of a slow one."""
+    due = time.monotonic() + seconds
+
+    def sometimes(doing: str) -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            due = time.monotonic() + seconds
+            say(doing)
+
+    return sometimes
