@@ -21,6 +21,7 @@ SAMPLES = 8192  # in each direction, for a distance
 # What a collapse may cost, as area times squared distance, when no budget forces it.
 NOISE_COST = 600.0  # without a budget, in squared errors of one noisy point
 BUDGET_NOISE_COST = 8.0  # and with one
+MOST_POINT_COST = 1e-8  # however sparse a cloud is, its outline is kept
 CLEAN_COST = 2e-8  # without a budget, however clean the input is
 CHANCE = 20.0  # what a vertex can gain by following the noise, in the same unit
 OVERRATED = 8  # how many times a collapse's cost exceeds the error that is left after fitting
@@ -131,7 +132,7 @@ class Remesher:
         """The area of one point times its squared error. What lies between the points is as unknown as noise is."""
         if isinstance(self.given, Mesh):
             return 0.0
-        return (max(self.given.noise, 0.07 * self.given.spacing) * self.given.spacing) ** 2
+        return min((max(self.given.noise, 0.07 * self.given.spacing) * self.given.spacing) ** 2, MOST_POINT_COST)
 
 
 def _hull(points: np.ndarray, faces: int) -> Mesh:

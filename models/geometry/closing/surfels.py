@@ -8,6 +8,7 @@ from scipy.spatial import cKDTree
 from ..triangles import Mesh, face_normals, spread_points
 
 NEIGHBOURS = 12
+SPARSE = 10_000  # points
 
 
 class Surfels(NamedTuple):
@@ -67,6 +68,10 @@ def _noise(points: np.ndarray, normals: np.ndarray | None, tree: cKDTree) -> tup
         noise = float(np.quantile(variances, 0.25) ** 0.5 / (1 - 0.55 / (count - 6) ** 0.5))
         if noise < 0.25 * np.median(spreads[:, 1]) ** 0.5:
             break
+    if len(points) < SPARSE:  # whole parts fit between the points, and would pass for noise
+        few = points[tree.query(probes, 6)[1]]
+        spreads = np.linalg.svd(few - few.mean(1, keepdims=True), compute_uv=False)
+        noise, count = min(noise, 2 * float(np.quantile(spreads[:, 2], 0.05))), min(count, 16)
     if normals is not None:  # exact normals show that a cloud is clean even where no patch is smooth
         nearest = points[tree.query(probes, 4)[1][:, 1:]] - probes[:, None]
         heights = np.abs(np.einsum("nkc,nc->nk", nearest, normals[:600]))
