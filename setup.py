@@ -29,7 +29,7 @@ setup(
         "tercet",
         *(f"tercet.{name}" for name in find_packages(include=["common*", "models*", "datasets*", "api*"])),
     ],
-    package_data={"tercet": ["VERSION", "configs/*/*.yaml"], "tercet.common.report": ["page.html"]},
+    package_data={"tercet": ["VERSION", "configs/*/*.yaml"], "tercet.common.report": ["*.html"]},
     entry_points={"console_scripts": ["tercet = tercet.console:main"]},
     install_requires=[
         "torch>=2.11,<3",
@@ -41,6 +41,7 @@ setup(
         "pillow>=10",
         "scikit-image>=0.22",
         "manifold3d>=3",
+        "xatlas>=0.0.9",
         "chardet>=7.4.3",
         "pyyaml>=6",
         "tqdm>=4.60",
@@ -49,6 +50,6 @@ setup(
     extras_require={
         **EXTRAS,
         "test": [*CHECKS, *PEERS, *(package for name in EXTRAS for package in EXTRAS[name])],
-        "bench": [*PEERS, *EXTRAS["towers"], "pymeshlab"],
+        "bench": [*PEERS, *EXTRAS["towers"], "pymeshlab", "point-cloud-utils"],
     },
 )

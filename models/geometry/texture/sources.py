@@ -1,0 +1,115 @@
+"""What a mesh or a cloud shows at places on a result. Both lie in the unit cube."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial import cKDTree
+
+from ..bvh import build_tree, nearest
+from ..closing.soundness import visible_sides
+from ..closing.surfels import cloud_surfels
+from ..edges import OPEN, twin_edges
+from ..triangles import Mesh, face_normals, spread_points
+from .raster import interpolate
+from .shading import alike, corner_normals, dots, units
+
+ColorAt = Callable[[np.ndarray, np.ndarray], np.ndarray]  # faces [N], barycentric weights [N, 3] -> colours [N, 3]
+
+BLENDED = 8  # points of a cloud that colour one texel
+MOST_POINTS = 4_000_000
+PLANE_POINTS = 60_000  # that a cloud's normals are estimated from
+
+
+class Seen(NamedTuple):
+    colors: np.ndarray | None  # [N, 3] in 0..1
+    normals: np.ndarray | None  # [N, 3] unit
+    trust: np.ndarray  # [N] from 1 down to 0, where the source does not show the place
+
+
+Source = Callable[[np.ndarray, np.ndarray], Seen]  # places [N, 3] and the unit normals of their faces
+
+
+class MeshSource:
+    """Each place takes after the nearest one on the source that faces the same way."""
+
+    def __init__(
+        self, mesh: Mesh, normals: np.ndarray | None, colors: np.ndarray | ColorAt | None, result: Mesh
+    ) -> None:
+        flat = units(face_normals(mesh))
+        # A scan may be wound either way, or both; the side that is seen from outside is its front.
+        self.turned = visible_sides(mesh, mesh.vertices[mesh.faces].mean(1), flat)[1]
+        mesh = Mesh(mesh.vertices, np.where(self.turned[:, None], mesh.faces[:, ::-1], mesh.faces))
+        self.tree, self.flat = build_tree(mesh), np.where(self.turned[:, None], -flat, flat)
+        # A mesh without normals is shaded flat by some programs and smooth by others; halfway is near to both.
+        self.normals = units(corner_normals(mesh) + self.flat[:, None])
+        if normals is not None:
+            own = units(np.nan_to_num(normals))[mesh.faces]
+            facing = dots(own, self.flat[:, None])[..., None]
+            self.normals = np.where(np.abs(facing) > 0.1, own * np.sign(facing), self.normals)
+        self.colors = colors if colors is None or callable(colors) else colors[mesh.faces]
+        welded = alike(mesh.vertices)[mesh.faces]
+        self.at_border = np.isin(welded, welded.ravel()[twin_edges(welded) == OPEN])  # [F, 3]
+        # Simplifying can move a face right through a thin wall, so the far side must lose by more than that.
+        self.margin = max(
+            4 * float(np.quantile(nearest(self.tree, spread_points(result, 2048)[0]).distances, 0.8)), 1e-3
+        )
+        self.margin = min(self.margin, 0.03)
+
+    def __call__(self, places: np.ndarray, sides: np.ndarray) -> Seen:
+        found = nearest(self.tree, places, sides, margin=self.margin)
+        faces, weights, flat = found.faces, found.weights, self.flat.take(found.faces, 0)
+        normals = units(interpolate(self.normals, faces, weights))
+        normals[dots(flat, sides) < -0.5] *= -1  # the back of a sheet
+        trust = np.ones(len(places))
+        if self.at_border.any():  # past a border, the nearest place would be drawn out into a streak
+            beyond = np.flatnonzero(dots(self.at_border[faces], weights) > 1 - 1e-6)
+            trust[beyond] = (1.5 - found.distances[beyond] / self.margin).clip(0, 1)
+        if callable(self.colors):
+            return Seen(
+                self.colors(faces, np.where(self.turned[faces, None], weights[:, ::-1], weights)), normals, trust
+            )
+        return Seen(None if self.colors is None else interpolate(self.colors, faces, weights), normals, trust)
+
+
+class CloudSource:
+    """The points drop onto the result, and each place blends those that landed near it on its side."""
+
+    def __init__(
+        self, points: np.ndarray, normals: np.ndarray | None, colors: np.ndarray | None, result: Mesh, texels: int
+    ) -> None:
+        rng, tree, flat = np.random.default_rng(0), build_tree(result), units(face_normals(result))
+        kept = rng.permutation(len(points))[: min(max(texels, PLANE_POINTS), MOST_POINTS)]
+        kept = kept[np.unique(points[kept], axis=0, return_index=True)[1]]
+        found = nearest(tree, points[kept])
+        margin = max(4 * float(np.quantile(found.distances, 0.8)), 1e-3)
+        close = found.distances < max(2 * margin, 0.02)  # the rest are strays, or parts that the result lacks
+        kept, faces, places = kept[close], found.faces[close], found.places[close]
+        points, self.colors = points[kept], None if colors is None else colors[kept]
+        normals = None if normals is None else units(np.nan_to_num(normals[kept]))
+        if normals is not None and abs(agreement := dots(normals, flat[faces]).mean()) > 0.03 + 3 / len(points) ** 0.5:
+            faces, _, places, _ = nearest(tree, points, normals * np.sign(agreement), margin=min(margin, 0.03))
+        else:
+            some = points[rng.permutation(len(points))[:PLANE_POINTS]]
+            normals = cloud_surfels(some).normals[cKDTree(some).query(points)[1]]
+        self.sides = flat[faces]
+        self.normals = normals * np.sign(dots(normals, self.sides))[:, None]
+        self.tree, self.count = cKDTree(places, balanced_tree=False), min(BLENDED, len(places))
+        probes = places[rng.permutation(len(places))[:2048]]
+        self.least_reach = float(np.median(self.tree.query(probes, [self.count])[0])) + 1e-9
+
+    def __call__(self, places: np.ndarray, sides: np.ndarray) -> Seen:
+        distances, near = self.tree.query(places, self.count)
+        facing = np.einsum("nkc,nc->nk", self.sides.take(near, 0), sides)
+        # Shepard's weights, which reach 0 at the last neighbour, so that none drops out with a jump.
+        weights = (
+            1 / (distances + 0.3 * distances[:, -1:] + 1e-12) - 1 / (1.3 * distances[:, -1:] + 1e-12)
+        ) ** 2 + 1e-9
+        weights *= np.where(facing > -0.3, 1, 1e-6)
+        weights /= weights.sum(1, keepdims=True)
+        # Where points are merely sparse the nearest is far nearer than the last; across a hole all are about as far.
+        gap = distances[:, 0] / np.maximum(distances[:, -1] - distances[:, 0], self.least_reach)
+        trust = (3 - gap).clip(0, 1) * (facing.max(1) > -0.3)
+        colors = None if self.colors is None else np.einsum("nk,nkc->nc", weights, self.colors.take(near, 0))
+        weights *= facing.clip(0.03) ** 4  # a crease that the result has stays sharp
+        return Seen(colors, units(np.einsum("nk,nkc->nc", weights, self.normals.take(near, 0))), trust)
