@@ -6,6 +6,7 @@ from .geometry import Geometry, ReadOptions
 from .las import write_las
 from .materials import Appearance, Material, Texture
 from .read import CLOUD_SUFFIXES, MESH_SUFFIXES, describe, read_geometry
+from .textured import write_textured
 from .write import write_cloud, write_csv, write_mesh
 
 __all__ = [
@@ -26,4 +27,5 @@ __all__ = [
     "write_csv",
     "write_las",
     "write_mesh",
+    "write_textured",
 ]

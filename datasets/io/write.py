@@ -6,6 +6,7 @@ import struct
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -17,30 +18,34 @@ _PLY_TYPES = {"|u1": "uchar", "<i4": "int", "<f4": "float", "<f8": "double"}
 
 
 def write_mesh(
-    path: str | Path, vertices: np.ndarray, faces: np.ndarray, polygons: list[list[int]] | None = None
+    path: str | Path,
+    vertices: np.ndarray,
+    faces: np.ndarray,
+    polygons: list[list[int]] | None = None,
+    colors: np.ndarray | None = None,
 ) -> None:
-    """OBJ, PLY, STL or GLB, by suffix. OBJ and PLY hold `polygons`, if given, in place of the triangles `faces`."""
-    encoders: dict[str, Any] = {".obj": _obj, ".ply": _ply_mesh, ".stl": _stl, ".glb": _glb}
+    """OBJ, PLY, STL or GLB, by suffix. OBJ and PLY hold `polygons`, if given, in place of the triangles `faces`.
+
+    PLY also holds `colors`, one a vertex.
+    """
+    encoders: dict[str, Any] = {".obj": _obj, ".ply": partial(_ply_mesh, colors=colors), ".stl": _stl, ".glb": _glb}
     path, suffix = Path(path), Path(path).suffix.lower()
     if suffix not in encoders:
         raise DataError(f"{path}: meshes are written as {', '.join(encoders)}; choose one of those")
     vertices, faces = np.asarray(vertices, np.float64).reshape(-1, 3), np.asarray(faces, np.int64).reshape(-1, 3)
-    _save(path, encoders[suffix](vertices, (polygons or faces.tolist()) if suffix in (".obj", ".ply") else faces))
+    save(path, encoders[suffix](vertices, (polygons or faces.tolist()) if suffix in (".obj", ".ply") else faces))
 
 
 def write_cloud(
     path: str | Path, points: np.ndarray, colors: np.ndarray | None = None, fields: dict[str, np.ndarray] | None = None
 ) -> None:
     """Binary PLY. `colors` are floats in 0..1 or uint8; `fields` has one value a point under each name."""
-    columns = _coordinates(np.asarray(points).reshape(-1, 3))
-    if colors is not None:
-        colors = colors if colors.dtype == np.uint8 else np.rint(np.clip(colors, 0, 1) * 255).astype(np.uint8)
-        columns |= dict(zip(("red", "green", "blue"), colors.T, strict=False))
+    columns = _coordinates(np.asarray(points).reshape(-1, 3)) | _channels(colors)
     for name, values in (fields or {}).items():
         values = np.asarray(values)
         fits = values.dtype.kind == "f" or not len(values) or -(2**31) <= int(values.min()) <= int(values.max()) < 2**31
         columns[name] = values.astype("<f8" if not fits else "<f4" if values.dtype.kind == "f" else "<i4")
-    _save(Path(path), _ply(columns, None))
+    save(Path(path), _ply(columns, None))
 
 
 def write_csv(path: str | Path, rows: Iterable[Iterable[object]]) -> None:
@@ -51,23 +56,23 @@ def write_csv(path: str | Path, rows: Iterable[Iterable[object]]) -> None:
         csv.writer(text).writerow(
             f"'{cell}" if isinstance(cell, str) and cell.startswith(risky) else cell for cell in row
         )
-    _save(Path(path), [text.getvalue().encode(errors="surrogateescape")])
+    save(Path(path), [text.getvalue().encode(errors="surrogateescape")])
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file to write to, which takes the place of `path` only when it is whole."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    draft = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        with partial.open("wb") as file:
+        with draft.open("wb") as file:
             yield file
-        partial.replace(path)
+        draft.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        draft.unlink(missing_ok=True)
 
 
-def _save(path: Path, parts: list) -> None:
+def save(path: Path, parts: list) -> None:
     with replacing(path) as file:
         file.writelines(parts)
 
@@ -80,6 +85,13 @@ def _fits_float32(points: np.ndarray) -> bool:
 
 def _coordinates(points: np.ndarray) -> dict[str, np.ndarray]:
     return dict(zip("xyz", points.astype("<f4" if _fits_float32(points) else "<f8", copy=False).T, strict=True))
+
+
+def _channels(colors: np.ndarray | None) -> dict[str, np.ndarray]:
+    if colors is None:
+        return {}
+    colors = colors if colors.dtype == np.uint8 else np.rint(np.clip(colors, 0, 1) * 255).astype(np.uint8)
+    return dict(zip(("red", "green", "blue"), colors.T, strict=False))
 
 
 def _ply(columns: dict[str, np.ndarray], faces: list[list[int]] | None) -> list:
@@ -95,12 +107,16 @@ def _ply(columns: dict[str, np.ndarray], faces: list[list[int]] | None) -> list:
     return ["\n".join([*header, "end_header\n"]).encode(), *body]
 
 
-def _ply_mesh(vertices: np.ndarray, faces: list[list[int]]) -> list:
-    return _ply(_coordinates(vertices), faces)
+def _ply_mesh(vertices: np.ndarray, faces: list[list[int]], colors: np.ndarray | None) -> list:
+    return _ply(_coordinates(vertices) | _channels(colors), faces)
+
+
+def vertex_lines(vertices: np.ndarray) -> list[str]:
+    return [f"v {x!r} {y!r} {z!r}\n" for x, y, z in vertices.tolist()]
 
 
 def _obj(vertices: np.ndarray, faces: list[list[int]]) -> list:
-    lines = [f"v {x!r} {y!r} {z!r}\n" for x, y, z in vertices.tolist()]
+    lines = vertex_lines(vertices)
     return ["".join(lines + [f"f {' '.join(str(corner + 1) for corner in face)}\n" for face in faces]).encode()]
 
 
@@ -111,11 +127,15 @@ def _stl(vertices: np.ndarray, faces: np.ndarray) -> list:
     return [mesh.export(file_type="stl") if _fits_float32(vertices) else mesh.export(file_type="stl_ascii").encode()]
 
 
+def float32_centre(vertices: np.ndarray) -> np.ndarray:
+    """glTF's positions are float32, so a far-away mesh is stored about this centre and moved by its node."""
+    return np.zeros(3) if _fits_float32(vertices) else (vertices.min(0) + vertices.max(0)) / 2
+
+
 def _glb(vertices: np.ndarray, faces: np.ndarray) -> list:
     import trimesh
 
-    # Positions are float32, so a far-away mesh is stored about its centre and moved by its node.
-    centre = np.zeros(3) if _fits_float32(vertices) else (vertices.min(0) + vertices.max(0)) / 2
+    centre = float32_centre(vertices)
     scene, placement = trimesh.Scene(), trimesh.transformations.translation_matrix(centre)
     scene.add_geometry(trimesh.Trimesh(vertices - centre, faces, process=False), transform=placement)
     return [scene.export(file_type="glb")]

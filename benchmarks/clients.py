@@ -1,0 +1,37 @@
+"""Other people's programs that open Tercet's files: Khronos's glTF validator, and Blender."""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+from typing import Any
+
+VALIDATOR = Path(os.environ.get("GLTF_VALIDATOR") or Path(__file__).parents[1] / ".venv/node_modules/gltf-validator")
+_VALIDATE = """
+const [, validator, ...files] = process.argv;
+Promise.all(files.map(file => require(validator).validateBytes(new Uint8Array(require("fs").readFileSync(file)))))
+  .then(reports => console.log(JSON.stringify(reports.map(report => report.issues))));
+"""
+
+
+def has_validator() -> bool:
+    return VALIDATOR.is_dir() and shutil.which("node") is not None
+
+
+def validate(files: list[Path]) -> list[dict[str, Any]]:
+    """For each file: `numErrors`, `numWarnings` and `messages`."""
+    command = ["node", "-e", _VALIDATE, str(VALIDATOR.resolve()), *map(str, files)]
+    return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+
+
+def blender(jobs: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """For each job's `file`: its number of `faces`, and the sizes of the `images` that loaded."""
+    program, script = shutil.which("blender") or "blender", str(Path(__file__).with_name("in_blender.py"))
+    command = [program, "--background", "--factory-startup", "--threads", "1", "--python-exit-code", "1", "-P", script]
+    # A distribution's Blender takes the first Python on the path, which must not be a virtual environment's.
+    clean = {key: value for key, value in os.environ.items() if not key.startswith("PYTHON")} | {"PATH": os.defpath}
+    done = subprocess.run(command, input=json.dumps(jobs, default=str), capture_output=True, text=True, env=clean)
+    if done.returncode:
+        raise RuntimeError(done.stdout[-2000:] + done.stderr[-2000:])
+    return [json.loads(line[7:]) for line in done.stdout.splitlines() if line.startswith("found: ")]
