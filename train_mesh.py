@@ -55,6 +55,7 @@ from common.optim import OptimConfig, build_optimizer, choose_precision, clip_gr
 from common.outputs import Outputs
 from common.parallel import gradient_sync, shard_and_compile, whole_model
 from common.report import save_gallery, save_table
+from common.report.results import page_row, write_page
 from common.run_folder import open_metrics, open_run, starting_weights
 from common.sampler import ResumableSampler, StepSampler, seed_torch
 from common.state import TrainState
@@ -63,9 +64,11 @@ from common.weights import read_weights
 from datasets import io
 from datasets import mesh as meshes
 from datasets.mesh.predictions import match_predictions, read_input
+from datasets.mesh.results import result_files, write_result
 from datasets.mesh.samples import gallery_row, shapes_to_show
 from models.geometry.decimate import decimate
 from models.mesh import Frame, LossConfig, Mesh, MeshModel, MeshPredictor, ModelConfig, PredictConfig, Result
+from models.mesh.assets import figures, pictures, without_maps
 from models.mesh.config import EvalConfig
 from models.mesh.examples import collate, make_example
 from models.mesh.images import frame_image
@@ -423,25 +426,28 @@ def predict(
     else:
         files = [Path(f"mesh-{number}") for number in range(settings.count)]
     given = [*files, Path(settings.start)] if settings.start else files
-    outputs.claim([table := out / "meshes.csv", *(out / f"{s}.{settings.format}" for s in unique_stems(files))], given)
+    files_of = partial(result_files, lods=settings.lods, textured=settings.texture > 0)
+    targets = [out / f"{stem}.{settings.format}" for stem in unique_stems(files)]
+    outputs.claim([table := out / "meshes.csv", page := out / "meshes.html", *files_of(targets)], given)
 
-    def make(path: Path, stem: str) -> tuple[Path, Path, Result]:
-        target = out / f"{stem}.{settings.format}"
+    def make(path: Path, stem: str) -> tuple[Path, Path, Result, dict[str, Any]]:
+        target, unconditioned = out / f"{stem}.{settings.format}", config.model.condition == "none"
         predictor.progress = now_and_then(lambda doing: log.info(f"{path}: {doing}"))
-        if config.model.condition == "none":
-            result = predictor.predict(start=start, seed=(config.seed + files.index(path)) % 2**64)
-        else:
-            result = predictor.predict(**read_input(path, config.model.takes_images, config.data.read), start=start)
+        arrays = {} if unconditioned else read_input(path, config.model.takes_images, config.data.read)
+        seed = (config.seed + files.index(path)) % 2**64 if unconditioned else None
+        result = predictor.predict(**arrays, start=start, seed=seed)
         if len(result.faces) == 0:
             raise UserError(f"{path}: the model made no face for it; is the input a surface, and the model trained?")
-        with outputs.writing(target):
-            io.write_mesh(target, result.vertices, result.faces, result.polygons)
-        return path, target, result
+        with outputs.writing(*files_of([target])):
+            write_result(target, result)
+        row = page_row(str(path), figures(result), result.warnings, pictures(result, arrays, config.data.up))
+        return path, target, without_maps(result), row
 
-    def finish(made: list[tuple[Path, Path, Result]]) -> None:
-        with outputs.writing(table):
-            io.write_csv(table, result_table(made))
-        for path, target, result in made:
+    def finish(made: list[tuple[Path, Path, Result, dict[str, Any]]]) -> None:
+        with outputs.writing(table, page):
+            io.write_csv(table, result_table([one[:3] for one in made]))
+            write_page(page, [one[3] for one in made])
+        for path, target, result, _ in made:
             log.info(f"{path} -> {target}: {describe_result(result)}")
             for warning in result.warnings:
                 log.warning(f"{path}: {warning}")

@@ -18,7 +18,8 @@ def read_input(path: Path, is_image: bool, options: ReadOptions) -> dict[str, An
         return {"image": read_image(path)}
     given = read_geometry(path, options)
     given.refuse_flat(path, options)
-    return {"points": given.points, "normals": given.normals, "faces": given.faces}
+    colors = given.appearance.color_at if given.appearance and given.appearance.has_color else given.colors
+    return {"points": given.points, "normals": given.normals, "faces": given.faces, "colors": colors}
 
 
 def match_predictions(files: list[Path], names: list[str], split: str, where: str) -> tuple[dict[Path, int], int]:

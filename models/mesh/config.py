@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ..errors import ModelError
+from ..geometry.texture.transfer import check_size
 
 
 def require_at_least(section: str, config: Any, least: float, *keys: str) -> None:
@@ -113,6 +114,8 @@ class PredictConfig:
     closed: bool | Literal["auto"] = "auto"  # make a sound solid; auto does so unless the input is a sheet or terrain
     quads: bool = False  # write pairs of triangles as quads, in OBJ and PLY; a budget still counts triangles
     route: Literal["auto", "decoder", "classical"] = "auto"  # what makes the mesh; auto keeps the closer result
+    texture: int = 0  # side in pixels, 64 to 8192, of the colour and normal maps baked from the input; 0 bakes none
+    lods: list[int] = field(default_factory=list)  # face budgets of further levels, written as <stem>.lod<budget>
 
     def __post_init__(self) -> None:
         require_at_least("predict", self, 1, "faces", "max_faces", "candidates", "flow_steps", "count")
@@ -124,6 +127,12 @@ class PredictConfig:
             raise ModelError(f"predict.faces is {self.faces}, but a closed mesh has at least 4")
         if self.quads and self.format not in ("obj", "ply"):
             raise ModelError(f"a {self.format} file holds no quads; with predict.quads, set predict.format=obj or ply")
+        if self.texture:
+            check_size(self.texture, "predict.texture")
+        if self.texture and self.format == "stl":
+            raise ModelError("an stl file holds no colour; with predict.texture, set predict.format=glb, obj or ply")
+        if len(set(self.lods)) < len(self.lods) or len(self.lods) > 16 or min(self.lods, default=4) < 4:
+            raise ModelError(f"predict.lods is {self.lods}, but must be up to 16 different budgets of 4 faces or more")
         if not 0 < self.top_p <= 1:
             raise ModelError(f"predict.top_p is {self.top_p}, but must be above 0 and at most 1")
 

@@ -11,24 +11,29 @@ MARGIN = 1.1
 
 
 def frame_image(pixels: np.ndarray, size: int) -> np.ndarray:
-    """uint8 [H, W], [H, W, 3] or [H, W, 4] -> [size, size, 3].
+    """uint8 [H, W], [H, W, 3] or [H, W, 4] -> [size, size, 3]."""
+    image = Image.fromarray(cut_out(pixels, 1024))
+    side = round(MARGIN * max(image.size))
+    canvas = Image.new("RGB", (side, side), "white")
+    canvas.paste(image, ((side - image.width) // 2, (side - image.height) // 2), image)
+    return np.array(canvas.resize((size, size), Image.Resampling.BILINEAR))
+
+
+def cut_out(pixels: np.ndarray, most: int) -> np.ndarray:
+    """uint8 [H, W], [H, W, 3] or [H, W, 4] -> [h, w, 4], scaled to at most `most` pixels and cropped to the object.
 
     The object is told by alpha; without alpha, by its difference from a plain background that reaches the border.
     """
     if pixels.dtype != np.uint8 or pixels.ndim not in (2, 3) or pixels.shape[2:] not in ((), (3,), (4,)):
         raise ModelError(f"an image must be uint8 [H, W, 3 or 4], not {pixels.dtype} {list(pixels.shape)}")
     image = Image.fromarray(pixels).convert("RGBA")
-    image.thumbnail((1024, 1024))
+    image.thumbnail((most, most))
     if np.asarray(image)[..., 3].min() == 255:
         image.putalpha(Image.fromarray(255 * _foreground(np.asarray(image)[..., :3]).astype(np.uint8)))
     box = image.getchannel("A").point(lambda alpha: 255 * (alpha > 16)).getbbox()
     if box is None:
         raise ModelError("the image shows nothing but its background")
-    image = image.crop(box)
-    side = round(MARGIN * max(image.size))
-    canvas = Image.new("RGB", (side, side), "white")
-    canvas.paste(image, ((side - image.width) // 2, (side - image.height) // 2), image)
-    return np.array(canvas.resize((size, size), Image.Resampling.BILINEAR))
+    return np.array(image.crop(box))
 
 
 def _foreground(colors: np.ndarray) -> np.ndarray:

@@ -1,6 +1,5 @@
 """From arrays to a mesh: draw several candidates, let the routes make the best of them, and say how good it is."""
 
-import dataclasses
 from collections.abc import Callable
 
 import numpy as np
@@ -14,13 +13,16 @@ from ..geometry.cleanup import clean
 from ..geometry.closing.surfels import cloud_surfels
 from ..geometry.distances import distance_to_cloud
 from ..geometry.remesh import Remesher
+from ..geometry.texture.sources import ColorAt
+from ..geometry.texture.transfer import Original, Photo
 from ..geometry.triangles import Mesh, has_surface, spread_points, unpaired_edges
 from ..isolation import isolated
+from .assets import add_textures, make_levels
 from .config import PredictConfig
 from .decoding.generate_faces import generate_faces
 from .decoding.sampler import Sampler
 from .examples import count_bucket, encoder_cloud, voxel_outline
-from .images import frame_image
+from .images import cut_out, frame_image
 from .inputs import Cloud, read_input, seems_z_up
 from .model import MeshModel
 from .networks.face_decoder import FaceDecoder
@@ -56,10 +58,12 @@ class MeshPredictor:
         start: tuple[np.ndarray, np.ndarray] | None = None,
         up: str | None = None,
         seed: int | None = None,
+        colors: np.ndarray | ColorAt | None = None,
     ) -> Result:
         """A mesh for a cloud, a dense mesh (`points` with `faces`) or an image, in the input's own coordinates.
 
         `start` (vertices, faces) is a partial mesh to continue from. Without input points, the result lies in -1..1.
+        `colors`, for `predict.texture`, are one a point, or a function such as a read mesh's `appearance.color_at`.
         """
         condition = self.model.config.condition
         wanted = {"point": (True, False), "none": (False, False)}.get(condition, (False, True))
@@ -68,7 +72,12 @@ class MeshPredictor:
             raise ModelError(f"this model (model.condition={condition}) takes {what}")
         up, frame = up or self.up, Frame(np.zeros(3), 1.0)
         turn = turn_up(np.eye(3), up, "y")  # applied from the right
+        if self.config.texture and condition == "none":
+            raise ModelError("this model takes no input, so there is nothing to bake; set predict.texture=0")
         given, dropped = None, 0
+        original: Original | Photo | None = None
+        if points is not None and (self.config.texture or colors is not None):
+            original = Original(points, normals, faces, colors)
         if points is not None:
             count = max(self.points, POINTS_PER_FACE * (self.config.faces or 0))
             frame, (points, normals), given, dropped = read_input(points, normals, faces, turn, count, self.seed)
@@ -81,8 +90,17 @@ class MeshPredictor:
         result.warnings += doubts(result, self.config)
         if points is not None and seems_z_up(frame.to_own(points @ turn.T), up):
             result.warnings.append(f"it seems to stand on z, not on {up}; if so, set data.up=z")
-        raw = Mesh(frame.to_own(result.raw.vertices @ turn.T), result.raw.faces)
-        return dataclasses.replace(result, vertices=frame.to_own(result.vertices @ turn.T), raw=raw)
+        made = has_surface(result.mesh)
+        if made:
+            result.lods = make_levels(result, given if start is None else None, self.config, self.progress)
+        for level in (result, *result.lods.values()):
+            level.vertices = frame.to_own(level.vertices @ turn.T)
+            level.raw = Mesh(frame.to_own(level.raw.vertices @ turn.T), level.raw.faces)
+        if image is not None:
+            original = Photo(cut_out(np.asarray(image), max(self.config.texture, 1024)), up)
+        if made and original is not None:
+            add_textures(result, original, self.config, self.progress)
+        return result
 
     @torch.inference_mode()
     def generate(

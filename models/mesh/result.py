@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..geometry.texture.bake import Maps
 from ..geometry.triangles import Mesh
 from .config import PredictConfig
 
@@ -28,6 +29,8 @@ class Result:
     unseen: float = 0.0  # share of the area that closes what the input does not show
     dropped: int = 0  # stray points and rows of zeros that were left out
     polygons: list[list[int]] | None = None  # with `predict.quads`: the same surface as quads and triangles
+    maps: Maps | None = None  # with `predict.texture`: UVs, normals, tangents and the images
+    lods: dict[int, "Result"] = field(default_factory=dict)  # by budget, with `predict.lods`
 
     @property
     def mesh(self) -> Mesh:
@@ -55,6 +58,8 @@ def describe_result(result: Result) -> str:
         said.append(f"{result.distance:.3%} of the diagonal from its input")
     if result.unseen >= 0.005:
         said.append(f"{result.unseen:.0%} of the area closes unseen parts")
+    if result.lods:
+        said.append(f"levels of {' / '.join(str(len(level.faces)) for level in result.lods.values())} faces")
     repairs = "  ".join(f"{name} {count}" for name, count in result.repairs.items() if count)
     return ", ".join(said) + (f" (clean-up: {repairs})" if repairs else "")
 

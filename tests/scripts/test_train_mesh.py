@@ -166,8 +166,12 @@ def test_both_image_routes_train_and_predict_from_a_photo(run, tmp_path):
             *blind, f"model.condition={route}", "--weights", tmp_path / "latent", "--out", out, "eval.pictures=1"
         )
         assert "warm start" in output and list(out.glob("samples/eval/*.png"))
-        mesh("predict", "--weights", out, "--input", tmp_path / "photo.png", "--out", out, "predict.format=glb")
-        assert len(trimesh.load(out / "photo.glb", force="mesh").faces) > 0
+        asset = ["predict.format=glb", "predict.texture=64", "predict.lods=[8]"]
+        mesh("predict", "--weights", out, "--input", tmp_path / "photo.png", "--out", out, *asset)
+        made, level = (trimesh.load(out / name, force="mesh") for name in ("photo.glb", "photo.lod8.glb"))
+        assert len(made.faces) > 0 and len(level.faces) <= 8
+        red, _, blue = np.asarray(made.visual.material.baseColorTexture).mean((0, 1))
+        assert blue > red + 8  # the photograph's clay
     given, kept = (load_file(tmp_path / name / "model.safetensors") for name in ("latent", "flow"))
     assert all(value.equal(kept[name]) for name, value in given.items())
 
