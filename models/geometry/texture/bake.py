@@ -9,7 +9,7 @@ from scipy import ndimage
 from ..triangles import Mesh, face_normals
 from .fill import ColorField, colors_in
 from .raster import interpolate, rasterise, sample, weights_at
-from .shading import corner_normals, corner_tangents, from_tangent_space, to_tangent_space, units
+from .shading import corner_normals, corner_tangents, from_tangent_space, smooth_twins, to_tangent_space, units
 from .sources import Source
 from .unwrap import unwrap
 
@@ -105,16 +105,18 @@ class _Texels:
         self.size, self.corners, self.sides = size, mesh.vertices[mesh.faces], units(face_normals(mesh))
         self.in_atlas = np.pad(uvs * size, ((0, 0), (0, 0), (0, 1)))
         self.owners = rasterise(self.in_atlas, size, REACH)
+        # Past a smooth edge a face goes on in its plane, so that both sides of a seam filter alike. A crease ends it.
+        self.least_weights = np.where(np.roll(smooth_twins(mesh).reshape(-1, 3), -1, 1) >= 0, -0.25, 0.001)
         self.used = np.flatnonzero(self.owners >= 0)
 
     def chunks(self, texels: np.ndarray) -> Iterator[np.ndarray]:
         return (texels[start : start + CHUNK] for start in range(0, len(texels), CHUNK))
 
     def locate(self, texels: np.ndarray, shift: np.ndarray | float = 0.0) -> tuple[np.ndarray, np.ndarray]:
-        """Past a border a face goes on in its plane, so that both sides of a seam filter alike; a sliver, not far."""
+        """Faces, and barycentric weights."""
         faces = self.owners.take(texels).astype(np.int64)
         places = np.stack(np.divmod(texels, self.size)[::-1], 1) + (0.5 + shift)
-        weights = np.maximum(weights_at(self.in_atlas, faces, places), -0.25)
+        weights = np.maximum(weights_at(self.in_atlas, faces, places), self.least_weights.take(faces, 0))
         return faces, weights / (weights @ np.ones((3, 1)))
 
     def on_mesh(self, faces: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

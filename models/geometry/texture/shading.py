@@ -19,13 +19,18 @@ def units(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.sqrt(dots(vectors, vectors)).clip(1e-150)[..., None]
 
 
+def smooth_twins(mesh: Mesh) -> np.ndarray:
+    """[3F]: each half-edge's reverse, after welding; negative at a crease or a border."""
+    twins, flat = twin_edges(alike(mesh.vertices)[mesh.faces]), units(face_normals(mesh))
+    return np.where(dots(flat.repeat(3, 0), flat[twins // 3]) > np.cos(CREASE), twins, -1)
+
+
 def corner_normals(mesh: Mesh) -> np.ndarray:
     """Unit [F, 3, 3]. Faces count by area and angle, so that a large flat face stays flat beside its bevel."""
     scaled = face_normals(mesh)
     flat = np.where(scaled.any(1, keepdims=True), units(scaled), [0.0, 1.0, 0.0])
-    twins = twin_edges(alike(mesh.vertices)[mesh.faces])
+    twins = smooth_twins(mesh)
     edges = np.flatnonzero(twins >= 0)
-    edges = edges[dots(flat[edges // 3], flat[twins[edges] // 3]) > np.cos(CREASE)]
     fans = components(twins.size, edges, twins[edges] // 3 * 3 + (twins[edges] + 1) % 3)
     normals = units(_sum_over(fans, scaled[:, None] * _angles(*_sides(mesh))[..., None]))
     return np.where(dots(normals, flat[:, None])[..., None] > 0.3, normals, flat[:, None])

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import cKDTree
 
+from ...errors import ModelError
 from ..bvh import build_tree, nearest
 from ..closing.soundness import visible_sides
 from ..closing.surfels import cloud_surfels
@@ -16,6 +17,7 @@ from .shading import alike, corner_normals, dots, units
 
 ColorAt = Callable[[np.ndarray, np.ndarray], np.ndarray]  # faces [N], barycentric weights [N, 3] -> colours [N, 3]
 
+PROBES = 8192  # places on covered faces that are tested for a line of sight
 BLENDED = 8  # points of a cloud that colour one texel
 MOST_POINTS = 4_000_000
 PLANE_POINTS = 60_000  # that a cloud's normals are estimated from
@@ -38,8 +40,12 @@ class MeshSource:
     ) -> None:
         flat = units(face_normals(mesh))
         # A scan may be wound either way, or both; the side that is seen from outside is its front.
-        self.turned = visible_sides(mesh, mesh.vertices[mesh.faces].mean(1), flat)[1]
-        mesh = Mesh(mesh.vertices, np.where(self.turned[:, None], mesh.faces[:, ::-1], mesh.faces))
+        front, back = _seen_sides(mesh)
+        # Layers under the surface must not show through, unless the result has an inside of its own to colour.
+        is_hollow = np.mean(~np.logical_or(*visible_sides(result, *spread_points(result, 512)))) > 0.05
+        self.kept = np.flatnonzero(front | back | is_hollow | ~(front | back).any())
+        self.turned, faces, flat = back[self.kept], mesh.faces[self.kept], flat[self.kept]
+        mesh = Mesh(mesh.vertices, np.where(self.turned[:, None], faces[:, ::-1], faces))
         self.tree, self.flat = build_tree(mesh), np.where(self.turned[:, None], -flat, flat)
         # A mesh without normals is shaded flat by some programs and smooth by others; halfway is near to both.
         self.normals = units(corner_normals(mesh) + self.flat[:, None])
@@ -64,10 +70,13 @@ class MeshSource:
         trust = np.ones(len(places))
         if self.at_border.any():  # past a border, the nearest place would be drawn out into a streak
             beyond = np.flatnonzero(dots(self.at_border[faces], weights) > 1 - 1e-6)
-            trust[beyond] = (1.5 - found.distances[beyond] / self.margin).clip(0, 1)
+            sideways = np.cross((places - found.places)[beyond], flat[beyond])
+            trust[beyond] = (1.5 - np.linalg.norm(sideways, axis=1) / self.margin).clip(0, 1)
         if callable(self.colors):
             return Seen(
-                self.colors(faces, np.where(self.turned[faces, None], weights[:, ::-1], weights)), normals, trust
+                self.colors(self.kept[faces], np.where(self.turned[faces, None], weights[:, ::-1], weights)),
+                normals,
+                trust,
             )
         return Seen(None if self.colors is None else interpolate(self.colors, faces, weights), normals, trust)
 
@@ -81,9 +90,11 @@ class CloudSource:
         rng, tree, flat = np.random.default_rng(0), build_tree(result), units(face_normals(result))
         kept = rng.permutation(len(points))[: min(max(texels, PLANE_POINTS), MOST_POINTS)]
         kept = kept[np.unique(points[kept], axis=0, return_index=True)[1]]
+        if len(kept) < 2 * BLENDED:
+            raise ModelError(f"a cloud needs at least {2 * BLENDED} different points to give a texture")
         found = nearest(tree, points[kept])
         margin = max(4 * float(np.quantile(found.distances, 0.8)), 1e-3)
-        close = found.distances < max(2 * margin, 0.02)  # the rest are strays, or parts that the result lacks
+        close = found.distances < max(16 * np.median(found.distances), 0.03)  # the rest are strays
         kept, faces, places = kept[close], found.faces[close], found.places[close]
         points, self.colors = points[kept], None if colors is None else colors[kept]
         normals = None if normals is None else units(np.nan_to_num(normals[kept]))
@@ -113,3 +124,18 @@ class CloudSource:
         colors = None if self.colors is None else np.einsum("nk,nkc->nc", weights, self.colors.take(near, 0))
         weights *= facing.clip(0.03) ** 4  # a crease that the result has stays sharp
         return Seen(colors, units(np.einsum("nk,nkc->nc", weights, self.normals.take(near, 0))), trust)
+
+
+def _seen_sides(mesh: Mesh) -> tuple[np.ndarray, np.ndarray]:
+    """[F] each: whether a face's front is seen from outside, and whether only its back is."""
+    corners, flat = mesh.vertices[mesh.faces], units(face_normals(mesh))
+    front, back = visible_sides(mesh, corners.mean(1), flat)
+    # A large face whose middle is covered may show elsewhere.
+    covered, rng = np.flatnonzero(~(front | back) & flat.any(1)), np.random.default_rng(0)
+    if len(covered):
+        shares = np.linalg.norm(face_normals(mesh)[covered], axis=1) ** 0.5
+        faces = rng.choice(covered, PROBES, p=shares / shares.sum())
+        places = interpolate(corners, faces, rng.dirichlet([0.5] * 3, PROBES))
+        fronts, backs = (np.bincount(faces, seen, len(flat)) for seen in visible_sides(mesh, places, flat[faces]))
+        front, back = front | (fronts > backs), back | ((backs >= fronts) & (backs > 0))
+    return front, back

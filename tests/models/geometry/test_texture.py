@@ -94,6 +94,22 @@ def test_a_hole_is_filled_smoothly_from_all_round_it(cloud):
     assert colors[(places[:, 1] < -0.7) & (places[:, 0] > 0.5), 0].min() > 0.8
 
 
+def test_a_layer_under_the_surface_does_not_show_through():
+    skin, core, low = ball(3), ball(3, 0.95), ball(1)
+    points, faces = np.r_[core.vertices, skin.vertices], np.r_[core.faces, skin.faces + len(core.vertices)]
+    colors = lambda at, weights: np.where(at[:, None] < len(core.faces), BLUE, RED)  # noqa: E731
+    assert (texture_mesh(low, Original(points, None, faces, colors), 64).base_color == RED * 255).all()
+
+
+def test_a_crease_stays_sharp_in_colour_and_shading():
+    cube = box(2, 2, 2)
+    normals = units(face_normals(cube))
+    maps = texture_mesh(cube, Original(cube.vertices, None, cube.faces, lambda at, weights: np.abs(normals[at])), 256)
+    at, weights, _ = probes(cube)
+    assert degrees(maps.normal_at(at, weights), normals[at]).max() < 1
+    assert np.abs(maps.color_at(at, weights) - np.abs(normals[at])).max() < 0.01
+
+
 def test_no_seam_shows_in_mipmaps():
     mesh = ball(2)
     maps = texture_mesh(mesh, Original(mesh.vertices, None, mesh.faces, paint(mesh.vertices)), 1024)
