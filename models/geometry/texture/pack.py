@@ -59,7 +59,7 @@ def _place(free: np.ndarray, turned: np.ndarray) -> np.ndarray | None:
         return None
     sizes = (extents / squeezes + 2.5).astype(int).tolist()
     for pose, (width, height) in zip(turned / squeezes[:, None, None] + 1, sizes, strict=True):
-        runs = _runs(pose, max(width, height))
+        runs = _runs(pose, width, height)
         left, top = _first_place(free, runs, width, bottom - height)
         if top >= 0:
             best, bottom = (pose, runs, left, top), top + height
@@ -70,11 +70,11 @@ def _place(free: np.ndarray, turned: np.ndarray) -> np.ndarray | None:
     return pose + (left, top)
 
 
-def _runs(pose: np.ndarray, side: int) -> np.ndarray:
+def _runs(pose: np.ndarray, width: int, height: int) -> np.ndarray:
     """[R, 3]: row, first column and length of each stretch of cells that a chart needs, the longest first."""
-    corners, mask = np.zeros((len(pose), 3, 3)), np.zeros((side, side + 2), bool)
+    corners, mask = np.zeros((len(pose), 3, 3)), np.zeros((height, width + 2), bool)
     corners[..., :2] = pose
-    mask[:, 1:-1] = rasterise(corners, side, 1.0) >= 0
+    mask[:, 1:-1] = rasterise(corners, (height, width), 1.0) >= 0
     rows, columns = np.nonzero(mask[:, 1:] != mask[:, :-1])
     runs = np.array([rows[::2], columns[::2], columns[1::2] - columns[::2]]).T
     return runs[np.argsort(-runs[:, 2], kind="stable")]

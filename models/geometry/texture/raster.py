@@ -5,12 +5,13 @@ import numpy as np
 from ...jit import kernel
 
 
-def rasterise(corners: np.ndarray, size: int, reach: float = 0.0) -> np.ndarray:
-    """int32 [size, size]: each pixel's face, or -1. `corners` [F, 3, 3] are x, y and height; the highest face wins.
+def rasterise(corners: np.ndarray, size: int | tuple[int, int], reach: float = 0.0) -> np.ndarray:
+    """int32 [H, W]: each pixel's face, or -1. `corners` [F, 3, 3] are x, y and height; the highest face wins.
 
     A pixel outside all faces goes to the nearest, if that is within `reach`.
     """
-    owners, ranks = np.full((size, size), -1, np.int32), np.full((size, size), -np.inf, np.float32)
+    shape = size if isinstance(size, tuple) else (size, size)
+    owners, ranks = np.full(shape, -1, np.int32), np.full(shape, -np.inf, np.float32)
     _draw(np.ascontiguousarray(corners, np.float64), reach, owners, ranks)
     return owners
 
@@ -23,7 +24,7 @@ def _draw(corners: np.ndarray, reach: float, owners: np.ndarray, ranks: np.ndarr
         area = (bx - ax) * (cy - ay) - (by - ay) * (cx - ax)
         for row in range(max(int(min(ay, by, cy) - reach), 0), min(int(max(ay, by, cy) + reach) + 1, len(owners))):
             for column in range(
-                max(int(min(ax, bx, cx) - reach), 0), min(int(max(ax, bx, cx) + reach) + 1, len(owners))
+                max(int(min(ax, bx, cx) - reach), 0), min(int(max(ax, bx, cx) + reach) + 1, owners.shape[1])
             ):
                 x, y = column + 0.5, row + 0.5
                 a, b = (bx - x) * (cy - y) - (by - y) * (cx - x), (cx - x) * (ay - y) - (cy - y) * (ax - x)

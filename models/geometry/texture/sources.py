@@ -17,7 +17,7 @@ from .shading import alike, corner_normals, dots, units
 
 ColorAt = Callable[[np.ndarray, np.ndarray], np.ndarray]  # faces [N], barycentric weights [N, 3] -> colours [N, 3]
 
-PROBES = 8192  # places on covered faces that are tested for a line of sight
+PROBES = 10_000  # lines of sight to covered faces are sought from as many places, were the whole mesh covered
 BLENDED = 8  # points of a cloud that colour one texel
 MOST_POINTS = 4_000_000
 PLANE_POINTS = 60_000  # that a cloud's normals are estimated from
@@ -131,11 +131,10 @@ def _seen_sides(mesh: Mesh) -> tuple[np.ndarray, np.ndarray]:
     corners, flat = mesh.vertices[mesh.faces], units(face_normals(mesh))
     front, back = visible_sides(mesh, corners.mean(1), flat)
     # A large face whose middle is covered may show elsewhere.
-    covered, rng = np.flatnonzero(~(front | back) & flat.any(1)), np.random.default_rng(0)
-    if len(covered):
-        shares = np.linalg.norm(face_normals(mesh)[covered], axis=1) ** 0.5
-        faces = rng.choice(covered, PROBES, p=shares / shares.sum())
-        places = interpolate(corners, faces, rng.dirichlet([0.5] * 3, PROBES))
+    areas = np.linalg.norm(face_normals(mesh), axis=1)
+    probes = (PROBES * areas / areas.sum()).astype(int) * ~(front | back)
+    if (faces := np.arange(len(flat)).repeat(probes * (probes > 2))).size:
+        places = interpolate(corners, faces, np.random.default_rng(0).dirichlet([0.5] * 3, len(faces)))
         fronts, backs = (np.bincount(faces, seen, len(flat)) for seen in visible_sides(mesh, places, flat[faces]))
         front, back = front | (fronts > backs), back | ((backs >= fronts) & (backs > 0))
     return front, back
