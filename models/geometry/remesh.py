@@ -121,7 +121,7 @@ class Remesher:
         exact = self.given if isinstance(self.given, Mesh) else None
         if (
             exact is not None
-            and (own := mend(self._with_doubles or exact) if self.closed else wind_alike(exact)[0]) is not None
+            and (own := mend(self._with_doubles or exact, exact) if self.closed else wind_alike(exact)[0]) is not None
         ):
             return own_draft(own, exact, max(12_000, 6 * (self.faces or 2000)))
         voxel = voxel_size(self._surfels, self.faces or 0)

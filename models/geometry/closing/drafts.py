@@ -93,9 +93,11 @@ def own_draft(mesh: Mesh, exact: Mesh, count: int) -> Draft:
     points, normals = spread_points(mesh, count)
     found = nearest(build_tree(exact), points)
     on_lids = found.distances > 6 * WALL
+    back = 0.75 * (found.places - points) * ~on_lids[:, None]  # most of the thickness that mending added
+    points, slack = points + back, 2 * float(np.linalg.norm(back, axis=1).mean())
     order = np.argsort(np.arange(count) * 0.6180339887498949 % 1)  # every start of it is evenly spread
     shares = np.linalg.norm(face_normals(mesh), axis=1).sum() / 2 / count * np.where(on_lids, GUESS_WEIGHT, 1)
-    target = make_target(points[order], normals[order], shares[order], on_lids[order], mesh)
+    target = make_target(points[order], normals[order], shares[order], on_lids[order], mesh, slack=slack)
     return Draft(mesh, target, float(on_lids.mean()))
 
 

@@ -17,8 +17,9 @@ WALL = 6e-4  # the thickness that a sheet gets, in the unit cube
 OVERLAP = 1e-4  # by which pieces that only touch are grown into each other
 SCRAP = 0.002  # a piece with a smaller share of the area is dropped if it cannot be closed
 CUT_AWAY = 0.05  # the share of a piece that may be replaced to untangle it
+FEW_FACES = 600
 MOST_PIECES = 400
-MOST_WRAPPED = 1500  # faces; more take too long
+MOST_MENDED, MOST_WRAPPED = 300_000, 2500  # faces; more take too long
 
 
 def distinct_faces(mesh: Mesh) -> Mesh:
@@ -49,10 +50,15 @@ def wind_alike(mesh: Mesh) -> tuple[Mesh, np.ndarray]:
     return Mesh(mesh.vertices, np.where(turned[:, None], faces[:, ::-1], faces)), pieces
 
 
-def mend(mesh: Mesh) -> Mesh | None:
-    """A sound mesh with the same outer surface, in the unit cube; None if there is none to be had from its faces."""
-    distinct = distinct_faces(mesh)
-    if len(distinct.faces) == 0:
+def mend(mesh: Mesh, distinct: Mesh | None = None) -> Mesh | None:
+    """A sound mesh with the same outer surface, in the unit cube; None if there is none to be had from its faces.
+
+    `distinct` are its distinct faces, where they are known already.
+    """
+    distinct = distinct_faces(mesh) if distinct is None else distinct
+    if is_sound(distinct):
+        return without_hidden_pieces(distinct)
+    if not 0 < len(distinct.faces) <= MOST_MENDED:
         return None
     two_sided = len(distinct.faces) < 0.7 * len(mesh.faces) and _has_backs(weld(mesh).faces)
     mesh, pieces = wind_alike(distinct)
@@ -69,9 +75,12 @@ def _piece_by_piece(mesh: Mesh, pieces: np.ndarray, two_sided: bool) -> Mesh | N
     if pieces.max() >= MOST_PIECES:
         return None
     areas, solids = np.bincount(pieces, np.linalg.norm(face_normals(mesh), axis=1)), []
+    wrapped = 0 if len(pieces) > FEW_FACES else MOST_WRAPPED  # a small mesh is better wrapped in one
     for piece, area in enumerate(areas):
         own = keep_faces(mesh, pieces == piece)
         solid = next((made for made in _closings(own, two_sided) if is_sound(made)), None)
+        if solid is None and len(areas) > 1 and (wrapped := wrapped + len(own.faces)) <= MOST_WRAPPED:
+            solid = _wrap(own, np.zeros(len(own.faces), int), two_sided)
         if solid is not None:
             solids.append(solid)
         elif area > SCRAP * areas.sum():
@@ -79,7 +88,7 @@ def _piece_by_piece(mesh: Mesh, pieces: np.ndarray, two_sided: bool) -> Mesh | N
     if len(solids) <= 1:
         return solids[0] if solids else None
     for overlap in (0, OVERLAP, 3 * OVERLAP):
-        united = _unite(solids, overlap)
+        united = collapse_edges(_unite(solids, overlap), 4, 1e-11 + 0.1 * overlap**2, untangle=True)
         if len(united.faces) and is_sound(united := without_hidden_pieces(united)):
             return united
     return None

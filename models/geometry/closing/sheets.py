@@ -1,7 +1,7 @@
 """Tell a sheet or a terrain from a solid whose underside was not seen."""
 
 import numpy as np
-from scipy.spatial import cKDTree
+from scipy.spatial import ConvexHull, cKDTree
 
 from .surfels import Surfels
 
@@ -37,4 +37,12 @@ def _is_one_layer(surfels: Surfels, frame: np.ndarray) -> bool:
         steep = np.abs(surfels.normals[some] @ frame[:, 2]) < 0.35
         return float(np.mean(steep | (heights > 4 * surfels.noise + 0.7 * surfels.spacings[some])))
 
-    return layered(probes) < 0.2 and layered(outline) < 0.25
+    # Noise hides the rim of a thin tool. But a sheet is broad and fills its outline, and a knife or a fork does not.
+    widths = reaches.max(0) - reaches.min(0)
+    covered = np.sum(surfels.spacings**2 * np.abs(surfels.normals @ frame[:, 2]))
+    broad = covered > 0.2 * widths.max() ** 2 and covered > 0.6 * ConvexHull(flat, qhull_options="QJ").volume
+    return (
+        bool(broad or surfels.is_clean)
+        and layered(probes) < 0.2
+        and layered(outline) < (0.25 if surfels.is_clean else 0.06)
+    )

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ...jit import kernel
-from ..bvh import Tree, corners_of
+from ..bvh import Tree, build_tree, corners_of
 from ..crossings import crossing_faces, ids_of
 from ..edges import CROWDED, OPEN, twin_edges
 from ..triangles import Mesh
@@ -32,6 +32,12 @@ def collapse_edges(
     """
     if len(mesh.faces) <= faces:
         return mesh
+    if len(mesh.faces) > 200_000:  # neighbours in space become neighbours in memory
+        ordered = mesh.faces[build_tree(mesh).order]
+        used = ordered.ravel()[np.sort(np.unique(ordered, return_index=True)[1])]
+        numbers = np.empty(len(mesh.vertices), np.int64)
+        numbers[used] = np.arange(len(used))
+        mesh = Mesh(mesh.vertices[used], numbers[ordered])
     twins, quadrics = twin_edges(mesh.faces), np.zeros((len(mesh.vertices), 4, 4))
     patch = open_patch(mesh, twins)
     _add_planes(patch.tree, twins, quadrics)

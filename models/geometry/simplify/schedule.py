@@ -28,12 +28,13 @@ class Style(NamedTuple):
 
 
 EVEN = Style(3.0, 1.0, True)  # for a budget
+STRICT = Style(20.0, 6.0, True)  # for a budget on an exact surface, where the fit has accuracy to spare
 SPARE = Style(0.2, 0.02, False)  # for the fewest faces: a plank is two long triangles a side
 
 
 def simplify(mesh: Mesh, target: Target, faces: int | None, free: float, tick: Tick = None) -> Mesh:
     """At most `faces` faces, unless no sound edit is left. Collapses cheaper than `free` are made in any case."""
-    style, budget = EVEN if faces else SPARE, faces or len(mesh.faces)
+    style, budget = (EVEN if target.noise else STRICT) if faces else SPARE, faces or len(mesh.faces)
     mesh = collapse_edges(mesh, max(FIRST_FIT, 2 * (faces or 0)), np.inf if faces else free, EVEN.collapse, tick)
     stuck = False
     while True:
