@@ -16,6 +16,7 @@ from .simplify.collapse import Tick, collapse_edges
 from .simplify.schedule import SPARE, polish, prune, simplify, squared_error
 from .triangles import Mesh, convex_hull, has_surface, spread_points
 
+SIMPLE_FACES = 250  # a cloud that this many fit to within its noise gets no more, whatever the budget
 SAMPLES = 8192  # in each direction, for a distance
 
 # What a collapse may cost, as area times squared distance, when no budget forces it.
@@ -61,16 +62,19 @@ class Remesher:
         budget, spare_cost = self.faces or len(mesh.faces), max(NOISE_COST * self._point_cost, CLEAN_COST)
         if self.faces:
             mesh = simplify(mesh, target, self.faces, max(BUDGET_NOISE_COST * self._point_cost, FLAT_COST), tick)
-        if not self.faces or (
-            self._point_cost and len(collapse_edges(mesh, 4, spare_cost).faces) < 0.4 * len(mesh.faces)
-        ):
+        if not self.faces or self._may_be_simple(mesh, spare_cost):
             spare = prune(simplify(mesh, target, None, spare_cost, tick), target, spare_cost / OVERRATED)
-            chance = CHANCE * self._point_cost * (len(mesh.vertices) - len(spare.vertices))
+            chance = CHANCE * self._point_cost * min(len(mesh.vertices) - len(spare.vertices), SIMPLE_FACES)
             if not self.faces or squared_error(spare, target) < squared_error(mesh, target) + chance:
                 mesh = spare  # the budget's further faces only followed the noise
         if not self.closed:
             return mesh if len(mesh.faces) <= budget else decimate(mesh, budget)
         return mesh if len(mesh.faces) <= budget and is_sound(mesh) else _hull(mesh.vertices, budget)
+
+    def _may_be_simple(self, mesh: Mesh, cost: float) -> bool:
+        if not self._point_cost:
+            return False
+        return len(collapse_edges(mesh, 4, cost).faces) < min(0.4 * len(mesh.faces), SIMPLE_FACES)
 
     def refine(self, mesh: Mesh) -> Mesh:
         """A sound mesh from elsewhere, without needless faces, and fitted to the input if that brings it closer."""

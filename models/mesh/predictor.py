@@ -127,15 +127,16 @@ class MeshPredictor:
         classical = remesher is not None and start is None and config.clean and config.route != "decoder"
         # A budget is met by decimating a whole mesh, which is better than cutting one off.
         candidates, max_faces = config.candidates, max(config.max_faces, 2 * (config.faces or 0))
-        if remesher is not None and classical:
-            max_faces = config.max_faces
-            if not remesher.is_clean_cloud:  # here the decoder can win only on a simple shape
-                candidates, max_faces = 1, min(max_faces, SIMPLE_FACES)
-        drawn = (
-            []
-            if config.route == "classical"
-            else self._draw(points, normals, image, seed, start, candidates, max_faces)
-        )
+        if remesher is not None and points is not None and classical:
+            # With a rival at hand, the decoder is not worth a long wait. On a scan or a mesh it wins only simple shapes.
+            longest = max(2 * (config.faces or max_faces), SIMPLE_FACES) if remesher.is_clean_cloud else SIMPLE_FACES
+            max_faces = min(config.max_faces, longest)
+            if not remesher.is_clean_cloud or (config.faces or 0) > max_faces:
+                candidates, points = 1, points[: self.points]
+            normals = None if normals is None else normals[: len(points)]
+        drawn = []
+        if config.route != "classical":
+            drawn = self._draw(points, normals, image, seed, start, candidates, max_faces)
         return choose(drawn, remesher, classical and not self.interrupted(), config, self.progress)
 
     def _draw(

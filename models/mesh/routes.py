@@ -21,8 +21,8 @@ from .result import Result
 ROUTES = ("decoder", "rebuilt", "classical")
 NOTHING = Mesh(np.zeros((0, 3)), np.zeros((0, 3), np.int64))
 MENDED = 3  # of the decoder's candidates, at most this many are tried
-CHANCE = 2.0  # fitting is not expected to divide a distance by more
-QUAD_REACH = 3.5  # for the sake of quads, a vertex may move this many times the mean distance to the input
+CHANCE = 1.3  # fitting is not expected to divide a distance by more
+QUAD_REACH = 5.0  # for the sake of quads, a vertex may move this many times the mean distance to the input
 FACE_COST = 1e-4  # the distance that e times as many faces must save, unless a budget allows them
 
 
@@ -46,10 +46,11 @@ def choose(
 
     # The likelier route goes first, and the other is finished only if it still has a chance.
     usable, rival = [result for result in drawn if has_surface(result.mesh)], remesher if classical else None
+    usable = [result for result in usable if result.completed or not rival]
     if rival and not rival.is_clean_cloud:
         add_classical(rival)
         bar = CHANCE * (options[0].distance or 0.0) + rival.doubt
-        usable = [result for result in usable if result.completed and rival.distance(result.mesh) < bar]
+        usable = [result for result in usable if rival.distance(result.mesh) < bar]
     if usable and (decoded := _from_decoder(usable, remesher, classical, config)):
         options.append(_measured(decoded, remesher))
     if rival and rival.is_clean_cloud and (not options or _cost(options[0], rival) > rival.doubt):

@@ -28,8 +28,8 @@ class Draft(NamedTuple):
 def voxel_size(surfels: Surfels, faces: int) -> float:
     """About as fine as the input, and fine enough for a draft with twice the `faces`."""
     extent, area = np.ptp(surfels.centres, axis=0), np.sum(surfels.spacings**2)
-    voxel = min(1.2 * surfels.spacing, 0.007 * np.linalg.norm(extent), (area / max(faces, 1)) ** 0.5)
-    return max(voxel, 0.3 * surfels.spacing, 3 * surfels.noise, (np.prod(extent + 0.1) / MOST_VOXELS) ** (1 / 3))
+    voxel = min(1.4 * surfels.spacing, 0.008 * np.linalg.norm(extent), (area / max(faces, 1)) ** 0.5)
+    return max(voxel, 0.3 * surfels.spacing, 3.5 * surfels.noise, (np.prod(extent + 0.1) / MOST_VOXELS) ** (1 / 3))
 
 
 def draft_surface(

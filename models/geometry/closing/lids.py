@@ -9,7 +9,7 @@ from ..triangles import Mesh, face_normals
 
 NEAR = 50  # of about 8,000 points, those that a curvature is judged from
 WIDEST_CURVE = 1.3  # radius in the unit cube; a flatter side is taken to end in an edge
-TRUST = 0.7  # share of the sag that is applied, since a thing that stands has a flattened base
+TRUST = 0.45  # share of the sag that is applied, since a thing that stands has a flattened base
 
 
 def span(mesh: Mesh, free: np.ndarray, points: np.ndarray, normals: np.ndarray) -> Mesh:

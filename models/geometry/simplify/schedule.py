@@ -12,7 +12,8 @@ from .handles import cut_handles, plainer_topology
 from .reconnect import flip_edges, split_edges
 from .target import Target
 
-FIRST_FIT = 4000  # faces; a denser mesh is close enough to its target as it is
+ALL_POINTS = 30_000  # that the last fit uses; earlier ones use fewer
+FIRST_FIT = 3000  # faces; a denser mesh is close enough to its target as it is
 STEP = 0.55  # the share of the faces that a stage keeps
 EXCHANGES = (0.12, 0.08, 0.05)  # shares of the faces that are moved to where the error is largest
 FACES_PER_HANDLE = 16  # a smaller budget than this for each handle and piece is not spent on keeping them all
@@ -61,7 +62,7 @@ def simplify(mesh: Mesh, target: Target, faces: int | None, free: float, tick: T
             mesh = collapse_edges(mesh, 4, free, style.collapse)
         if tick:
             tick(len(mesh.faces))
-    return polish(mesh, target, 2, style)
+    return polish(mesh, target, 2, style, ALL_POINTS)
 
 
 def prune(mesh: Mesh, target: Target, worth: float) -> Mesh:
@@ -71,7 +72,7 @@ def prune(mesh: Mesh, target: Target, worth: float) -> Mesh:
     """
     best, least = mesh, squared_error(mesh, target) + worth * len(mesh.vertices)
     while len((fewer := collapse_edges(mesh, max(int(0.87 * len(mesh.faces)), 4))).faces) < len(mesh.faces):
-        mesh = polish(fewer, target, 3, SPARE)
+        mesh = polish(polish(fewer, target, 2, SPARE), target, 1, SPARE, ALL_POINTS)
         cost = squared_error(mesh, target) + worth * len(mesh.vertices)
         if cost < least:
             best, least = mesh, cost
@@ -82,18 +83,18 @@ def prune(mesh: Mesh, target: Target, worth: float) -> Mesh:
 
 def squared_error(mesh: Mesh, target: Target) -> float:
     """Area times squared distance, summed over the target's points. Guessed ones count for little."""
-    target = _thinned(target, mesh)
+    target = _thinned(target, mesh, ALL_POINTS)
     squares = nearest(build_tree(mesh), target.points).distances ** 2
     usual = np.median(target.areas[~target.guessed])  # a point is one piece of evidence, however lonely
     return float(usual * squares @ np.where(target.guessed, 0.05, 1))
 
 
-def _thinned(target: Target, mesh: Mesh) -> Target:
-    return target.thinned(max(20_000 if target.noise else 10_000, 6 * len(mesh.faces)))
+def _thinned(target: Target, mesh: Mesh, points: int = 10_000) -> Target:
+    return target.thinned(max(points, (4 if target.noise else 6) * len(mesh.faces)))
 
 
-def polish(mesh: Mesh, target: Target, rounds: int, style: Style) -> Mesh:
-    target = _thinned(target, mesh)
+def polish(mesh: Mesh, target: Target, rounds: int, style: Style, points: int = 10_000) -> Mesh:
+    target = _thinned(target, mesh, points)
     for _ in range(rounds):
         found = nearest(build_tree(mesh), target.points, target.sides)
         mesh = fit_vertices(flip_edges(mesh, target, found, style.flip), target, found, style.keep_shapes)
