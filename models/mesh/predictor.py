@@ -128,7 +128,7 @@ class MeshPredictor:
         # A budget is met by decimating a whole mesh, which is better than cutting one off.
         candidates, max_faces = config.candidates, max(config.max_faces, 2 * (config.faces or 0))
         if remesher is not None and points is not None and classical:
-            # With a rival at hand, the decoder is not worth a long wait. On a scan or a mesh it wins only simple shapes.
+            # Beside a rival, the decoder is not worth a long wait. On a scan or a mesh it wins only simple shapes.
             longest = max(2 * (config.faces or max_faces), SIMPLE_FACES) if remesher.is_clean_cloud else SIMPLE_FACES
             max_faces = min(config.max_faces, longest)
             if not remesher.is_clean_cloud or (config.faces or 0) > max_faces:

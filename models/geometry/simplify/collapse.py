@@ -9,7 +9,7 @@ from ..bvh import Tree, build_tree, corners_of
 from ..crossings import crossing_faces, ids_of
 from ..edges import CROWDED, OPEN, twin_edges
 from ..triangles import Mesh
-from ..vectors import Vector, cross, dot, length, minus, plus, row, scaled
+from ..vectors import Vector, cross, dot, length, minus, plus, row, scaled, unit
 from .guard import CLEARANCE, Patch, added_slivers, gather, open_patch, try_edit
 
 EVENNESS = 1e-6  # where collapses cost nothing, this makes the short edges go first
@@ -78,7 +78,7 @@ def collapse_edges(
 
 @kernel
 def _add_planes(tree: Tree, twins: np.ndarray, quadrics: np.ndarray) -> None:
-    """Each vertex gets the planes of its faces, and walls along its open edges."""
+    """Each vertex gets the planes of its faces, and walls along open edges and the rims of thin parts."""
     for face in range(len(tree.faces)):
         corners = corners_of(tree, face)
         normal = cross(minus(corners[1], corners[0]), minus(corners[2], corners[0]))
@@ -86,8 +86,12 @@ def _add_planes(tree: Tree, twins: np.ndarray, quadrics: np.ndarray) -> None:
         for corner in range(3):
             vertex, following = tree.faces[face, corner], (corner + 1) % 3
             _add_plane(quadrics, vertex, scaled(normal, (6 * area) ** -0.5), corners[corner])
-            if twins[3 * face + corner] == OPEN:
-                wall = cross(minus(corners[following], corners[corner]), scaled(normal, 1 / area))
+            twin = twins[3 * face + corner]
+            a, b, c = corners_of(tree, max(twin, 0) // 3)
+            if twin == OPEN or (twin >= 0 and dot(unit(cross(minus(b, a), minus(c, a))), normal) < -0.8 * area):
+                wall = cross(
+                    minus(corners[following], corners[corner]), scaled(normal, (1 if twin == OPEN else 0.2) / area)
+                )
                 _add_plane(quadrics, vertex, wall, corners[corner])
                 _add_plane(quadrics, tree.faces[face, following], wall, corners[corner])
 
