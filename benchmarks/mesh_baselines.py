@@ -80,7 +80,7 @@ def main() -> None:
     shapes = [test.shape(0, index) for index in range(len(test))]
     model = MeshModel(config.model, Tokenizer(config.tokenizer))
     load_own_weights(model, weights)
-    predictor = train_mesh.build_predictor(model, config)
+    predictor = train_mesh.build_predictor(model, config, route="decoder", closed=False)
     print(f"{len(shapes)} meshes; xz -9e: {xz_bits_per_face(shapes, model.tokenizer):.2f} bits a face", flush=True)
 
     for_search = resolve_config(train_mesh.Config, parse_args("mesh", None, ["eval", "data.points=64"]), weights.config)

@@ -85,6 +85,7 @@ def long_mesh(folder: Path) -> None:
         folder / "data/train/sheet.obj",
         f"predict.start={folder / 'data/train/sheet.obj'}",
         "predict.max_faces=100",
+        "predict.clean=false",
     ]
     began = time.monotonic()
     output = launch(

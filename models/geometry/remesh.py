@@ -16,17 +16,18 @@ from .simplify.collapse import Tick, collapse_edges
 from .simplify.schedule import SPARE, polish, prune, simplify, squared_error
 from .triangles import Mesh, convex_hull, has_surface, spread_points
 
-SIMPLE_FACES = 250  # a cloud that this many fit to within its noise gets no more, whatever the budget
 SAMPLES = 8192  # in each direction, for a distance
+SIMPLE_FACES = 250  # a cloud that this many fit to within its noise gets no more, whatever the budget
 
-# What a collapse may cost, as area times squared distance, when no budget forces it.
-NOISE_COST = 600.0  # without a budget, in squared errors of one noisy point
-BUDGET_NOISE_COST = 8.0  # and with one
-MOST_POINT_COST = 1e-8  # however sparse a cloud is, its outline is kept
+# What a collapse may cost when no budget forces it, as area times squared distance.
 CLEAN_COST = 2e-8  # without a budget, however clean the input is
-CHANCE = 20.0  # what a vertex can gain by following the noise, in the same unit
-OVERRATED = 8  # how many times a collapse's cost exceeds the error that is left after fitting
 FLAT_COST = 2e-11  # a cheaper collapse changes nothing that can be seen
+MOST_POINT_COST = 1e-8  # of one noisy point, so that however sparse a cloud is, its outline is kept
+# The same in multiples of one noisy point.
+NOISE_COST = 600.0  # without a budget
+BUDGET_NOISE_COST = 8.0  # with one
+CHANCE = 20.0  # what a vertex can gain by following the noise
+OVERRATED = 8  # how many times a collapse's cost exceeds the error that is left after fitting
 
 
 class Remesher:
@@ -39,6 +40,7 @@ class Remesher:
         self.faces, self._with_doubles = faces, given if isinstance(given, Mesh) else None
         self.given = distinct_faces(given) if isinstance(given, Mesh) else given
         self.closed = self._sheet_axis is None if closed is None else closed
+        self.gave_up = False  # whether `compact` last had to return a convex hull
 
     @property
     def is_clean_cloud(self) -> bool:
@@ -69,7 +71,8 @@ class Remesher:
                 mesh = spare  # the budget's further faces only followed the noise
         if not self.closed:
             return mesh if len(mesh.faces) <= budget else decimate(mesh, budget)
-        return mesh if len(mesh.faces) <= budget and is_sound(mesh) else _hull(mesh.vertices, budget)
+        self.gave_up = len(mesh.faces) > budget or not is_sound(mesh)
+        return _hull(mesh.vertices, budget) if self.gave_up else mesh
 
     def _may_be_simple(self, mesh: Mesh, cost: float) -> bool:
         if not self._point_cost:
@@ -99,10 +102,8 @@ class Remesher:
             away = np.linalg.norm(onto_discs(self.given, places, 1.5)[0] - places, axis=1)
             if self.closed:
                 target = self._draft.target.thinned(SAMPLES)
-                points, away = (
-                    target.points[~target.guessed],
-                    np.minimum(away, nearest(target.surface, places).distances),
-                )
+                points = target.points[~target.guessed]
+                away = np.minimum(away, nearest(target.surface, places).distances)
         return float((away.mean() + nearest(build_tree(mesh), points).distances.mean()) / 2 / diagonal)
 
     @cached_property
@@ -112,9 +113,9 @@ class Remesher:
 
     @cached_property
     def _surfels(self) -> Surfels:
-        return (
-            mesh_surfels(self.given, max(50_000, 6 * (self.faces or 0))) if isinstance(self.given, Mesh) else self.given
-        )
+        if isinstance(self.given, Surfels):
+            return self.given
+        return mesh_surfels(self.given, max(50_000, 6 * (self.faces or 0)))
 
     @cached_property
     def _sheet_axis(self) -> np.ndarray | None:
@@ -123,11 +124,10 @@ class Remesher:
     @cached_property
     def _draft(self) -> Draft:
         exact = self.given if isinstance(self.given, Mesh) else None
-        if (
-            exact is not None
-            and (own := mend(self._with_doubles or exact, exact) if self.closed else wind_alike(exact)[0]) is not None
-        ):
-            return own_draft(own, exact, max(12_000, 6 * (self.faces or 2000)))
+        if exact is not None:
+            own = mend(self._with_doubles or exact, exact) if self.closed else wind_alike(exact)[0]
+            if own is not None:
+                return own_draft(own, exact, max(12_000, 6 * (self.faces or 2000)))
         voxel = voxel_size(self._surfels, self.faces or 0)
         return draft_surface(self._surfels, voxel, self.closed, self._sheet_axis, exact)
 

@@ -42,14 +42,17 @@ def choose(
     def add_classical(remesher: Remesher) -> None:
         tell("closing the surface")
         mesh = remesher.compact(lambda faces: tell(f"simplifying: {faces:,} faces"))
-        options.append(_measured(Result(*mesh, raw, True, route="classical"), remesher))
+        warnings = ["no sound mesh of its shape fits the budget, so this is its convex hull"] * remesher.gave_up
+        options.append(_measured(Result(*mesh, raw, True, warnings=warnings, route="classical"), remesher))
 
     # The likelier route goes first, and the other is finished only if it still has a chance.
-    usable, rival = [result for result in drawn if has_surface(result.mesh)], remesher if classical else None
-    usable = [result for result in usable if result.completed or not rival]
+    rival = remesher if classical else None
+    usable = [result for result in drawn if has_surface(result.mesh) and (result.completed or not rival)]
     if rival and not rival.is_clean_cloud:
         add_classical(rival)
         bar = CHANCE * (options[0].distance or 0.0) + rival.doubt
+        if isinstance(rival.given, Mesh) and rival.unseen > 0.01:
+            bar = 0.0  # the lids count in a mesh's distance, so a result that leaves them out would only seem closer
         usable = [result for result in usable if rival.distance(result.mesh) < bar]
     if usable and (decoded := _from_decoder(usable, remesher, classical, config)):
         options.append(_measured(decoded, remesher))

@@ -53,6 +53,7 @@ def draft_surface(
         facing = (own * sides.normals[discs[mesh.faces]]).sum(2) > 0.6 * np.linalg.norm(own, axis=2)
         rim = away > 0.5 * voxel + 1.1 * surfels.spacings[discs]
         kept = _whole_fans(mesh.faces, ((facing & ~rim[mesh.faces]) | sides.thin[discs[mesh.faces]]).all(1))
+        kept |= not kept.any()  # too few points to tell front from back
         reference = keep_faces(Mesh(places, mesh.faces), kept)
         mesh, guessed = keep_faces(mesh, kept), np.zeros(kept.sum(), bool)
     else:
@@ -61,16 +62,7 @@ def draft_surface(
         guessed = ~on_input[mesh.faces].any(1)
 
     areas = np.linalg.norm(face_normals(reference), axis=1) / 2
-    points, normals = surfels.points[seen], (sides.normals * ~sides.thin[:, None])[seen]
-    shares = surfels.spacings[seen] ** 2
-    if surfels.is_clean:  # a wall with no thickness gets a little, and its points hold each side
-        thin = sides.thin[seen]
-        lift = sides.normals[seen][thin]
-        points = np.concatenate([points[~thin], points[thin] + WALL * lift, points[thin] - WALL * lift])
-        normals, shares = (
-            np.concatenate([normals[~thin], lift, -lift]),
-            np.concatenate([shares[~thin], *[shares[thin]] * 2]),
-        )
+    points, normals, shares = _seen_points(surfels, sides)
     on_lids = np.zeros(len(points), bool)
     if count := min(int(0.5 * areas[guessed].sum() / shares.mean()), len(points)):
         lids, lid_normals = spread_points(Mesh(reference.vertices, mesh.faces[guessed]), count)
@@ -86,6 +78,25 @@ def draft_surface(
         slack = WALL * sides.thin.any()
     target = make_target(points, normals, shares, on_lids, reference, surfels.noise, slack, 9 * voxel)
     return Draft(mesh, target, float(areas[guessed].sum() / areas.sum()))
+
+
+def _seen_points(surfels: Surfels, sides: Sides) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The points on the outer surface, the side that each holds (zero for either), and its area."""
+    seen = ~sides.hidden
+    points, normals, areas, thin = (
+        surfels.points[seen],
+        sides.normals[seen],
+        surfels.spacings[seen] ** 2,
+        sides.thin[seen],
+    )
+    if not surfels.is_clean:
+        return points, normals * ~thin[:, None], areas
+    lift = WALL * normals[thin]  # a wall with no thickness gets a little, and its points hold each side
+    return (
+        np.concatenate([points[~thin], points[thin] + lift, points[thin] - lift]),
+        np.concatenate([normals[~thin], normals[thin], -normals[thin]]),
+        np.concatenate([areas[~thin], areas[thin], areas[thin]]),
+    )
 
 
 def own_draft(mesh: Mesh, exact: Mesh, count: int) -> Draft:

@@ -41,7 +41,7 @@ def find_sides(surfels: Surfels, thickness: float) -> Sides:
         backs = ((cosines < -0.99) & (np.abs(heights) < 0.01 * thickness)).mean(1)
         thin |= (backs[around].mean(1) > 0.15) & (inner.sum(1) > 0.5)
     hidden = views.sum((1, 2)) < 0.3
-    return Sides(np.where(turned[:, None], -surfels.normals, surfels.normals), thin, hidden)
+    return Sides(np.where(turned[:, None], -surfels.normals, surfels.normals), thin, hidden & ~hidden.all())
 
 
 def _views(surfels: Surfels, thickness: float) -> np.ndarray:
