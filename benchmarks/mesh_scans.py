@@ -49,7 +49,7 @@ CASES = {
     "artists-quads": Case(("meshes",), "scan", None, every=7),
     "clean": Case(("meshes",), "cloud", None, most_faces=400),
 }
-METHODS = {"shipped": {}, "classical": {"route": "classical"}, "decoder": {"clean": False}}
+METHODS: dict[str, dict[str, Any]] = {"shipped": {}, "classical": {"route": "classical"}, "decoder": {"clean": False}}
 Scored = tuple[Mesh, dict[str, Any]]
 
 
@@ -60,7 +60,7 @@ def truths(case: Case, data: Path, split: str) -> list[tuple[str, Mesh]]:
     return [(name, mesh) for name, mesh in meshes if len(mesh.faces) <= case.most_faces]
 
 
-def make_input(case: Case, name: str, truth: Mesh) -> tuple[dict[str, np.ndarray], np.ndarray | None]:
+def make_input(case: Case, name: str, truth: Mesh) -> tuple[dict[str, Any], np.ndarray | None]:
     """The predictor's arguments, and for a scan the true normals, which only the peer gets."""
     rng = np.random.default_rng(zlib.crc32(name.encode()))
     if case.given == "mesh":
