@@ -1,4 +1,4 @@
-"""Lay charts into a square. xatlas's own packer leaves an oblong, turns charts one way only, and wastes more.
+"""Lay charts into a square. xatlas's own packer leaves an oblong of no fixed size, often under 60% full.
 
 Each chart gets to itself every cell of a grid whose centre is within one cell of it. So down to the mipmap in which
 a cell is one texel, a chart is filtered almost wholly from its own padding.

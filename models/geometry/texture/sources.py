@@ -56,11 +56,7 @@ class MeshSource:
         self.colors = colors if colors is None or callable(colors) else colors[mesh.faces]
         welded = alike(mesh.vertices)[mesh.faces]
         self.at_border = np.isin(welded, welded.ravel()[twin_edges(welded) == OPEN])  # [F, 3]
-        # Simplifying can move a face right through a thin wall, so the far side must lose by more than that.
-        self.margin = max(
-            4 * float(np.quantile(nearest(self.tree, spread_points(result, 2048)[0]).distances, 0.8)), 1e-3
-        )
-        self.margin = min(self.margin, 0.03)
+        self.margin = _margin(nearest(self.tree, spread_points(result, 2048)[0]).distances)
 
     def __call__(self, places: np.ndarray, sides: np.ndarray) -> Seen:
         found = nearest(self.tree, places, sides, margin=self.margin)
@@ -73,11 +69,8 @@ class MeshSource:
             sideways = np.cross((places - found.places)[beyond], flat[beyond])
             trust[beyond] = (1.5 - np.linalg.norm(sideways, axis=1) / self.margin).clip(0, 1)
         if callable(self.colors):
-            return Seen(
-                self.colors(self.kept[faces], np.where(self.turned[faces, None], weights[:, ::-1], weights)),
-                normals,
-                trust,
-            )
+            as_given = np.where(self.turned[faces, None], weights[:, ::-1], weights)
+            return Seen(self.colors(self.kept[faces], as_given), normals, trust)
         return Seen(None if self.colors is None else interpolate(self.colors, faces, weights), normals, trust)
 
 
@@ -93,29 +86,27 @@ class CloudSource:
         if len(kept) < 2 * BLENDED:
             raise ModelError(f"a cloud needs at least {2 * BLENDED} different points to give a texture")
         found = nearest(tree, points[kept])
-        margin = max(4 * float(np.quantile(found.distances, 0.8)), 1e-3)
         close = found.distances < max(16 * np.median(found.distances), 0.03)  # the rest are strays
         kept, faces, places = kept[close], found.faces[close], found.places[close]
         points, self.colors = points[kept], None if colors is None else colors[kept]
         normals = None if normals is None else units(np.nan_to_num(normals[kept]))
         if normals is not None and abs(agreement := dots(normals, flat[faces]).mean()) > 0.03 + 3 / len(points) ** 0.5:
-            faces, _, places, _ = nearest(tree, points, normals * np.sign(agreement), margin=min(margin, 0.03))
+            faces, _, places, _ = nearest(tree, points, normals * np.sign(agreement), margin=_margin(found.distances))
         else:
             some = points[rng.permutation(len(points))[:PLANE_POINTS]]
             normals = cloud_surfels(some).normals[cKDTree(some).query(points)[1]]
         self.sides = flat[faces]
         self.normals = normals * np.sign(dots(normals, self.sides))[:, None]
-        self.tree, self.count = cKDTree(places, balanced_tree=False), min(BLENDED, len(places))
+        self.tree = cKDTree(places, balanced_tree=False)
         probes = places[rng.permutation(len(places))[:2048]]
-        self.least_reach = float(np.median(self.tree.query(probes, [self.count])[0])) + 1e-9
+        self.least_reach = float(np.median(self.tree.query(probes, [BLENDED])[0])) + 1e-9
 
     def __call__(self, places: np.ndarray, sides: np.ndarray) -> Seen:
-        distances, near = self.tree.query(places, self.count)
+        distances, near = self.tree.query(places, BLENDED)
         facing = np.einsum("nkc,nc->nk", self.sides.take(near, 0), sides)
         # Shepard's weights, which reach 0 at the last neighbour, so that none drops out with a jump.
-        weights = (
-            1 / (distances + 0.3 * distances[:, -1:] + 1e-12) - 1 / (1.3 * distances[:, -1:] + 1e-12)
-        ) ** 2 + 1e-9
+        last = distances[:, -1:] + 1e-12
+        weights = (1 / (distances + 0.3 * last) - 1 / (1.3 * last)) ** 2 + 1e-9
         weights *= np.where(facing > -0.3, 1, 1e-6)
         weights /= weights.sum(1, keepdims=True)
         # Where points are merely sparse the nearest is far nearer than the last; across a hole all are about as far.
@@ -124,6 +115,11 @@ class CloudSource:
         colors = None if self.colors is None else np.einsum("nk,nkc->nc", weights, self.colors.take(near, 0))
         weights *= facing.clip(0.03) ** 4  # a crease that the result has stays sharp
         return Seen(colors, units(np.einsum("nk,nkc->nc", weights, self.normals.take(near, 0))), trust)
+
+
+def _margin(errors: np.ndarray) -> float:
+    """Simplifying can move a face right through a thin wall, so the far side must lose by more than that."""
+    return float(np.clip(4 * np.quantile(errors, 0.8), 1e-3, 0.03))
 
 
 def _seen_sides(mesh: Mesh) -> tuple[np.ndarray, np.ndarray]:
