@@ -13,14 +13,14 @@ def sheet_axis(surfels: Surfels) -> np.ndarray | None:
     areas = surfels.spacings**2
     axes = np.linalg.eigh((surfels.normals * areas[:, None]).T @ surfels.normals)[1]
     for frame in (axes, np.eye(3)[:, [2, 0, 1]]):  # steep terrain has its normals anywhere but up
-        if _is_one_layer(surfels, frame):
-            axis = frame[:, 2]
-            towards = areas @ surfels.normals @ axis if surfels.signed else axis @ [0.02, 1, 0.03]
+        axis = frame[:, 2]
+        towards = areas @ surfels.normals @ axis if surfels.signed else axis @ [0.02, 1, 0.03]
+        if _is_sheet(surfels, frame if towards >= 0 else -frame):
             return axis if towards >= 0 else -axis
     return None
 
 
-def _is_one_layer(surfels: Surfels, frame: np.ndarray) -> bool:
+def _is_sheet(surfels: Surfels, frame: np.ndarray) -> bool:
     flat = surfels.centres @ frame[:, :2]
     flat -= (flat.min(0) + flat.max(0)) / 2
     probes = np.arange(0, len(flat), 1 + len(flat) // 2000)
@@ -30,6 +30,13 @@ def _is_one_layer(surfels: Surfels, frame: np.ndarray) -> bool:
     tree = cKDTree(flat, balanced_tree=False)
     ring = 1.2 * reaches.max(0)[:, None] * np.stack([np.cos(angles), np.sin(angles)], 1)
     outline = tree.query(ring, 3)[1].ravel()
+
+    rise, rim = surfels.centres @ frame[:, 2], surfels.normals[outline] @ frame
+    falling = (
+        (rim[:, :2] * flat[outline]).sum(1) * np.sign(rim[:, 2]) / np.linalg.norm(flat[outline], axis=1).clip(1e-9)
+    )
+    if np.mean(falling > 0.25) > 0.8 and rise[outline].std() < 0.1 * (rise.max() - rise[outline].mean()):
+        return False  # it slopes down to a level rim all round, as a roof or a dome does that stands on something
 
     def layered(some: np.ndarray) -> float:
         offsets = surfels.points[tree.query(flat[some], min(12, len(flat)))[1]] - surfels.centres[some, None]

@@ -75,6 +75,12 @@ def test_a_terrain_stays_open_unless_a_solid_is_asked_for(given):
     solid(Remesher(surface, 400, True).compact())
 
 
+def test_a_low_cone_seen_from_above_is_a_solid_and_no_terrain():
+    cone = as_mesh(trimesh.creation.cone(0.9, 0.6))
+    mesh = Remesher(scanned(Mesh(cone.vertices[:, [1, 2, 0]], cone.faces)), 100, None).compact()
+    assert solid(mesh).volume == pytest.approx(np.pi * 0.81 * 0.6 / 3, rel=0.05)
+
+
 def test_a_dense_ball_is_fitted_and_its_distance_is_the_true_one():
     remesher = Remesher(BALL, 320, None)
     mesh, inscribed = remesher.compact(), as_mesh(trimesh.creation.icosphere(2, 0.9))
