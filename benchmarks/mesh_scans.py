@@ -8,6 +8,7 @@ run only adds what is missing; delete its `tercet` folder to measure again.
 
 import argparse
 import json
+import resource
 import time
 import zlib
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+import trimesh
 
 from common.config import from_dict
 from common.warm_start import load_own_weights
@@ -29,6 +31,7 @@ from models.geometry.closing.soundness import inward_share
 from models.geometry.triangles import Mesh, face_normals, is_watertight, weld
 from models.mesh import MeshModel, MeshPredictor, ModelConfig, PredictConfig, Tokenizer, TokenizerConfig
 from models.mesh.metrics import compare, outer_distances
+from models.mesh.result import describe_result
 
 from . import mesh_peer
 
@@ -153,6 +156,17 @@ def picture(case: Case, name: str, truth: Mesh, made: list[Mesh]) -> list[np.nda
     return [first, *(render_mesh(*mesh, 200, wireframe=True) for mesh in made)]
 
 
+def time_a_large_mesh(model: MeshModel) -> None:
+    """A rippled ring of 2 million triangles, to 2,000."""
+    predictor = MeshPredictor(model, PredictConfig(faces=2000), 8192, 64)
+    for sections in (50, 1000):  # the first only loads the compiled loops
+        ring = trimesh.creation.torus(1, 0.4, sections, sections)
+        vertices, began = ring.vertices + 0.02 * np.sin(9 * ring.vertices[:, [1, 2, 0]]), time.process_time()
+        result = predictor.predict(vertices, faces=ring.faces)
+    seconds, memory = time.process_time() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    print(f"{len(ring.faces):,} triangles: {seconds:.0f} s, {memory:.1f} GB; {describe_result(result)}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     for flag in ("--weights", "--data", "--out"):
@@ -160,12 +174,15 @@ def main() -> None:
     parser.add_argument("--split", default="test")
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--methods", nargs="*", choices=METHODS, default=list(METHODS))
+    parser.add_argument("--large", action="store_true", help="time 2 million triangles, and nothing else")
     args = parser.parse_args()
     torch.set_num_threads(1)
     weights, rows = read_weights(args.weights, "mesh"), []
     tokenizer = Tokenizer(from_dict(TokenizerConfig, weights.config["tokenizer"]))
     model = MeshModel(from_dict(ModelConfig, weights.config["model"]), tokenizer)
     load_own_weights(model, weights)
+    if args.large:
+        return time_a_large_mesh(model)
 
     for title, case in ((title, CASES[title]) for title in args.cases):
         objects, made = truths(case, args.data, args.split), dict[str, list[Scored]]()
