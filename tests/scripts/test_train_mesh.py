@@ -107,6 +107,8 @@ def test_evaluation_is_the_same_on_two_ranks_and_depends_on_the_input(run, data,
     assert {(it.pop("weights"), it.pop("data")) for it in (one, two)} == {(str(run / "best.safetensors"), str(data))}
     assert {**one, "seconds": 0, "split": 0} == pytest.approx({**two, "seconds": 0, "split": 0}, rel=1e-5)
     assert (one["samples"], one["unreadable"]) == (3, 1) and one["chamfer"] < min(0.01, one["hull_chamfer"] / 2)
+    assert one["crossing"] == 0 and one["watertight"] == 1 and one["inward"] < 0.01
+    assert sum(one[f"route_{route}"] for route in ("decoder", "rebuilt", "classical")) == pytest.approx(1)
     assert scores(tmp_path / "mixed")["bits_per_face"] > 1.5 * scores(run)["bits_per_face"]
 
 
