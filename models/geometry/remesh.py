@@ -40,7 +40,7 @@ class Remesher:
         self.faces, self._with_doubles = faces, given if isinstance(given, Mesh) else None
         self.given = distinct_faces(given) if isinstance(given, Mesh) else given
         self.closed = self._sheet_axis is None if closed is None else closed
-        self.gave_up = False  # whether `compact` last had to return a convex hull
+        self._gave_up = False
 
     @property
     def is_clean_cloud(self) -> bool:
@@ -58,6 +58,17 @@ class Remesher:
         """The share of the result's area that closes what the input does not show."""
         return self._draft.unseen if self.closed else 0.0
 
+    @property
+    def warnings(self) -> list[str]:
+        """About the mesh that `compact` last made."""
+        said = {
+            "no sound mesh of its shape fits the budget, so this is its convex hull": self._gave_up,
+            "the scan is open to one side and not below, so the result may be hollow; is data.up right?": (
+                self.closed and self._draft.open_sideways
+            ),
+        }
+        return [warning for warning, holds in said.items() if holds]
+
     def compact(self, tick: Tick = None) -> Mesh:
         """Within the budget always, and sound if `closed`."""
         mesh, target = self._draft.mesh, self._draft.target
@@ -71,8 +82,8 @@ class Remesher:
                 mesh = spare  # the budget's further faces only followed the noise
         if not self.closed:
             return mesh if len(mesh.faces) <= budget else decimate(mesh, budget)
-        self.gave_up = len(mesh.faces) > budget or not is_sound(mesh)
-        return _hull(mesh.vertices, budget) if self.gave_up else mesh
+        self._gave_up = len(mesh.faces) > budget or not is_sound(mesh)
+        return _hull(mesh.vertices, budget) if self._gave_up else mesh
 
     def _may_be_simple(self, mesh: Mesh, cost: float) -> bool:
         if not self._point_cost:

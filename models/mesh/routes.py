@@ -42,8 +42,7 @@ def choose(
     def add_classical(remesher: Remesher) -> None:
         tell("closing the surface")
         mesh = remesher.compact(lambda faces: tell(f"simplifying: {faces:,} faces"))
-        warnings = ["no sound mesh of its shape fits the budget, so this is its convex hull"] * remesher.gave_up
-        options.append(_measured(Result(*mesh, raw, True, warnings=warnings, route="classical"), remesher))
+        options.append(_measured(Result(*mesh, raw, True, warnings=remesher.warnings, route="classical"), remesher))
 
     # The likelier route goes first, and the other is finished only if it still has a chance.
     rival = remesher if classical else None

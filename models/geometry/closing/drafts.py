@@ -23,6 +23,7 @@ class Draft(NamedTuple):
     mesh: Mesh
     target: Target
     unseen: float  # the share of the area that closes what the input does not show
+    open_sideways: bool = False  # as in `Sides`
 
 
 def voxel_size(surfels: Surfels, faces: int) -> float:
@@ -77,7 +78,7 @@ def draft_surface(
         reference = Mesh(np.vstack([exact.vertices, reference.vertices]), np.vstack([exact.faces, lid_faces]))
         slack = WALL * sides.thin.any()
     target = make_target(points, normals, shares, on_lids, reference, surfels.noise, slack, 9 * voxel)
-    return Draft(mesh, target, float(areas[guessed].sum() / areas.sum()))
+    return Draft(mesh, target, float(areas[guessed].sum() / areas.sum()), sides.open_sideways)
 
 
 def _seen_points(surfels: Surfels, sides: Sides) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

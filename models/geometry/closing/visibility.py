@@ -18,6 +18,7 @@ class Sides(NamedTuple):
     normals: np.ndarray  # [N, 3] outward
     thin: np.ndarray  # [N] both sides are outside
     hidden: np.ndarray  # [N] neither is
+    open_sideways: bool = False  # the input has a large gap, and not below: probably y is not its up axis
 
 
 def find_sides(surfels: Surfels, thickness: float) -> Sides:
@@ -41,7 +42,12 @@ def find_sides(surfels: Surfels, thickness: float) -> Sides:
         backs = ((cosines < -0.99) & (np.abs(heights) < 0.01 * thickness)).mean(1)
         thin |= (backs[around].mean(1) > 0.15) & (inner.sum(1) > 0.5)
     hidden = views.sum((1, 2)) < 0.3
-    return Sides(np.where(turned[:, None], -surfels.normals, surfels.normals), thin, hidden & ~hidden.all())
+    # Outward normals times their areas sum to zero on a closed surface, and else point away from its gap.
+    clarity = (views[:, 0] - views[:, 1]).sum(1) / (views.sum((1, 2)) + 1e-3)
+    x, y, z = np.average(clarity[:, None] * surfels.normals, 0, surfels.spacings**2)
+    sideways = not surfels.signed and np.hypot(x, z) > max(0.07, 2 * abs(y))
+    normals = np.where(turned[:, None], -surfels.normals, surfels.normals)
+    return Sides(normals, thin, hidden & ~hidden.all(), bool(sideways))
 
 
 def _views(surfels: Surfels, thickness: float) -> np.ndarray:

@@ -45,6 +45,12 @@ def test_a_noisy_box_with_no_underside_comes_back_as_a_box(faces):
     assert remesher.unseen == pytest.approx(0.75 / 5.5, abs=0.04)
 
 
+def test_a_scan_that_lies_on_its_side_is_doubted():
+    points = scanned(BOX).points
+    assert not Remesher(cloud_surfels(points), 100, None).warnings
+    assert "data.up" in Remesher(cloud_surfels(points[:, [2, 0, 1]]), 100, None).warnings[0]
+
+
 def test_a_real_hole_stays_open_and_an_unseen_side_may():
     mesh = Remesher(scanned(RING), 300, None).compact()
     assert solid(mesh).euler_number == 0 and 270 <= len(mesh.faces) <= 300
