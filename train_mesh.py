@@ -308,8 +308,11 @@ def initialize(
         some = meshes.MeshDataset(
             train_set.source, config.data, train_set.model, config.seed, training=False, limit=256
         )
+        model.to(world.device)
         with torch.no_grad():
-            batches = EvaluationBatches(some, collate, config, World())
+            batches = EvaluationBatches(
+                some, collate, config, World(device=world.device, spare_cores=world.spare_cores)
+            )
             model.flow.calibrate(torch.cat([model.encode(batch.whole) for batch in batches]))  # type: ignore[misc]
 
 

@@ -18,6 +18,7 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import asdict, dataclass, field
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -284,7 +285,7 @@ def evaluate(
     poll: Callable[[], None] = lambda: None,
 ) -> dict[str, Any]:
     """Score a model, or prediction files by stem, on whole scenes. Also draws the report's tables and pictures."""
-    batches = EvaluationBatches(dataset, lambda scenes: scenes[0], config, world, poll, batch_size=1)
+    batches = EvaluationBatches(dataset, itemgetter(0), config, world, poll, batch_size=1)
     shown = np.linspace(0, len(dataset) - 1, config.eval.samples).astype(int).tolist()
     stems = unique_stems([Path(f"{entry.stem}.ply") for entry in dataset.entries])
     judged: dict[str, list[Any]] = {"prediction": [], BASELINE: []}

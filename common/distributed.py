@@ -5,6 +5,8 @@ import multiprocessing
 import os
 import platform
 import re
+import shutil
+import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,6 +17,7 @@ import torch
 import torch.distributed as dist
 
 from .errors import UserError, explains_itself
+from .logs import log
 from .sockets import LocalGroup, connect_locally
 
 TIMEOUT = timedelta(minutes=60)  # long enough for one rank to index a large data set
@@ -142,6 +145,9 @@ def share_cores(threads: int, workers: Workers, local_size: int, device: torch.d
     """Set torch's threads; 0 chooses them. Returns the number of loader workers that `auto` stands for."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     share, chosen = max(1, cores // local_size), os.environ.get("OMP_NUM_THREADS")
+    if "SLURM_LOCALID" in os.environ and "TORCHELASTIC_RUN_ID" not in os.environ:
+        # srun may have bound this task to its own cores, which are then not to be shared out again.
+        share = min(cores, int(os.environ.get("SLURM_CPUS_PER_TASK", share)))
     torchrun_default = chosen == "1" and local_size > 1 and "TORCHELASTIC_RUN_ID" in os.environ
     # A worker that is not forked has to import everything and be sent the data set.
     can_fork = multiprocessing.get_start_method() == "fork"
@@ -151,7 +157,8 @@ def share_cores(threads: int, workers: Workers, local_size: int, device: torch.d
         threads = threads if local_size > 1 else min(threads, torch.get_num_threads())  # torch skips hyperthreads
     if threads:
         torch.set_num_threads(threads)
-    return max(min(wanted, share - torch.get_num_threads()), 0)
+    # A rank that waits for its GPU leaves even its own core free.
+    return max(min(wanted, share - torch.get_num_threads()), int(device.type == "cuda" and can_fork))
 
 
 def keep_freed_memory() -> None:
@@ -183,14 +190,33 @@ def _fresh_prefix(store: dist.Store, rank: int, size: int) -> str:
 
 
 def _choose_device(name: str, local_rank: int) -> torch.device:
-    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
-        return torch.device("cpu")
-    count = torch.cuda.device_count()
+    count = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
     if count == 0:
-        raise UserError("--device cuda: this torch sees no GPU; use --device cpu or install a CUDA build")
+        if name == "cuda":
+            raise UserError(f"--device cuda: {_why_no_gpu() or 'there is no GPU here; use --device cpu'}")
+        if name == "auto" and (cause := _why_no_gpu()):
+            log.warning(f"running on the CPU: {cause}")
+        return torch.device("cpu")
     if count == 1 and "SLURM_LOCALID" in os.environ and "TORCHELASTIC_RUN_ID" not in os.environ:
         local_rank = 0  # srun gave each task its own GPU
     if local_rank >= count:
         raise UserError(f"more processes on this node than its {count} GPUs; lower --nproc_per_node")
     torch.cuda.set_device(local_rank)
     return torch.device("cuda", local_rank)
+
+
+def _why_no_gpu() -> str | None:
+    """What keeps torch from a GPU that this machine has."""
+    program = shutil.which("nvidia-smi")
+    if program is None or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return None
+    try:
+        asked = [program, "--query-gpu=name,driver_version", "--format=csv,noheader"]
+        gpu, driver = subprocess.check_output(asked, text=True, timeout=20).splitlines()[0].rsplit(", ", 1)
+    except (OSError, subprocess.SubprocessError, IndexError, ValueError):
+        return None
+    build = f"is built for CUDA {torch.version.cuda}" if torch.version.cuda else "is built without CUDA"
+    return (
+        f"there is a GPU ({gpu}, driver {driver}), but torch {torch.__version__} {build} and cannot use it; "
+        "update the driver, or install a build for it as https://pytorch.org/get-started/locally describes"
+    )

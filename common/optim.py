@@ -136,7 +136,7 @@ def choose_precision(config: TrainConfig, device: torch.device) -> torch.dtype:
     name = config.precision if config.precision != "auto" else "bf16" if has_fast_bf16(device) else "fp32"
     if device.type == "cuda":
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = config.tf32
-        if name == "bf16" and not torch.cuda.is_bf16_supported():
+        if name == "bf16" and not torch.cuda.is_bf16_supported(including_emulation=False):
             raise UserError("train.precision is bf16, which this GPU lacks; use fp16 or fp32")
     if config.precision == "auto":
         log.info(f"train.precision=auto takes {name}")

@@ -19,7 +19,7 @@ VERSION = 2  # raised when the same file is read differently
 
 
 def cache_root() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tercet"
+    default = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "tercet"
     return Path(os.environ.get("TERCET_CACHE") or default)
 
 

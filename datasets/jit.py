@@ -15,4 +15,7 @@ _STAMP = hashlib.sha256(__name__.encode() + _SOURCES).hexdigest()[:12]
 
 def jit(function: Callable[..., Any]) -> Callable[..., Any]:
     function.__qualname__ += f"_{_STAMP}"
-    return numba.njit(cache=True, nogil=True)(function)
+    try:
+        return numba.njit(cache=True, nogil=True)(function)
+    except RuntimeError:  # a read-only install and no home folder: there is nowhere to keep it
+        return numba.njit(nogil=True)(function)

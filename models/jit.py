@@ -16,7 +16,10 @@ def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     # numba freezes callees and constants into a loop, but names its cache entry after the function and checks only
     # that one file. So the name gets a stamp of the files imported, and of the name this one was imported under.
     function.__qualname__ += f"_{_stamp(function.__module__, Path(function.__code__.co_filename))}"
-    return numba.njit(cache=True, nogil=True, **options)(function)
+    try:
+        return numba.njit(cache=True, nogil=True, **options)(function)
+    except RuntimeError:  # a read-only install and no home folder: there is nowhere to keep it
+        return numba.njit(nogil=True, **options)(function)
 
 
 @cache

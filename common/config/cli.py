@@ -23,6 +23,8 @@ T = TypeVar("T")
 
 
 def parse_args(task: str, description: str | None, argv: Sequence[str] | None = None) -> argparse.Namespace:
+    # Before torch loads OpenMP: threads that spin while they wait crawl as soon as another program takes a core.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     parser = argparse.ArgumentParser(
         prog=f"train_{task}.py",
         usage="%(prog)s [train|eval|predict|inspect] [options] [key.sub=value ...]",

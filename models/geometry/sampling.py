@@ -92,7 +92,8 @@ def ball_neighbours_plain(points: Tensor, centres: Tensor, radius: float, count:
 
 def _distance_matrix(points: Tensor, centres: Tensor) -> Tensor:
     with torch.autocast(points.device.type, enabled=False):  # half precision cannot tell near points apart
-        return torch.cdist(centres.float(), points.float())
+        # Nor can TF32, which the default way, a matrix product, would be computed in.
+        return torch.cdist(centres.float(), points.float(), compute_mode="donot_use_mm_for_euclid_dist")
 
 
 def _by_axis(points: Tensor) -> np.ndarray:

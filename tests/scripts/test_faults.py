@@ -101,6 +101,15 @@ def test_time_limit_saves_and_loader_workers_change_nothing(task, undisturbed, t
     assert outcome(tmp_path) == outcome(undisturbed(task))
 
 
+@every_task
+def test_loader_processes_that_are_spawned_change_nothing(task, tmp_path):
+    spawn = "import multiprocessing; multiprocessing.set_start_method('spawn', force=True)"
+    words = ["data.workers=1", "train.max_steps=2", *["task=align"] * (task == "cls")]
+    for name, start in (("spawned", spawn), ("forked", "")):
+        launch(task, arguments(task, tmp_path / name, *words), 1, start).finish()
+    assert outcome(tmp_path / "spawned") == outcome(tmp_path / "forked")
+
+
 def test_a_signal_to_the_loader_workers_too_does_not_spoil_the_save(tmp_path):
     fault = "import os; os.setpgid(0, 0)"
     job = launch(

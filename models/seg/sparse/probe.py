@@ -48,7 +48,7 @@ def remembered_trial(device: torch.device) -> dict[str, Any]:
     builds = sorted(path.name for path in Path(spec.origin or "").parents[1].glob("spconv*-info"))
     key = repr((builds, torch.__version__, importlib.metadata.version("numpy"), hardware))
     # The same folder as the data cache's, which this package may not import.
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tercet"
+    default = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "tercet"
     path = Path(os.environ.get("TERCET_CACHE") or default) / "spconv-trial.json"
     with suppress(OSError, ValueError, KeyError):
         return json.loads(path.read_text())[key]
