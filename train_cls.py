@@ -7,6 +7,7 @@ examples:
   python train_cls.py --config cls/small --data objects --out runs/c
   torchrun --nproc_per_node 2 train_cls.py --config cls/small --data objects --out runs/c
   python train_cls.py --weights runs/c/align --config cls/small --data others --out runs/few data.shots=4
+  python train_cls.py predict --config cls/open --input scans "predict.classes=[mug,drill,banana]"
   python train_cls.py eval --weights runs/c --data objects
   python train_cls.py predict --weights runs/c --input scan.ply --out out
 """
@@ -17,12 +18,12 @@ if __name__ == "__main__":
     ARGS = parse_args("cls", __doc__)
 
 import itertools
-import math
 import time
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -51,6 +52,7 @@ from common.exits import StopSignals, run_script
 from common.files import unique_stems, write_json
 from common.guard import NonFiniteGuard, count_unreadable, name_unused_parameters
 from common.inputs import for_each_input, list_inputs, print_lines
+from common.intervals import across_draws, intervals, proportion
 from common.loader import Steps, loader_options, to_device
 from common.logs import MetricsWriter, log, log_to_file
 from common.meters import AverageMeter, ProgressMeter, peak_memory_gb
@@ -63,36 +65,30 @@ from common.sampler import ResumableSampler, StepSampler, seed_torch
 from common.state import TrainState
 from common.warm_start import WarmStartConfig, warm_start
 from common.weights import Weights, read_weights, write_weights
-from datasets.cls import objects
+from datasets import io
+from datasets.cls import catalogue as catalogues
+from datasets.cls import objects, predictions, results
 from datasets.cls.augment import DESCRIPTIVE_WORDS, STRENGTHS
-from datasets.cls.catalogue import SUFFIXES, divide, doubt_up_axis, open_catalogue, summarize, without_fields
 from datasets.cls.config import DataConfig
-from datasets.cls.items import Catalogue, surface_cloud
-from datasets.cls.objects import Objects, collate
-from datasets.cls.results import (
-    class_list,
-    pictures,
-    prediction_table,
-    save_pictures,
-    score_tables,
-    some_labelled,
-    worst_mistakes,
-)
-from datasets.io import describe, find_files, read_geometry, write_cloud, write_csv
-from datasets.render import palette
+from datasets.cls.items import Catalogue
+from datasets.cls.objects import Described, Objects, collate
 from models.cls.align import Aligner
-from models.cls.backbone import BLOCKS, Backbone
+from models.cls.backbone import BLOCKS
 from models.cls.classifier import Classifier
-from models.cls.config import AlignConfig, EvalConfig, ModelConfig, PredictConfig, PromptConfig
+from models.cls.config import AlignConfig, EvalConfig, ModelConfig, PredictConfig, PromptConfig, TrustConfig
+from models.cls.descriptors import Describer
 from models.cls.frozen import FROZEN_FILE, frozen_tensors, hash_tensors
 from models.cls.hub import HubTower, ImageTower
-from models.cls.metrics import Outcome, judge, score, summarise_draws
+from models.cls.labelling import labelling_order, suspicion
+from models.cls.metrics import Assessment, Outcome, judge, pool_folds, proportions, score, summarise_draws
 from models.cls.parts import PartSegmenter
-from models.cls.predictor import Predictor, restore
-from models.cls.prepare import Preparer
-from models.cls.tuning import build_tunable, for_classes
+from models.cls.predictor import Predictor, describer_for, restore
+from models.cls.trust import Trust, with_rivals
+from models.cls.tuning import alignment_config, build_aligner, build_tunable, for_classes, pretrained_tensors
 from models.cls.ulip import from_ulip
+from models.cls.views import build_preparer
 from models.errors import ModelError
+from models.geometry.strays import find_strays
 
 
 @dataclass
@@ -111,6 +107,7 @@ class Config:
     predict: PredictConfig = field(default_factory=PredictConfig)
     warm_start: WarmStartConfig = field(default_factory=WarmStartConfig)
     log: LogConfig = field(default_factory=LogConfig)
+    trust: TrustConfig = field(default_factory=TrustConfig)
 
     def __post_init__(self) -> None:
         schedules = {f"data.augment.{key}": getattr(self.data.augment, key) for key in STRENGTHS}
@@ -121,6 +118,7 @@ class Config:
             require(min(values) >= 0, key, value, "0 or more")
         require(max(values) < 1, "label_smoothing", self.label_smoothing, "below 1")
         require(1 <= self.eval.votes <= 8, "eval.votes", self.eval.votes, "from 1 to 8")
+        require(not self.data.folds or self.task != "parts", "data.folds", self.data.folds, "0 for task=parts")
         require(self.predict.top_k > 0, "predict.top_k", self.predict.top_k, "at least 1")
 
 
@@ -133,7 +131,7 @@ def fit(
     out: Path,
     checkpoint: Checkpoint | None,
     world: World,
-) -> None:
+) -> TrainState:
     """One stage, from its first step or its last checkpoint to its end."""
     sampler = ResumableSampler(train_set, world, config.train.batch_size, config.train.accumulate, config.seed)
     state = TrainState(config.train, len(train_set), sampler.samples_per_step)
@@ -190,6 +188,7 @@ def fit(
             state.close_epoch()
             if scores or state.finished:
                 save_checkpoint(info, checkpointed, state, world)
+    return state
 
 
 def train_one_epoch(
@@ -264,14 +263,23 @@ def train_one_epoch(
 
 @torch.no_grad()
 def evaluate(
-    model: Classifier, dataset: Objects, config: Config, world: World, poll: Callable[[], None] = lambda: None
+    model: Classifier,
+    dataset: Objects | Described,
+    config: Config,
+    world: World,
+    poll: Callable[[], None] = lambda: None,
 ) -> tuple[dict[str, Any], list[Outcome]]:
     """Scores over all ranks, and each object's outcome, in the data set's order."""
     texts = model.eval().text_embeddings()
     batches = EvaluationBatches(dataset, collate, config, world, poll)
     outcomes = [outcome for batch in batches for outcome in judge(model, batch, texts, config.eval.votes)]
     outcomes = sorted(world.concatenate(outcomes), key=lambda outcome: outcome.index)
-    return {**score(outcomes, dataset.catalogue.classes), "unreadable": batches.unreadable}, outcomes
+    return {**scores_of(outcomes, dataset.catalogue.classes), "unreadable": batches.unreadable}, outcomes
+
+
+def scores_of(outcomes: list[Outcome], classes: list[str]) -> dict[str, Any]:
+    doubt = intervals(outcomes, partial(score, classes=classes), proportions(outcomes, classes))
+    return {**score(outcomes, classes), "intervals": doubt}
 
 
 @torch.no_grad()
@@ -297,22 +305,20 @@ def align(
     catalogue: Catalogue, start: Weights | None, config: Config, out: Path, checkpoint: Checkpoint | None, world: World
 ) -> None:
     """Train the encoder, and the own text tower with it, on class names, captions and rendered views."""
-    views = config.align.views
-    preparer, items = Preparer(config.model), catalogue.splits["train"] + catalogue.splits["unlabelled"] * (views > 0)
+    views, preparer = config.align.views, build_preparer(config.model)
+    items = catalogue.splits["train"] + catalogue.splits["unlabelled"] * (views > 0)
     training = Objects(catalogue, items, preparer, config.data.augment, config.seed)
     training.use_captions(config.data.describe)
     training.views = {} if views else None
-    if not (catalogue.classes or views):
-        raise UserError("data.holdout leaves alignment no class; hold out fewer, or give --weights")
     torch.manual_seed(config.seed)
-    backbone = Backbone(config.model)
-    backbone.learn_vocabulary(catalogue.classes, [DESCRIPTIVE_WORDS, *itertools.chain(*catalogue.captions.values())])
-    model = Aligner(backbone, catalogue.classes, config.align)
+    texts = [DESCRIPTIVE_WORDS, *itertools.chain(*catalogue.captions.values())]
+    model, metadata = build_aligner(config, catalogue.classes, texts)
     if start and not checkpoint:
         warm_start(model, for_classes(start, catalogue.classes), config.warm_start)
     log.info(f"aligning {config.model.encoder.name} with the text tower {config.model.text.name}")
-    validation = Objects(catalogue, catalogue.splits["val"], preparer)
-    fit(model, training, validation, {"text_tower": backbone.known}, config, out, checkpoint, world)
+    fit(
+        model, training, Objects(catalogue, catalogue.splits["val"], preparer), metadata, config, out, checkpoint, world
+    )
 
 
 def tune(
@@ -326,35 +332,59 @@ def tune(
     backbone = model.backbone
     model.anchor_weight = config.prompt.anchor * len(catalogue.classes) / max(len(catalogue.splits["train"]), 1)
     frozen = backbone.state_dict(prefix="backbone.")
-    metadata |= {"text_tower": backbone.known, "frozen_hash": hash_tensors(frozen)}
+    about = {key: value for key, value in start.metadata.items() if key == "known_names"}
+    about["text_tower"] = backbone.known
+    metadata |= {**about, "frozen_hash": hash_tensors(frozen)}
     if not checkpoint:
-        about = {"task": "cls", "config": to_dict(config), "class_names": catalogue.classes, "data_up": catalogue.up}
-        about["text_tower"] = backbone.known
+        about |= {"task": "cls", "config": to_dict(config), "class_names": catalogue.classes, "data_up": catalogue.up}
         world.on_main(lambda: write_weights(out / FROZEN_FILE, frozen, about))
 
-    preparer = Preparer(config.model)
+    preparer = build_preparer(config.model, world.device)
     training: Any = Objects(catalogue, catalogue.splits["train"], preparer, config.data.augment, config.seed, parts)
     if views := 0 if training.scheduled else model.views_that_fit(len(training), config.prompt):
         training = objects.CachedFeatures(training, views)
     log.info(f"tuning ({config.mode}) on {len(training)} objects of {len(catalogue.classes)} classes")
     validation = Objects(catalogue, catalogue.splits["val"], preparer, parts=parts)
-    fit(model, training, validation, metadata, config, out, checkpoint, world)
+    state = fit(model, training, validation, metadata, config, out, checkpoint, world)
+    if parts:
+        return
+    validated, calibrated = len(validation) * (config.eval.mode != "none"), False
+    with warn_if_nothing_readable():
+        if config.trust.calibrate and validated < catalogues.FEW:
+            log.warning(f"probabilities are not calibrated: that takes {catalogues.FEW} val objects and an eval.mode")
+        elif config.trust.calibrate:
+            with StopSignals(config.train.time_limit, state, world, at_once=True) as stop:
+                calibrated = calibrate(read_weights(out, "cls"), validation, config, world, stop.poll)
+        if validated and (calibrated or world.on_main(lambda: results.lacks_baselines(out / "eval.json"))):
+            assess(read_weights(out, "cls"), replace(config, data=replace(config.data, split="val")), out, world)
+
+
+def calibrate(weights: Weights, validation: Objects, config: Config, world: World, poll: Callable[[], None]) -> bool:
+    """Add to the weights file how far its answers can be trusted. False if it says so already."""
+    if weights.metadata.get("trust", {}).get("config") == to_dict(config.trust):
+        return False
+    log.info("describing the objects for calibration" + ", with rendered views" * bool(config.trust.views))
+    model = restore(to_dict(config), weights.tensors, weights.metadata, weights.path.parent).to(world.device)
+    describer, scans = describer_for(config.trust, world.device), config.data.augment.scans > 0
+    some = Objects(validation.catalogue, validation.catalogue.some("train"), validation.preparer)
+    train = evaluate(model, Described(some, describer, scans, True), replace(config, eval=EvalConfig()), world, poll)[1]
+    val = evaluate(model, Described(validation, describer, scans), config, world, poll)[1]
+    trust = partial(Trust.fit, train, val, config.trust, validation.catalogue.classes)
+    world.on_main(lambda: write_weights(weights.path, *trust().added_to(weights)))
+    return True
 
 
 def train(config: Config, out: Path, weights: Path | None, overrides: list[str], world: World) -> None:
     with open_run(out, "cls", world) as checkpoint:
-        catalogue = open_catalogue(config.data, config.task == "parts")
-        for problem in catalogue.problems + doubt_up_axis(catalogue):
-            log.warning(problem)
-        for_alignment, for_tuning = divide(catalogue, config.data)
-        if config.task != "align" and len(for_tuning.classes) < 2 - (config.task == "parts"):
-            raise UserError(f"{config.data.path or 'data.holdout'}: needs at least two classes to tell apart")
+        for_alignment, for_tuning = catalogues.open_for_training(
+            config.data, config.task, config.eval.mode != "none", find_strays
+        )
         weights = starting_weights(out, weights, bool(checkpoint), world)
         start = choose_backbone(config, out, bool(checkpoint), weights, overrides, world)
-        if config.task == "align" or (config.mode == "zero_shot" and not weights):
+        if config.task == "align" or (config.mode == "zero_shot" and not weights and not start):
             return align(for_alignment, start, config, out, checkpoint, world)
         if config.mode == "zero_shot":
-            raise UserError("mode=zero_shot has nothing to train on --weights; use the eval or predict stage")
+            raise UserError("mode=zero_shot has nothing to train here; use the eval or predict stage")
         if start is None:
             if not world.on_main((out / "align" / "checkpoints").exists):  # so that `--out` alone resumes this stage
                 world.on_main(lambda: write_config(out, to_dict(config)))
@@ -367,32 +397,52 @@ def train(config: Config, out: Path, weights: Path | None, overrides: list[str],
         tune(for_tuning, start, config, out, checkpoint, world)
 
 
-def train_draws(config: Config, out: Path, weights: Path | None, overrides: list[str], world: World) -> None:
-    """One run for each draw of the training objects; then the mean and spread of their scores."""
-    results = []
+def train_each(config: Config, out: Path, weights: Path | None, overrides: list[str], world: World) -> list[Assessment]:
+    """A run in a sub-folder for each draw of the training objects, or for each fold."""
+    data, done = config.data, []
     with open_run(out, "cls", world):
-        if world.on_main(lambda: any(out.glob("draw-*/checkpoints"))):
-            starting_weights(out, weights, True, world)  # refuses others than the first draws had
+        if world.on_main(lambda: any([*out.glob("checkpoints"), *out.glob("*-*/checkpoints")])):
+            starting_weights(out, weights, True, world)  # refuses others than it began with
         weights = starting_weights(out, weights, False, world)
-        world.on_main(lambda: write_config(out, to_dict(config)))
-        for draw in range(config.data.draw, config.data.draw + config.data.draws):
-            own, folder = replace(config, data=replace(config.data, draw=draw, draws=1)), out / f"draw-{draw}"
-            train(own, folder, weights, overrides, world)
-            results.append(evaluate_weights(read_weights(folder, "cls"), own, folder, world))
-            held_out = config.data.holdout or (config.data.builtin_holdout and not config.data.path)
-            if held_out and not weights and (folder / "align").exists():
-                weights = folder / "align"  # it saw none of the classes that are drawn from
+        world.on_main(lambda: None if (out / "config.yaml").exists() else write_config(out, to_dict(config)))
+        for name, own_data in data.repeats().items():
+            train(own := replace(config, data=own_data), out / name, weights, overrides, world)
+            if not world.on_main((out / "checkpoints").exists):  # the first run has accepted these settings
+                world.on_main(lambda: write_config(out, to_dict(config)))
+            done.append(assess(read_weights(out / name, "cls"), own, out / name, world))
+            held_out = data.holdout or (data.builtin_holdout and not data.path)
+            if held_out and not weights and (out / name / "align").exists():
+                weights = out / name / "align"  # it saw none of the classes that are drawn from
         log_to_file(out / "log.txt")
-        write_evaluation(out, summarise_draws(results) | what_was_scored(config, out), config.data.split, world)
+    return done
 
 
-def alignment_config(config: Config, catalogue: Catalogue, world: World) -> Config:
-    count = len(catalogue.splits["train"]) + len(catalogue.splits["unlabelled"]) * (config.align.views > 0)
-    steps = config.align.epochs * math.ceil(count / (config.train.batch_size * config.train.accumulate * world.size))
-    limit = min((cap for cap in (config.train.max_steps, config.align.max_steps) if cap and cap < steps), default=None)
-    train = replace(config.train, epochs=config.align.epochs, max_steps=limit)
-    optim = replace(config.optim, lr=config.align.lr or config.optim.lr, groups={})
-    return replace(config, task="align", train=train, optim=optim)
+def train_draws(config: Config, out: Path, weights: Path | None, overrides: list[str], world: World) -> None:
+    draws = [draw.scores for draw in train_each(config, out, weights, overrides, world)]
+    summary = summarise_draws(draws) | {"intervals": across_draws([scores["intervals"] for scores in draws])}
+    write_evaluation(out, summary | what_was_scored(config, out), config.data.split, world)
+
+
+def cross_validate(config: Config, out: Path, args: Namespace, world: World) -> None:
+    """Score every object by a model that has not seen it, then train the one to keep."""
+    outputs = Outputs(out, "cls", world, args.overwrite)
+    outputs.claim([out / "suspects.csv"])
+    earlier = read_weights(args.weights, "cls", foreign=True).metadata if args.weights and args.weights.exists() else {}
+    if earlier and earlier["config"]["data"]["path"] == config.data.path and not config.data.holdout:
+        log.warning(f"{args.weights} has learned these labels, so the folds will score too well and miss wrong ones")
+    folds = train_each(config, out, args.weights, args.overrides, world)
+    train(config, out, args.weights, args.overrides, world)
+    (pooled, counts), catalogue = pool_folds(folds), folds[0].dataset.catalogue
+    scores = compare(pooled, catalogue.classes) | counts
+    if world.is_main:
+        for table in results.score_tables(scores, catalogue.classes):
+            save_table(out, *table)
+        judged = [(fold.dataset.items[one.index], one, suspicion(one)) for fold in folds for one in fold.outcomes[""]]
+        with outputs.writing(out / "suspects.csv"):
+            save_gallery(
+                out, "3-mistakes", "Labels most likely wrong (suspects.csv)", results.suspects(out, catalogue, judged)
+            )
+    write_evaluation(out, scores | what_was_scored(config, out), "all, by cross-validation", world)
 
 
 def choose_backbone(
@@ -404,6 +454,8 @@ def choose_backbone(
         start = read_weights(out / FROZEN_FILE, "cls")
     elif weights:
         start = read_start(weights, config)
+    elif tensors := pretrained_tensors(config):
+        start = Weights(Path(config.model.text.name), tensors)
     if start and start.metadata:
         stored = start.config["model"]
         if weights and not (config.warm_start.ignore or config.warm_start.remap):
@@ -411,7 +463,11 @@ def choose_backbone(
             config.model = from_dict(Config, apply_overrides({"model": stored}, own)).model
         if config.model.text.fallback and stored["text"]["name"] == "own":
             config.model.text.name = "own"
-        if resuming and config.task != "align" and (changed := differences(stored, to_dict(config.model))):
+        if (
+            resuming
+            and config.task != "align"
+            and (changed := differences(to_dict(from_dict(ModelConfig, stored)), to_dict(config.model)))
+        ):
             raise UserError(f"{out} holds a run with another model ({'; '.join(changed)}); use another --out")
     elif config.model.text.fallback and config.model.text.name != "own":
         try:
@@ -431,45 +487,59 @@ def read_start(path: Path, config: Config) -> Weights:
 
 
 def evaluate_weights(weights: Weights, config: Config, out: Path, world: World) -> dict[str, Any]:
-    settings, metadata, split = to_dict(config), weights.metadata, config.data.split
-    model = restore(settings, weights.tensors, metadata, weights.path.parent).to(world.device)
-    parts = isinstance(model, PartSegmenter)
-    catalogue = divide(open_catalogue(config.data, parts), config.data)[1]
-    catalogue.splits["all"] = [item for name in ("train", "val", "test") for item in catalogue.splits[name]]
-    log.info(f"{split}: {len(catalogue.splits[split])} of {len(catalogue.splits['all'])} objects (data.split)")
-    if not catalogue.splits[split]:
-        raise UserError(f"{config.data.path}: its {split} split is empty; add files, or choose another data.split")
-    if model.mode == "zero_shot":
-        model = Classifier(model.backbone, catalogue.classes, "zero_shot").to(world.device)
-    elif new := [name for name in catalogue.classes if name not in metadata["class_names"]]:
-        raise UserError(
-            f"{weights.path} was not tuned on {', '.join(new)}; tune on this data, or score it with mode=zero_shot"
-        )
-    else:
-        catalogue = catalogue.with_classes(metadata["class_names"])
-    if parts:
-        catalogue.set_parts(metadata)
-    for problem in doubt_up_axis(catalogue):
-        log.warning(problem)
-    dataset = Objects(catalogue, catalogue.splits[split], Preparer(config.model), parts=parts)
-    scores, outcomes = evaluate(model, dataset, config, world)
-    if model.mode != "zero_shot" and not parts:
+    return assess(weights, config, out, world).scores
+
+
+def assess(weights: Weights, config: Config, out: Path, world: World) -> Assessment:
+    """Score `data.split` beside the baselines, and write eval.json and the report."""
+    settings, metadata, folder = to_dict(config), weights.metadata, weights.path.parent
+    model = restore(settings, weights.tensors, metadata, folder).to(world.device)
+    parts, tuned = isinstance(model, PartSegmenter), model.mode != "zero_shot"
+    catalogue, items = catalogues.open_for_scoring(config.data, metadata if tuned else None, find_strays)
+    model = model if tuned else Classifier(model.backbone, catalogue.classes, "zero_shot").to(world.device)
+    trust = Trust.restore(weights.tensors, metadata) if tuned else None
+    dataset = Objects(
+        catalogue, items, build_preparer(config.model, world.device), parts=parts, scan_views=config.eval.scan_views
+    )
+    described = Described(dataset, describer_for(trust.needs if trust else None, world.device))
+    scores, outcomes = evaluate(model, dataset if parts else described, config, world)
+    rivals = {"": outcomes}
+    if not parts:
+        train, train_set = [], Described(Objects(catalogue, catalogue.some("train"), None), Describer())
+        with warn_if_nothing_readable("there is no probe on simple features"):
+            train = objects.features_of(EvaluationBatches(train_set, collate, config, world), world.concatenate)
+        rivals = with_rivals(outcomes, trust, config.predict.min_probability, train)
+    if tuned and not parts:
         try:
-            before = restore({**settings, "mode": "zero_shot"}, {}, metadata, weights.path.parent).to(world.device)
-            scores["zero_shot_accuracy"] = evaluate(before, dataset, config, world)[0]["accuracy"]
+            before = restore({**settings, "mode": "zero_shot"}, {}, metadata, folder).to(world.device)
+            rivals["zero_shot_"] = evaluate(before, dataset, config, world)[1]
         except ModelError as error:
             log.warning(f"no zero-shot baseline: {error}")
+    scores |= compare(rivals, catalogue.classes)
     if world.is_main:
-        report(out, model, dataset, scores, outcomes)
-    write_evaluation(out, scores | what_was_scored(config, weights.path), split, world)
+        report(out, model, dataset, scores, rivals[""])
+    write_evaluation(
+        out,
+        scores | what_was_scored(config, weights.path),
+        config.data.split,
+        world,
+    )
+    return Assessment(scores, rivals, dataset)
+
+
+def compare(rivals: dict[str, list[Outcome]], classes: list[str]) -> dict[str, Any]:
+    scores = scores_of(rivals[""], classes)
+    for prefix in filter(None, rivals):
+        entry = scores["intervals"][f"{prefix}accuracy"] = proportion([not one.wrong for one in rivals[prefix]])
+        scores[f"{prefix}accuracy"] = entry["value"]
     return scores
 
 
 def report(out: Path, model: Classifier, dataset: Objects, scores: dict[str, Any], outcomes: list[Outcome]) -> None:
     """The sections of report.html: scores beside baselines, the confusion matrix, the worst mistakes, the prompt."""
-    for table in score_tables(scores, dataset.catalogue.classes):
+    for table in results.score_tables(scores, dataset.catalogue.classes):
         save_table(out, *table)
-    save_gallery(out, "3-mistakes", "Worst mistakes", worst_mistakes(out / "samples", dataset, outcomes))
+    save_gallery(out, "3-mistakes", "Worst mistakes", results.worst_mistakes(out / "samples", dataset, outcomes))
     if model.prompts is not None and model.backbone.tower is not None:
         words = model.prompts.nearest_words(model.backbone.text)
         lines = [(i, ", ".join(f"{word} ({distance:.2f})" for word, distance in row)) for i, row in enumerate(words)]
@@ -481,37 +551,42 @@ def report(out: Path, model: Classifier, dataset: Objects, scores: dict[str, Any
 def save_samples(model: Classifier, dataset: Objects, config: Config, out: Path, step: int, world: World) -> None:
     """A few training objects as the model names them now."""
     texts, shown = model.eval().text_embeddings(), []
-    for sample in some_labelled(dataset, world.rank, world.size) if world.rank < config.train.sample_ranks else ():
-        shown += pictures(dataset, *judge(model, to_device(collate([sample]), world.device), texts, 1))
-    save_pictures(out / "samples", f"step-{step:08d}-rank-{world.rank}", shown)
+    for sample in (
+        results.some_labelled(dataset, world.rank, world.size) if world.rank < config.train.sample_ranks else ()
+    ):
+        shown += results.pictures(dataset, *judge(model, to_device(collate([sample]), world.device), texts, 1))
+    results.save_pictures(out / "samples", f"step-{step:08d}-rank-{world.rank}", shown)
 
 
 def predict(
     weights: Weights, config: Config, files: list[Path], out: Path, world: World, overwrite: bool = False
 ) -> int:
-    outputs, tables = Outputs(out, "cls", world, overwrite), [out / "predictions.csv"]
     predictor = Predictor(to_dict(config), weights.tensors, weights.metadata, world.device, weights.path.parent)
-    tables += [out / "parts.csv"] * bool(predictor.part_table)
-    outputs.claim(tables + [out / f"{stem}.ply" for stem in unique_stems(files) if predictor.part_table], files)
+    outputs, parts = Outputs(out, "cls", world, overwrite), bool(predictor.part_table)
+    tables = [out / "predictions.csv", out / "parts.csv"][: 1 + parts]
+    outputs.claim(tables + [out / f"{stem}.ply" for stem in unique_stems(files) if parts], files)
 
-    def name(path: Path, stem: str) -> tuple[Path, list[tuple[str, float]], list[float] | None]:
-        geometry = read_geometry(path, without_fields(config.data.read))
-        geometry.refuse_flat(path, config.data.read)
-        points, normals, _ = surface_cloud(geometry, predictor.preparer.pool)
-        result = predictor.predict(points, normals, onto=geometry.points)
-        if dropped := result.get("dropped"):
-            log.warning(f"{path}: {dropped:,} stray points or rows of zeros were left out")
-        if "parts" in result:
+    def name(path: Path, stem: str) -> dict[str, Any]:
+        own_points, (points, normals, colors) = predictions.read_object(
+            path, config.data.read, predictor.pool, not parts
+        )
+        result = predictor.predict(points, normals, onto=own_points, colors=colors)
+        if result["dropped"]:
+            log.warning(f"{path}: {result['dropped']:,} stray points or rows of zeros were left out")
+        if parts:
             with outputs.writing(target := out / f"{stem}.ply"):
-                write_cloud(target, geometry.points, palette(result["parts"]), {"label": result["labels"]})
-        return path, result["top"], predictor.confidence_by_up_axis(points, normals) if path in files[:32] else None
+                predictions.write_parts(target, own_points, result.pop("parts"), result.pop("labels"))
+        return result | {
+            "file": path,
+            "by_axis": path in files[:32] and predictor.confidence_by_up_axis(points, normals),
+        }
 
-    def finish(named: list[Any]) -> None:
+    def finish(named: list[dict[str, Any]]) -> None:
         with outputs.writing(*tables):
-            write_csv(tables[0], prediction_table([(path, top) for path, top, _ in named]))
-            if predictor.part_table:
-                write_csv(tables[1], [("class", "label", "part"), *predictor.part_table])
-        if warning := predictor.doubt_up_axis([by_axis for *_, by_axis in named if by_axis]):
+            predictions.write_tables(
+                tables, named, labelling_order(named) if named and not parts else None, predictor.part_table
+            )
+        if warning := predictor.doubt_up_axis([result["by_axis"] for result in named if result["by_axis"]]):
             log.warning(warning)
         log.info(f"wrote {tables[0]} for {len(named)} of {len(files)} files")
 
@@ -520,16 +595,16 @@ def predict(
 
 def main(args: Namespace) -> int:
     out, weights = out_folder(args), None
-    if args.stage in ("eval", "predict") and not args.keys:
+    if args.stage in ("eval", "predict") and not args.keys and (args.weights or not args.config):
         weights = read_weights(args.weights, "cls", foreign=bool(args.config))
     config = resolve_config(Config, args, weights.metadata.get("config") if weights else None)
     if isinstance(config.predict.classes, str):
-        config.predict.classes = class_list(config.predict.classes)
+        config.predict.classes = predictions.class_list(config.predict.classes)
     if args.stage == "inspect":
-        files = list_inputs(args.input, lambda folder: find_files(folder, SUFFIXES)) if args.input else []
-        status = print_lines(describe(path, config.data.read) for path in files)
+        files = list_inputs(args.input, lambda folder: io.find_files(folder, catalogues.SUFFIXES)) if args.input else []
+        status = print_lines(io.describe(path, config.data.read) for path in files)
         if args.data or not args.input:
-            print_lines([summarize(open_catalogue(config.data, config.task == "parts"))])
+            print_lines([catalogues.summarize(catalogues.open_catalogue(config.data, config.task == "parts"))])
         return status
     world = find_world(args.device, config.train.threads, config.data.workers if args.stage == "train" else 0)
     if world.size > 1:  # under torchrun or srun
@@ -538,10 +613,17 @@ def main(args: Namespace) -> int:
             backend, store=meet_ranks(world), rank=world.rank, world_size=world.size, timeout=TIMEOUT
         )
         world.connect()
-    if weights is None:
-        (train_draws if config.data.draws > 1 else train)(config, out, args.weights, args.overrides, world)
+    if args.stage == "train":
+        if config.data.folds and config.data.fold is None:
+            require(config.task == "cls", "task", config.task, "cls with data.folds")
+            cross_validate(config, out, args, world)
+        else:
+            (train_draws if config.data.draws > 1 else train)(config, out, args.weights, args.overrides, world)
         return 0
-    if weights.metadata.get("task") != "cls":  # ULIP's checkpoint, described by --config
+    if weights is None:
+        tensors = pretrained_tensors(config)
+        weights = Weights(Path(config.model.text.name), tensors) if tensors else read_weights(None)
+    elif weights.metadata.get("task") != "cls":  # ULIP's checkpoint, described by --config
         weights = read_start(weights.path, config)
     else:
         own = [override for override in args.overrides if override.startswith(("model.", "prompt."))]
@@ -549,7 +631,7 @@ def main(args: Namespace) -> int:
         config.model, config.prompt = stored.model, stored.prompt
     if args.stage == "predict":
         inputs = Outputs(out, "cls", world).without_results
-        files = list_inputs(args.input, lambda folder: inputs(find_files(folder, SUFFIXES)))
+        files = list_inputs(args.input, lambda folder: inputs(io.find_files(folder, catalogues.SUFFIXES)))
         return predict(weights, config, files, out, world, args.overwrite)
     with Outputs(out, "cls", world, args.overwrite).evaluating():
         evaluate_weights(weights, config, out, world)

@@ -53,7 +53,7 @@ def load_predictor(path: Path, device: str, settings: dict[str, Any]) -> Any:
     if task == "mesh":
         predictor = _mesh_predictor(weights, typed, config["seed"], device)
     elif task == "cls":
-        from ..datasets.cls.results import class_list
+        from ..datasets.cls.predictions import class_list
         from ..models.cls.predictor import Predictor as ClsPredictor
 
         if isinstance(typed.predict.classes, str):

@@ -1,4 +1,4 @@
-"""Few-shot accuracy on classes that alignment never saw: prompts and adapters against zero-shot and linear probes.
+"""Few-shot accuracy on classes that alignment never saw: prompts against zero-shot and linear probes.
 
     python train_cls.py --config cls/views --data meshes --out runs/views \
         "data.holdout=[animal,boat,bottle,car,chair,flag,lamp,rock]"
@@ -30,9 +30,8 @@ from models.cls.prepare import Preparer
 DRAWS = 5
 METHODS = {
     "linear probe": ["--config", "cls/probe"],
-    "prompts": ["--config", "cls/fewshot"],
-    "prompts, feed-forward adapter": ["--config", "cls/fewshot", "prompt.adapter=ffn"],
-    "prompts, block adapter": ["--config", "cls/fewshot", "prompt.adapter=block"],
+    "prompts with a linear term": ["--config", "cls/fewshot"],
+    "prompts alone": ["--config", "cls/fewshot", "prompt.linear=0", "prompt.scale=30", "train.max_steps=14"],
 }
 
 

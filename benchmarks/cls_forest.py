@@ -1,9 +1,11 @@
 """The baseline without a network: a random forest on box ratios and on histograms of distance, height and normals.
 
 python -m benchmarks.cls_forest meshes
+python -m benchmarks.cls_forest species size    on absolute sizes and heights, without and with those
 """
 
 import sys
+from collections.abc import Callable
 
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
@@ -12,6 +14,7 @@ from datasets.cls.catalogue import open_catalogue
 from datasets.cls.config import DataConfig
 from datasets.cls.items import surface_cloud
 from datasets.io import Geometry
+from models.cls.descriptors import size_features
 from models.geometry.normals import pca_normals
 
 
@@ -31,12 +34,20 @@ def shape_features(geometry: Geometry) -> np.ndarray:
     return np.concatenate([ratios, np.linalg.eigvalsh(np.cov(points.T)), *histograms])
 
 
-def main(folder: str) -> None:
+def sizes(geometry: Geometry) -> np.ndarray:
+    return size_features(surface_cloud(geometry, 4096).points)
+
+
+def main(folder: str, *kinds: Callable[[Geometry], np.ndarray]) -> None:
     catalogue = open_catalogue(DataConfig(path=folder))
     data = {}
     for split in ("train", "val", "test"):
         items = catalogue.splits[split]
-        data[split] = [shape_features(item.geometry(catalogue.read)) for item in items], [item.label for item in items]
+        shapes = (item.geometry(catalogue.read) for item in items)
+        data[split] = (
+            [np.concatenate([kind(shape) for kind in kinds]) for shape in shapes],
+            [item.label for item in items],
+        )
     forests = [RandomForestClassifier(500, random_state=seed).fit(*data["train"]) for seed in range(3)]
     for split in ("val", "test"):
         scores = [forest.score(*data[split]) for forest in forests]
@@ -44,4 +55,6 @@ def main(folder: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    for kinds in ([sizes], [sizes, shape_features]) if sys.argv[2:] else ([shape_features],):
+        print(", ".join(kind.__name__ for kind in kinds))
+        main(sys.argv[1], *kinds)

@@ -28,12 +28,12 @@ class NothingReadable(UserError):
 
 
 @contextmanager
-def warn_if_nothing_readable() -> Iterator[None]:
-    """Around an evaluation during training, which is not worth losing the run for."""
+def warn_if_nothing_readable(loss: str = "training goes on without val scores") -> Iterator[None]:
+    """Around an evaluation that is not worth losing the rest for."""
     try:
         yield
     except NothingReadable as error:
-        log.warning(f"training goes on without val scores: {error}")
+        log.warning(f"{loss}: {error}")
 
 
 class EvaluationBatches:
@@ -83,7 +83,7 @@ def write_validation(
     """The end of an evaluation during training."""
     log.info(f"val after step {state.step}: {format_values(scores)}")
     metrics.write(state.step, state.epoch, "val", {name: value for name, value in scores.items() if np.isscalar(value)})
-    scored = what_was_scored(info.config, info.out / "model.safetensors")
+    scored = what_was_scored(info.config, info.out.resolve() / "model.safetensors")
     world.on_main(lambda: write_json(info.out / "eval.json", {**scores, "split": "val", **scored}))
 
 
@@ -91,7 +91,11 @@ def what_was_scored(config: Any, weights: Path | None, predictions: Sequence[Pat
     """`weights` and `data` for eval.json, and `input` if predictions were scored. Several paths make a list."""
 
     def paths(given: Any) -> Any:
-        found = [os.path.realpath(path) for path in (given if isinstance(given, list) else [given]) if path]
+        found = [
+            os.path.realpath(path) if os.path.exists(path) else str(path)
+            for path in (given if isinstance(given, list) else [given])
+            if path
+        ]
         return found if len(found) > 1 else next(iter(found), None)
 
     scored = {"weights": paths(weights), "data": paths(getattr(config.data, "path", None)) or "built-in"}

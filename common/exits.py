@@ -57,9 +57,10 @@ class Abandoned(Stopped):
 class StopSignals:
     """Within its `with`, a signal is only noted, so that the ranks can agree on a step at which to save."""
 
-    def __init__(self, minutes: float | None, state: TrainState, world: World) -> None:
+    def __init__(self, minutes: float | None, state: TrainState, world: World, at_once: bool = False) -> None:
+        """The time limit counts only after the first step, unless `at_once`."""
         self.deadline = None if minutes is None else STARTED + 60 * minutes
-        self.state, self.world, self.first_step, self.signal = state, world, state.step, 0
+        self.state, self.world, self.first_step, self.signal = state, world, state.step - at_once, 0
 
     def __enter__(self) -> "StopSignals":
         self._listening = _handling(self._note)

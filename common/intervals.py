@@ -57,6 +57,11 @@ def yes_or_no(records: Sequence[Mapping[str, float]]) -> dict[str, int]:
     return {name: len(column) for name, column in columns.items() if set(column) <= {0, 1} and _is_share(name)}
 
 
+def proportion(hits: Sequence[bool]) -> dict[str, Any]:
+    low, high = wilson(share := float(np.mean(hits)), len(hits))
+    return {"value": share, "low": low, "high": high, "count": len(hits)}
+
+
 def wilson(share: float, count: int) -> tuple[float, float]:
     centre, half = share + Z**2 / (2 * count), Z * math.sqrt(share * (1 - share) / count + Z**2 / (4 * count**2))
     return max((centre - half) / (1 + Z**2 / count), 0.0), min((centre + half) / (1 + Z**2 / count), 1.0)

@@ -128,7 +128,7 @@ def claim_folder(out: Path, task: str, world: World) -> FolderLock:
         for leftover in out.glob(f".*{PARTIAL}"):
             leftover.unlink()
         if marker is None:
-            marker = {"format_version": FORMAT_VERSION, "task": task, "id": uuid.uuid4().hex}
+            marker = {"format_version": FORMAT_VERSION, "task": task, "id": uuid.uuid4().hex, "recipes": 2}
             write_json(out / "run.json", marker)
         return marker["id"]
 

@@ -8,7 +8,7 @@ import logging
 import math
 import re
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
@@ -40,8 +40,10 @@ def find_config(name: str, task: str, beside: Path = Path()) -> Path:
     raise UserError(f"config '{name}' is neither a file nor one of {', '.join(config_names(task))}")
 
 
-def read_config(path: Path, task: str, children: tuple[Path, ...] = ()) -> dict[str, Any]:
-    """The file's values, laid over those of its `base:`."""
+def read_config(
+    path: Path, task: str, children: tuple[Path, ...] = (), newer: Callable[[str], bool] = bool
+) -> dict[str, Any]:
+    """The file's values, laid over those of its `base:`. `newer` chooses which keys of `for_new_runs:` apply."""
     if path.resolve() in children:
         raise UserError(f"{path}: `base:` leads back to this file")
     if not (values := read_yaml(path) or {}):
@@ -51,13 +53,17 @@ def read_config(path: Path, task: str, children: tuple[Path, ...] = ()) -> dict[
     version = str(values.pop("format_version", FORMAT_VERSION))
     if not version.isdecimal() or int(version) > FORMAT_VERSION:
         raise UserError(f"{path}: format_version {version} is not one that this Tercet reads; upgrade it")
+    if not isinstance(later := values.pop("for_new_runs", {}), dict):
+        raise UserError(f"{path}: `for_new_runs:` takes a section of `key: value` lines")
+    for key, value in flatten(later).items():
+        values = merge(values, _nested(key, value)) if newer(key) else values
     base = values.pop("base", None)
     if base is None:
         return mend_stored(merge({}, values))
     if not isinstance(base, str):
         raise UserError(f"{path}: `base:` takes one config name or path")
     return merge(
-        read_config(find_config(base, task, path.parent), task, (*children, path.resolve())), mend_stored(values)
+        read_config(find_config(base, task, path.parent), task, (*children, path.resolve()), newer), mend_stored(values)
     )
 
 
@@ -87,15 +93,23 @@ def apply_overrides(values: dict[str, Any], overrides: Sequence[str]) -> dict[st
         key, _, text = override.partition("=")
         # Only lists, mappings and quoted text go through YAML, so a `#` or `: ` in a path stays as typed.
         value: Any = parse_yaml(text, key) if text.startswith(("[", "{", '"', "'")) else Unquoted(text)
-        for part in reversed(key.split(".")):
-            value = {part: value}
-        values = merge(values, value)
+        values = merge(values, _nested(key, value))
     return values
+
+
+def _nested(key: str, value: Any) -> dict[str, Any]:
+    for part in reversed(key.split(".")):
+        value = {part: value}
+    return value
+
+
+def key_names(kind: type) -> list[str]:
+    return [key for key, _, _ in _leaves(kind)]
 
 
 def from_dict(kind: type[T], values: dict[str, Any]) -> T:
     """Build the dataclass `kind`, refusing unknown keys and wrong types."""
-    return _convert(kind, values, "", [key for key, _, _ in _leaves(kind)])
+    return _convert(kind, values, "", key_names(kind))
 
 
 def to_dict(config: Any) -> dict[str, Any]:

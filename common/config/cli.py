@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, TypeVar, get_origin, get_type_hints
 
 from ..errors import UserError
-from ..files import run_task
-from . import apply_overrides, config_names, describe_keys, find_config, from_dict, merge, read_config
+from ..files import read_marker, run_task
+from . import apply_overrides, config_names, describe_keys, find_config, from_dict, key_names, merge, read_config
 
 STAGES = """stages:
   train     the default; an --out that holds a run resumes it, --weights warm-starts a new one
@@ -73,15 +73,19 @@ def resolve_config(kind: type[T], args: argparse.Namespace, stored: dict[str, An
         path = out / "config.yaml"
     else:
         path = find_config(f"{args.task}/default", args.task)
-    values = stored if stored is not None and not args.config else merge(stored or {}, read_config(path, args.task))
+    # What came into a recipe after the first release is not for its runs, its weights, or a user's copy of its script.
+    old = stored is not None or (args.stage == "train" and run_task(out) and "recipes" not in (read_marker(out) or {}))
+    newer = set(() if old else key_names(kind)).__contains__
+    values = stored or {}
+    if stored is None or args.config:
+        values = merge(values, read_config(path, args.task, newer=newer))
     if any(override.startswith("train.epochs=") for override in args.overrides):
         values = merge(values, {"train": {"max_steps": None}})  # or the file's max_steps would overrule what was typed
     if args.data:
         takes_many = get_origin(get_type_hints(get_type_hints(kind)["data"])["path"]) is list
         if len(args.data) > 1 and not takes_many:
             raise UserError(f"--data takes one folder in train_{args.task}.py, not {len(args.data)}")
-        folders = args.data
-        values = merge(values, {"data": {"path": folders if takes_many else folders[0]}})
+        values = merge(values, {"data": {"path": args.data if takes_many else args.data[0]}})
     try:
         config = from_dict(kind, apply_overrides(values, args.overrides))
     except UserError as error:

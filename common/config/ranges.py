@@ -12,7 +12,7 @@ RANGES: dict[str, tuple[float, float | None]] = {
     r"train\.epochs": (0, 2**40),  # times the steps of one
     r"data\.(label_ids|ignore_labels|no_instance)": (-(2**62), None),
     r"predict\.(guidance|warn_distance)": (-1e6, 1e6),
-    r"threads|workers|depth|blocks|stages|heads|views|cached_views|outline_bins|score_grid": (0, 1024),
+    r"threads|workers|depth|blocks|stages|heads|views|folds|outline_bins|score_grid": (0, 1024),
     r"candidates|draws|image_size|view_size|neighbours|tokens|latents|paste": (0, 4096),
     r"width|widths|embedding|positions|groups|max_positions": (0, 2**20),
     r"batch_size|accumulate|pictures|eval\.samples|flow_steps|predict\.count": (0, 2**20),
@@ -21,6 +21,7 @@ RANGES: dict[str, tuple[float, float | None]] = {
         0,
         1,
     ),
+    r"augment\.scans|novelty|min_probability": (0, 1),
     r"augmentation\.(shrink|stretch)": (0, 0.99),
     r"augment(ation)?\.(jitter|elastic|shift|scale|color_shift)|encoder\.noise": (0, 100),
     r"optim\.(warmup_epochs|power|gamma|cycles)|(fusion|score)_epochs": (0, 1e12),

@@ -24,7 +24,7 @@ from .meanings import explain
 
 TEMPLATE = Path(__file__).with_name("page.html")
 MARK = '<meta name="generator" content="Tercet">'
-NO_CURVE = ("step", "epoch", "samples", "unreadable", "skipped_as_too_large")
+NO_CURVE = ("step", "epoch", "samples", "unreadable", "skipped_as_too_large", "majority_accuracy")
 UPKEEP = ("grad_norm", "lr", "data_time", "step_time", "memory_gb", "seconds")  # their curves come last
 MAX_POINTS = 12_000
 MAX_CURVE_POINTS = 600
@@ -74,7 +74,7 @@ def write_report(out: Path, runs: Sequence[Path] | None = None) -> Path:
 def _collect(folder: Path) -> dict[str, Any]:
     earlier = read_metrics(folder / "align")  # the stage before this one, if the run has two
     offset = max((record["step"] for record in earlier), default=0)
-    stages = _stage_starts(folder) + [[offset, "tuning"]] * bool(earlier)
+    stages = _stage_starts(folder) + [[offset, "tuning starts"]] * bool(earlier)
     curves: dict[str, dict[str, list[Any]]] = {}
     for record in earlier + [{**record, "step": offset + record["step"]} for record in read_metrics(folder)]:
         for name, value in record.items():

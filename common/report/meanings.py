@@ -57,6 +57,7 @@ PREFIXES = {
     "majority_": "of always giving the commonest answer",
     "zero_shot_": "before tuning",
     "network_": "of the network alone",
+    "views_": "of the probe on rendered views alone",
     "simple_": "of a probe on simple shape and size features",
     "sure_": "among answers at a probability of 0.8 or more",
     "loss_": "one term of it",

@@ -8,3 +8,6 @@ optim:
   weight_decay: 0
   groups: {backbone: {lr: 0.0002}} # of an adapter
 eval: {mode: none, votes: 8} # choosing the best step would take labels beyond the shots
+for_new_runs: # a run that the first release began resumes without these
+  prompt: {scale: 50, linear: 2}
+  train: {max_steps: 30}

@@ -1,9 +1,11 @@
 """From `--data` to the list of its objects, classes and splits."""
 
 import dataclasses
+import logging
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path, PurePath
 
 import numpy as np
@@ -21,6 +23,9 @@ from .items import Catalogue, Item, surface_cloud
 SUFFIXES = MESH_SUFFIXES + CLOUD_SUFFIXES
 UNLABELLED = ("unlabelled", "unlabeled")
 MAX_PARTS = 256  # of one class
+FEW = 20  # validation objects
+
+log = logging.getLogger("tercet")
 
 
 def open_catalogue(config: DataConfig, parts: bool = False) -> Catalogue:
@@ -39,6 +44,8 @@ def open_catalogue(config: DataConfig, parts: bool = False) -> Catalogue:
         if config.captions or (root / "captions.csv").exists():
             read_captions(Path(config.captions or root / "captions.csv"), catalogue)
         catalogue.up = config.up or catalogue.up
+    if config.fold is not None:
+        catalogue.splits = _hold_out_fold(catalogue, config.fold, config.folds)
     if "val" not in catalogue.splits:  # by name, so that adding files moves none
         train = catalogue.splits.get("train", [])
         aside = [hash_share(f"val/{item.name}") < config.val_share for item in train]
@@ -51,6 +58,17 @@ def open_catalogue(config: DataConfig, parts: bool = False) -> Catalogue:
     if trained and (untrained := [name for i, name in enumerate(catalogue.classes) if i not in trained]):
         catalogue.problems.append(f"no training object for {', '.join(untrained)}; add some")
     return catalogue
+
+
+def _hold_out_fold(catalogue: Catalogue, fold: int, folds: int) -> dict[str, list[Item]]:
+    """All labelled objects are dealt into the folds class by class, so that each fold has its share of each."""
+    items = [item for split in SPLITS for item in catalogue.splits.get(split, [])]
+    if len(items) < folds:
+        raise DataError(f"data.folds is {folds}, but there are only {len(items)} labelled objects; lower it")
+    dealt = sorted(items, key=lambda item: (item.label, hash_share(f"fold/{item.name}")))
+    held = {id(item) for item in dealt[fold::folds]}
+    train, test = ([item for item in items if (id(item) in held) == side] for side in (False, True))
+    return {"train": train, "test": test, "unlabelled": catalogue.splits.get("unlabelled", [])}
 
 
 def without_fields(options: ReadOptions) -> ReadOptions:
@@ -76,6 +94,42 @@ def divide(catalogue: Catalogue, config: DataConfig) -> tuple[Catalogue, Catalog
     return catalogue.with_classes(others) if holdout else tuned, tuned
 
 
+def open_for_training(
+    config: DataConfig, task: str, validates: bool, find_strays: Callable
+) -> tuple[Catalogue, Catalogue]:
+    """As `divide`, after warning of whatever will hurt training or its scores."""
+    catalogue = dataclasses.replace(open_catalogue(config, task == "parts"), find_strays=find_strays)
+    for_alignment, for_tuning = divide(catalogue, config)
+    problems = catalogue.problems + unscored_classes(catalogue) * (not config.folds) + doubt_up_axis(catalogue)
+    if validates and 0 < (count := len(for_tuning.splits["val"])) < FEW:
+        problems.append(f"the best weights are chosen on only {count} val objects, so mostly by chance; add more")
+    for problem in problems:
+        log.warning(problem)
+    if task != "align" and len(for_tuning.classes) < 2 - (task == "parts"):
+        raise DataError(f"{config.path or 'data.holdout'}: needs at least two classes to tell apart")
+    return for_alignment, for_tuning
+
+
+def open_for_scoring(config: DataConfig, trained: dict | None, find_strays: Callable) -> tuple[Catalogue, list[Item]]:
+    """The objects of `config.split`, numbered as in `trained`, a tuned model's metadata."""
+    parts = "part_names" in (trained or {})
+    catalogue = divide(dataclasses.replace(open_catalogue(config, parts), find_strays=find_strays), config)[1]
+    if trained is not None:
+        if new := [name for name in catalogue.classes if name not in trained["class_names"]]:
+            raise DataError(f"the weights were not tuned on {', '.join(new)}; tune on this data, or set mode=zero_shot")
+        catalogue = catalogue.with_classes(trained["class_names"])
+        if parts:
+            catalogue.set_parts(trained)
+    everything = [item for split in SPLITS for item in catalogue.splits[split]]
+    items = everything if config.split == "all" else catalogue.splits[config.split]
+    log.info(f"{config.split}: {len(items)} of {len(everything)} objects (data.split)")
+    if not items:
+        raise DataError(f"{config.path}: its {config.split} split is empty; add files, or choose another data.split")
+    for problem in doubt_up_axis(catalogue):
+        log.warning(problem)
+    return catalogue, items
+
+
 def summarize(catalogue: Catalogue) -> dict:
     """What `inspect --data` prints. Every object is read."""
     problems, sizes = list(catalogue.problems), []
@@ -97,8 +151,21 @@ def summarize(catalogue: Catalogue) -> dict:
         "samples": {split: len(items) for split, items in catalogue.splits.items()},
         "classes": {name: {split: counts[split][i] for split in SPLITS} for i, name in enumerate(catalogue.classes)},
         "points": dict(zip(("min", "median", "max"), np.percentile(sizes or [0], [0, 50, 100]).tolist(), strict=True)),
-        "problems": problems + doubt_up_axis(catalogue),
+        "problems": problems + unscored_classes(catalogue) + doubt_up_axis(catalogue),
     }
+
+
+def unscored_classes(catalogue: Catalogue) -> list[str]:
+    """A problem for val and for test, if a class that is trained has no object there."""
+    present = {split: {item.label for item in catalogue.splits[split]} for split in SPLITS}
+    absent = {
+        split: [catalogue.classes[i] for i in sorted(present["train"] - present[split])] for split in ("val", "test")
+    }
+    return [
+        f"no {split} object for {', '.join(names)}; add some, or set data.folds=5"
+        for split, names in absent.items()
+        if names
+    ]
 
 
 def doubt_up_axis(catalogue: Catalogue, sample: int = 48) -> list[str]:

@@ -1,6 +1,6 @@
 """The `data.*` settings of the classifier."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from ..errors import DataError
@@ -15,6 +15,7 @@ class AugmentConfig:
     turn: Literal["none", "quarter", "any"] = "quarter"  # random turn about the up axis
     mirror: bool = True  # mirror half of the objects, left to right
     estimated_normals: float | list[int | float] = 0.3  # share of objects shown as a bare cloud would be seen
+    scans: float = 0.0  # share of meshes shown as a simulated depth scan, from one to eight sides
 
 
 @dataclass
@@ -38,6 +39,8 @@ class DataConfig:
     workers: int | Literal["auto"] = 0  # loader processes of each rank; auto gives them up to half of its cores
     augment: AugmentConfig = field(default_factory=AugmentConfig)  # of training objects
     read: ReadOptions = field(default_factory=ReadOptions)  # for files that do not explain themselves
+    folds: int = 0  # cross-validate over all labelled objects in this many folds, and write suspects.csv
+    fold: int | None = None  # hold out only this one of them, from 0, as the test split
 
     def __post_init__(self) -> None:
         rules = {
@@ -46,8 +49,16 @@ class DataConfig:
             "shots": (self.shots is None or self.shots > 0, "at least 1"),
             "draw": (self.draw >= 0, "0 or more"),
             "draws": (self.draws > 0, "at least 1"),
+            "folds": (self.folds == 0 or (self.folds > 1 and self.draws == 1), "0, or at least 2 with data.draws=1"),
+            "fold": (self.fold is None or 0 <= self.fold < self.folds, "null, or from 0 to below data.folds"),
             "builtin_count": (self.builtin_count > 0, "at least 1"),
         }
         for key, (holds, rule) in rules.items():
             if not holds:
                 raise DataError(f"data.{key} is {getattr(self, key)}, but must be {rule}")
+
+    def repeats(self) -> dict[str, "DataConfig"]:
+        """The data of each fold, or else of each draw, by the name of its run's folder."""
+        if self.folds:
+            return {f"fold-{fold}": replace(self, fold=fold, split="test") for fold in range(self.folds)}
+        return {f"draw-{draw}": replace(self, draw=draw, draws=1) for draw in range(self.draw, self.draw + self.draws)}

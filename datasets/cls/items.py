@@ -1,7 +1,11 @@
 """One object, wherever it is stored, and a data set's list of them."""
 
 import dataclasses
+import logging
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +13,9 @@ import numpy as np
 
 from ..cache import digest, file_digest
 from ..errors import DataError, reading
-from ..io import Geometry, ReadOptions, read_geometry
+from ..folders import hash_share
+from ..io import MESH_SUFFIXES, Geometry, ReadOptions, read_geometry, turn_up
+from ..scanner import scan_mesh
 from ..shapes import CLASSES, make_shape
 from ..surface import sample_surface
 
@@ -33,6 +39,47 @@ def surface_cloud(geometry: Geometry, count: int) -> Cloud:
     return Cloud(points, normals, labels)
 
 
+class Look(NamedTuple):
+    """A surface as a dense cloud in the file's own coordinates, with all that can be seen of it."""
+
+    points: np.ndarray  # [N, 3]
+    normals: np.ndarray | None
+    colors: np.ndarray | None  # [N, 3] in 0..1
+
+
+def look_at(geometry: Geometry, count: int) -> Look:
+    """A cloud as it is; of a mesh, `count` points with their colours."""
+    if geometry.faces is None:
+        return Look(geometry.points, geometry.normals, geometry.colors)
+    points, normals, face = sample_surface(geometry.points, geometry.faces, count, np.random.default_rng(0))
+    if geometry.appearance is None and geometry.colors is None:
+        return Look(points, normals, None)
+    offsets = geometry.points[geometry.faces[face]] - points[:, None]
+    areas = np.linalg.norm(np.cross(np.roll(offsets, -1, 1), np.roll(offsets, -2, 1)), axis=2) + 1e-300
+    return Look(points, normals, colors_at(geometry, face, areas / areas.sum(1, keepdims=True)))
+
+
+def scan_of(geometry: Geometry, up: str, views: int, count: int, rng: np.random.Generator) -> Look:
+    """What a noisy depth camera sees of a mesh from so many sides. A cloud is a scan already."""
+    if geometry.faces is None:
+        return look_at(geometry, count)
+    take = partial(scan_mesh, turn_up(geometry.points, up, "y"), geometry.faces, rng, count, views, strays=0)
+    for _ in range(8):  # one camera may meet a flat shape edge-on
+        with suppress(DataError):
+            scan = take()
+            break
+    else:
+        scan = take()
+    return Look(turn_up(scan.points, "y", up), None, colors_at(geometry, scan.faces, scan.weights))
+
+
+def colors_at(geometry: Geometry, faces: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
+    assert geometry.faces is not None
+    if geometry.appearance is not None and geometry.appearance.has_color:
+        return geometry.appearance.color_at(faces, weights, smooth=False)
+    return None if geometry.colors is None else np.einsum("nk,nkc->nc", weights, geometry.colors[geometry.faces[faces]])
+
+
 @dataclass(slots=True)
 class Item:
     name: str
@@ -40,9 +87,9 @@ class Item:
     source: Path | np.ndarray | tuple[str, int, int]  # a file, rows of xyz (and normals), or a built-in shape's seed
     ordered: bool = False  # its points are stored farthest first, or otherwise meant to be taken from the front
 
-    def geometry(self, options: ReadOptions) -> Geometry:
+    def geometry(self, options: ReadOptions, materials: bool = False) -> Geometry:
         if isinstance(self.source, Path):
-            return read_geometry(self.source, options, materials=False)
+            return read_geometry(self.source, options, materials=materials)
         if isinstance(self.source, np.ndarray):
             if not np.isfinite(self.source).all():
                 raise DataError(f"{self.name}: has NaN or infinite values; get a fresh copy of the data set")
@@ -62,6 +109,12 @@ class Item:
             own = file_digest(self.source) + self.source.suffix.lower()
             return digest(own, [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in sidecars])
 
+    @property
+    def may_be_mesh(self) -> bool:
+        if isinstance(self.source, Path):
+            return self.source.suffix.lower() in MESH_SUFFIXES
+        return isinstance(self.source, tuple)
+
     def size(self) -> int:
         if isinstance(self.source, Path):
             return self.source.stat().st_size if self.source.exists() else 0
@@ -78,6 +131,28 @@ class Catalogue:
     captions: dict[str, list[str]] = field(default_factory=dict)  # by item name
     problems: list[str] = field(default_factory=list)
     read: ReadOptions = field(default_factory=ReadOptions)
+    find_strays: Callable[[np.ndarray], np.ndarray] | None = (
+        None  # the model's, so that it learns what it will be given
+    )
+
+    def geometry(self, item: Item, materials: bool = False) -> Geometry:
+        """Of a user's cloud, without its stray points."""
+        shape = item.geometry(self.read, materials)
+        if self.find_strays is None or shape.faces is not None or not isinstance(item.source, Path):
+            return shape
+        if (strays := self.find_strays(shape.points)).any():
+            logging.getLogger("tercet").info(
+                f"{item.name}: {strays.sum():,} stray points or rows of zeros are left out"
+            )
+            rows = {
+                key: value[~strays]
+                for key in ("points", "normals", "colors")
+                if (value := getattr(shape, key)) is not None
+            }
+            return dataclasses.replace(
+                shape, fields={key: value[~strays] for key, value in shape.fields.items()}, **rows
+            )
+        return shape
 
     def with_classes(self, classes: list[str]) -> "Catalogue":
         """Renumbered to `classes`, without the objects of any other class."""
@@ -89,6 +164,10 @@ class Catalogue:
         parts = dict(zip(self.classes, self.parts, strict=False))
         kept = [parts.get(name, {}) for name in classes] if parts else []
         return dataclasses.replace(self, classes=classes, splits=splits, parts=kept)
+
+    def some(self, split: str, most: int = 3000) -> list[Item]:
+        """A split's objects, or as many of them as a probe has use for."""
+        return sorted(self.splits[split], key=lambda item: hash_share(item.name))[:most]
 
     def part_metadata(self) -> dict[str, list]:
         """The parts of all classes in one list: each one's name, class and stored label."""

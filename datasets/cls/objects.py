@@ -2,22 +2,27 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from ..cache import cached, contents_digest, digest
+from ..cache import Arrays, cached, contents_digest, digest
 from ..errors import DataError
-from ..io import turn_up
+from ..folders import hash_share
+from ..io import CLOUD_SUFFIXES, Geometry, turn_up
 from ..render import render_mesh, render_points
 from .augment import STRENGTHS, augment, describe_shape
 from .config import AugmentConfig
-from .items import Catalogue, Item, surface_cloud
+from .items import Catalogue, Item, Look, look_at, scan_of, surface_cloud
 
 MEMORY_BYTES = 512 << 20  # of prepared objects that a data set keeps; the rest come from the disk cache
+SCAN_SIDES = (8, 1, 1, 2, 1, 4)  # of the scans 1, 2, ... that are kept of each mesh; 0 is the mesh itself
+SCAN_POINTS = 16_000
 Key = tuple[int, int]
 Sample = dict[str, Any]
 
@@ -27,7 +32,8 @@ log = logging.getLogger("tercet")
 def collate(samples: list[Sample]) -> Sample:
     columns = {key: [sample[key] for sample in samples] for key in samples[0]}
     return {
-        key: rows if isinstance(rows[0], str) else torch.from_numpy(np.array(rows)) for key, rows in columns.items()
+        key: rows if isinstance(rows[0], str | dict) else torch.from_numpy(np.array(rows))
+        for key, rows in columns.items()
     }
 
 
@@ -45,16 +51,19 @@ class Objects:
         augmentation: AugmentConfig | None = None,
         seed: int = 0,
         parts: bool = False,
+        scan_views: int = 0,
     ) -> None:
+        self.scan_views = scan_views  # show every mesh as a scan from so many sides
         self.catalogue, self.items, self.preparer = catalogue, items, preparer
         self.augmentation, self.seed, self.parts = augmentation, seed, parts
+        self.sees_views = getattr(preparer, "sees_views", False)
         settings = {key: getattr(augmentation, key, 0) for key in STRENGTHS}
         self.scheduled = any(isinstance(value, list) for value in settings.values())
         self.strengths = {key: value[1] if isinstance(value, list) else value for key, value in settings.items()}
         self.captioned = self.describe = False
         self.views: dict[int, np.ndarray] | None = None  # index -> [views, width]
         self._first_part = np.cumsum([0, *map(len, catalogue.parts)])
-        self._memory: dict[int, dict[str, np.ndarray]] = {}
+        self._memory: dict[tuple[int, int], dict[str, np.ndarray]] = {}
 
     def __len__(self) -> int:
         return len(self.items)
@@ -78,11 +87,13 @@ class Objects:
 
     def __getitem__(self, key: Key) -> Sample:
         epoch, index = key
-        item, pool, count = self.items[index], self.pool(index), self.preparer.points
+        item, count, scan = self.items[index], self.preparer.points, 0
         rng, up = np.random.default_rng([self.seed, epoch, index]), "xyz".index(self.preparer.up)
-        if self.augmentation is None:
-            chosen = np.arange(count)
-            cloud = pool["rows"][:count, :6]
+        if self.augmentation and self.augmentation.scans and not self.parts and rng.random() < self.augmentation.scans:
+            scan = 1 + int(rng.integers(len(SCAN_SIDES)))
+        pool = self.pool(index, scan)
+        if self.augmentation is None or self.sees_views:
+            chosen, cloud = np.arange(count), self.plain(pool)
         else:
             chosen = rng.permutation(count if item.ordered else len(pool["rows"]))[:count]
             cloud = augment(pool["rows"].take(chosen, 0), self.augmentation, self.strengths, up, rng)
@@ -101,29 +112,59 @@ class Objects:
             sample["view"] = self.views[index][rng.integers(len(self.views[index]))]
         return sample
 
-    def pool(self, index: int) -> dict[str, np.ndarray]:
-        if index in self._memory:
-            return self._memory[index]
+    def plain(self, pool: dict[str, np.ndarray]) -> np.ndarray:
+        return pool["rows"] if self.sees_views else pool["rows"][: self.preparer.points, :6]
+
+    def pool(self, index: int, scan: int = 0) -> dict[str, np.ndarray]:
+        if (index, scan) in self._memory:
+            return self._memory[index, scan]
         item, catalogue = self.items[index], self.catalogue
-        if isinstance(item.source, Path):
+        if self.sees_views:
+            pool = self.of_look(
+                index, scan, self.preparer.pool, self.preparer.settings, lambda *look: {"rows": self.preparer(*look)}
+            )
+        elif isinstance(item.source, Path):
             settings = [self.preparer.settings, catalogue.up, dataclasses.asdict(catalogue.read), self.parts]
-            pool = cached("objects", digest(item.content(), settings), lambda: self._prepare(item))
+            settings += [scan, self.scan_views] if scan or self.scan_views else []
+            settings += ["no strays"] * bool(catalogue.find_strays and item.source.suffix.lower() in CLOUD_SUFFIXES)
+            pool = cached("objects", digest(item.content(), settings), lambda: self._prepare(item, scan))
         else:
-            pool = self._prepare(item)
+            pool = self._prepare(item, scan)
         if len(self._memory) * pool["rows"].nbytes < MEMORY_BYTES:
-            self._memory[index] = pool
+            self._memory[index, scan] = pool
         return pool
 
-    def _prepare(self, item: Item) -> dict[str, np.ndarray]:
-        geometry, axes = item.geometry(self.catalogue.read), (self.catalogue.up, self.preparer.up)
+    def of_look(self, index: int, scan: int, count: int, settings: Any, work: Callable[..., Arrays]) -> Arrays:
+        """`work(points, normals, colors)` on the object with y up, cached by all that can be seen of it."""
+        item, up = self.items[index], self.catalogue.up
+        geometry = self.catalogue.geometry(item, materials=True)
+
+        def compute() -> Arrays:
+            look = self._scan(geometry, scan) or look_at(geometry, count)
+            with _named(item):
+                normals = None if look.normals is None else turn_up(look.normals, up, "y")
+                return work(turn_up(look.points, up, "y"), normals, look.colors)
+
+        scanned = [scan, self.scan_views] * (geometry.faces is not None)
+        return cached("looks", digest(*_visible(geometry), [settings, count, up, scanned]), compute)
+
+    def _scan(self, geometry: Geometry, scan: int) -> Look | None:
+        if geometry.faces is None or not (scan or self.scan_views):
+            return None
+        sides, seed = SCAN_SIDES[scan - 1] if scan else self.scan_views, int(digest(geometry.points)[:8], 16)
+        look = scan_of(geometry, self.catalogue.up, sides, SCAN_POINTS, np.random.default_rng([seed, scan]))
+        return look._replace(colors=None)  # the harder case, and what many scanners give
+
+    def _prepare(self, item: Item, scan: int) -> dict[str, np.ndarray]:
+        geometry, axes = self.catalogue.geometry(item), (self.catalogue.up, self.preparer.up)
         if self.parts:
             geometry.require("label", item.name)
-        points, normals, labels = surface_cloud(geometry, self.preparer.pool)
-        try:
+        with _named(item):
+            scanned = None if self.parts else self._scan(geometry, scan)
+            points, normals, labels = scanned or surface_cloud(geometry, self.preparer.pool)
             normals = None if normals is None else turn_up(normals, *axes)
             rows, index = self.preparer(turn_up(points, *axes), normals, item.ordered)
-        except ValueError as error:
-            raise DataError(f"{item.name}: {error}") from None
+        rows = rows[: 2 * self.preparer.points] if scanned else rows  # there are several of each mesh
         return {"rows": rows, "labels": labels[index]} if self.parts and labels is not None else {"rows": rows}
 
     def _part_ids(self, item: Item, labels: np.ndarray) -> np.ndarray:
@@ -132,6 +173,64 @@ class Objects:
         if len(strange := np.setdiff1d(labels[labels >= 0], known)):
             raise DataError(f"{item.name}: has the part label {strange[0]}, but its class has only {known.tolist()}")
         return np.where(labels < 0, -1, self._first_part[item.label] + np.searchsorted(known, labels))
+
+
+@contextmanager
+def _named(item: Item) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise DataError(f"{item.name}: {error}") from None
+
+
+def _visible(geometry: Geometry) -> list[Any]:
+    """For a digest. A file's own bytes would not do, as its materials and textures lie beside it."""
+    parts: list[Any] = [geometry.points, geometry.faces, geometry.normals, geometry.colors]
+    if shown := geometry.appearance:
+        parts += [shown.uvs, shown.face_materials]
+        parts += [part for one in shown.materials for part in (np.array(one.color), one.texture and one.texture.pixels)]
+    return parts
+
+
+class Described:
+    """Objects with what `describer` makes of them, under `seen`. With `scans`, each also as two simulated scans.
+
+    `brief` renders one view of a scan in place of all, which is enough to learn from.
+    `objects` without a preparer give no `cloud`.
+    """
+
+    def __init__(self, objects: Objects, describer: Any, scans: bool = False, brief: bool = False) -> None:
+        self.objects, self.catalogue, self.describer, self.brief = objects, objects.catalogue, describer, brief
+        meshes = [i for i, item in enumerate(objects.items) if scans and item.may_be_mesh]
+        self.keys = [(i, 0) for i in range(len(objects))] + [(i, scan) for scan in (1, 2) for i in meshes]
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def name(self, index: int) -> str:
+        return self.objects.name(self.keys[index][0]) + f" (scan {self.keys[index][1]})" * (self.keys[index][1] > 0)
+
+    def __getitem__(self, key: Key) -> Sample:
+        (index, scan), objects, describer = self.keys[key[1]], self.objects, self.describer
+        view = (
+            int(3 * hash_share(objects.name(index).rpartition("/")[2]))
+            if scan and self.brief and describer.views
+            else None
+        )
+        settings = [describer.settings, describer.views, view]
+        seen = objects.of_look(index, scan, describer.pool, settings, partial(describer, view=view))
+        sample = {"label": objects.items[index].label, "index": index, "seen": seen}
+        return sample | ({"cloud": objects.plain(objects.pool(index, scan))} if objects.preparer else {})
+
+
+def features_of(batches: Iterable[Sample], concatenate: Callable) -> list[tuple[int, Arrays]]:
+    """Each object's label and features in order, from this rank's batches of a `Described`."""
+    own = [
+        row
+        for batch in batches
+        for row in zip(batch["index"].tolist(), batch["label"].tolist(), batch["seen"], strict=True)
+    ]
+    return [row[1:] for row in sorted(concatenate(own), key=lambda row: row[0])]
 
 
 class AugmentedCopies:

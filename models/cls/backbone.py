@@ -16,6 +16,7 @@ from .prompts import spoken
 from .text import ClipTower, TextTower
 from .tokenizer import learn_merges, read_merges
 from .transformer import Block
+from .views import ViewEncoder
 
 BLOCKS = (Block, pointmlp.Stage, pointnet2.SetAbstraction, pointnext.Stage)  # sharded and compiled one by one
 MAX_LOG_SCALE = 4.6052  # ln 100
@@ -30,8 +31,13 @@ class Backbone(nn.Module):
         if config.points < 8:
             raise ModelError(f"model.points is {config.points}; it must be at least 8")
         self.config = config
-        self.encoder = build_encoder(config.encoder)
-        self.encoder.up, self.encoder.checkpointing = "xyz".index(config.up), config.checkpointing
+        self.sees_views = config.encoder.name == "views"
+        if self.sees_views and config.text.name == "own":
+            raise ModelError(
+                "model.encoder.name=views needs a SigLIP model as model.text.name, as in --config cls/open"
+            )
+        if not self.sees_views:
+            self.encoder = build_encoder(config.encoder)
         self.tower: TextTower | None = None
         if config.text.name == "own":
             self.tower = ClipTower(config.text, config.embedding)
@@ -39,8 +45,11 @@ class Backbone(nn.Module):
             self.tower = HubTower(config.text)
         self.known: dict[str, Any] = self.tower.describe() if self.tower is not None else dict(known or {})
         self.width: int = self.known["width"]
-        self.projection = nn.Linear(self.encoder.width, self.width, bias=False)
-        self.log_scale = nn.Parameter(torch.tensor([math.log(1 / 0.07)]))
+        if self.sees_views:  # they lie in the text's space already
+            self.encoder = ViewEncoder(config.encoder, self.width)
+        self.encoder.up, self.encoder.checkpointing = "xyz".index(config.up), config.checkpointing
+        self.projection = nn.Identity() if self.sees_views else nn.Linear(self.encoder.width, self.width, bias=False)
+        self.log_scale = nn.Parameter(torch.tensor([MAX_LOG_SCALE if self.sees_views else math.log(1 / 0.07)]))
 
     @property
     def text(self) -> TextTower:

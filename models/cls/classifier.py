@@ -29,6 +29,10 @@ class Classifier(nn.Module):
             nn.init.zeros_(self.probe.bias)
         elif mode != "zero_shot":
             self.prompts = self.fresh_prompts(config)
+        # A few steps through a frozen tower move the logits little. A linear term beside them moves them directly.
+        self.linear_scale = config.linear if self.prompts is not None and type(self) is Classifier else 0.0
+        extra = backbone.encoder.width if self.linear_scale else 0
+        self.linear = nn.Parameter(torch.zeros(len(names), extra)) if extra else None
         if self.trains_encoder:
             for part in (backbone.encoder, backbone.projection, backbone.log_scale):
                 part.requires_grad_(True)
@@ -36,7 +40,7 @@ class Classifier(nn.Module):
             for module in backbone.encoder.adapter(config.adapter == "block"):
                 module.requires_grad_(True)
         # Saved with the weights, so that prediction needs no text tower. All zero while out of date.
-        self.register_buffer("class_embeddings", torch.zeros(len(names) * (mode != "linear"), backbone.width))
+        self.register_buffer("class_embeddings", torch.zeros(len(names) * (mode != "linear"), backbone.width + extra))
 
     def fresh_prompts(self, config: PromptConfig) -> Prompts:
         if config.init and config.init.strip():
@@ -65,7 +69,7 @@ class Classifier(nn.Module):
     @torch.no_grad()
     def views_that_fit(self, objects: int, config: PromptConfig) -> int:
         """How many augmented views of each object to cache the `frozen_features` of."""
-        if self.trains_encoder:
+        if self.trains_encoder or self.backbone.sees_views:  # whose embeddings the data set keeps
             return 0
         sizes = self.backbone.config
         size = self.eval().frozen_features(torch.rand(1, sizes.points, 3 + 3 * sizes.encoder.normals)).nbytes
@@ -80,6 +84,7 @@ class Classifier(nn.Module):
                     dist.broadcast(buffer, 0)
 
     def text_embeddings(self, names: list[str] | None = None) -> Tensor:
+        """[classes, width]; with `prompt.linear`, each row goes on with its class's weights for that term."""
         own = names is None or names == self.names
         names, remembered = names or self.names, self.get_buffer("class_embeddings")
         if self.probe is not None and not own:
@@ -88,7 +93,11 @@ class Classifier(nn.Module):
             return remembered
         if self.prompts is None:
             return self.backbone.embed_names(names)
-        return self.prompts(self.backbone.text, names, self.names)
+        texts = self.prompts(self.backbone.text, names, self.names)
+        if self.linear is None:
+            return texts
+        rows = [self.names.index(name) if name in self.names else -1 for name in names]  # a new name gets zeros
+        return torch.cat([texts.float(), self.linear_scale * F.pad(self.linear, (0, 0, 0, 1))[rows]], 1)
 
     @torch.no_grad()
     def remember_classes(self) -> None:
@@ -102,11 +111,13 @@ class Classifier(nn.Module):
             features = backbone.encoder(features) if self.trains_encoder else backbone.encoder.tail(features)
         if self.probe is not None:
             return self.probe(features).float()
-        return backbone.logits(backbone.projection(features), texts)
+        logits = backbone.logits(backbone.projection(features), texts[:, : backbone.width])
+        return logits if self.linear is None else logits + F.linear(features, texts[:, backbone.width :]).float()
 
     def probabilities(self, clouds: Tensor, texts: Tensor, votes: int = 1) -> Tensor:
         """The mean over `votes` quarter turns about the up axis; the fifth to eighth are mirrored."""
-        copies = (quarter_turn(clouds, self.backbone.encoder.up, vote) for vote in range(votes))
+        turns = range(0 if self.backbone.sees_views else votes)
+        copies = [quarter_turn(clouds, self.backbone.encoder.up, vote) for vote in turns] or [clouds]
         return torch.stack([self.logits(self.frozen_features(copy), texts).softmax(-1) for copy in copies]).mean(0)
 
     def forward(self, batch: dict[str, Any], smoothing: float = 0.0) -> dict[str, Tensor]:
@@ -120,7 +131,8 @@ class Classifier(nn.Module):
             if self._anchors is None:
                 with torch.no_grad():
                     self._anchors = F.normalize(self.backbone.embed_names(self.names).float(), dim=-1)
-            terms["loss_anchor"] = (F.normalize(texts.float(), dim=-1) - self._anchors).square().sum(1).mean()
+            tuned = F.normalize(texts[:, : self.backbone.width].float(), dim=-1)
+            terms["loss_anchor"] = (tuned - self._anchors).square().sum(1).mean()
             terms["loss"] = terms["loss"] + self.anchor_weight * terms["loss_anchor"]
         return {**terms, "accuracy": (logits.argmax(-1) == batch["label"]).float().mean()}
 

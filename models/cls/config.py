@@ -5,10 +5,17 @@ from typing import Any, Literal
 
 from ..errors import ModelError
 
+Architecture = Literal["pointnext", "pointbert", "pointnet2_ssg", "pointnet2_msg", "pointmlp", "views"]
+
+
+def _require_views(section: str, views: int, least: int, size: int) -> None:
+    if views < least or size < 16 or size % 16:
+        raise ModelError(f"{section}.views must be at least {least}, and {section}.view_size a multiple of 16")
+
 
 @dataclass
 class EncoderConfig:
-    name: Literal["pointnext", "pointbert", "pointnet2_ssg", "pointnet2_msg", "pointmlp"] = "pointnext"  # architecture
+    name: Architecture = "pointnext"  # a point encoder, or `views`: model.text.name's image tower on rendered views
     width: int = 32  # channels of the first layer; for pointbert, of every token
     depth: int = 1  # blocks: in all for pointbert, in each stage for pointmlp and pointnext (0 gives PointNeXt-S)
     groups: int = 128  # centres picked by the first round of farthest point sampling
@@ -21,6 +28,11 @@ class EncoderConfig:
     norm: Literal["batch", "layer"] = "batch"  # layer makes an object's features independent of its batch
     normals: bool = False  # also see the surface's direction; it is estimated for clouds that have no normals
     height: bool = False  # also see each point's height above the lowest
+    views: int = 3  # rendered of each object (views)
+    view_size: int = 224  # their side in pixels, a multiple of 16 (views)
+
+    def __post_init__(self) -> None:
+        _require_views("model.encoder", self.views, 1, self.view_size)
 
 
 @dataclass
@@ -59,6 +71,7 @@ class PromptConfig:
     part_width: int = 64  # channels of the head that carries features back to every point (task=parts)
     cached_views: int = 8  # augmented views of each object whose frozen features are kept; 0 runs the encoder always
     cache_gb: float = 2.0  # memory for them in each process; fewer views are kept if they do not fit
+    linear: float = 0.0  # add a linear term on the encoder's features to the logits; its rate is this times optim.lr
 
     def __post_init__(self) -> None:
         if self.tokens < 1 or min(self.cached_views, self.cache_gb) < 0:
@@ -87,16 +100,30 @@ class AlignConfig:
     def __post_init__(self) -> None:
         if any(value is not None and value <= 0 for value in (self.epochs, self.max_steps, self.lr)):
             raise ModelError("align.epochs, align.max_steps and align.lr must be above 0")
-        if min(self.views, self.text_lr_scale) < 0:
-            raise ModelError("align.views and align.text_lr_scale must be 0 or more")
-        if self.view_size < 16 or self.view_size % 16:
-            raise ModelError(f"align.view_size is {self.view_size}, but must be a multiple of 16")
+        if self.text_lr_scale < 0:
+            raise ModelError("align.text_lr_scale must be 0 or more")
+        _require_views("align", self.views, 0, self.view_size)
+
+
+@dataclass
+class TrustConfig:
+    calibrate: bool = False  # after tuning, fit probabilities, probes and a limit of novelty on the val split
+    size: bool = True  # a probe may use absolute size, if validation says that it helps
+    color: bool = True  # and colour
+    views: int = 0  # and this many rendered views, which `predict` then needs the image tower for
+    view_size: int = 128  # their side in pixels, a multiple of 16
+    image_tower: str = "google/siglip-base-patch16-224"  # the SigLIP model that embeds them
+    novelty: float = 0.02  # an object is `unknown` if it is further from training than all but this share of val
+
+    def __post_init__(self) -> None:
+        _require_views("trust", self.views, 0, self.view_size)
 
 
 @dataclass
 class EvalConfig:
     mode: Literal["score", "none"] = "score"  # none turns evaluation during training off
     votes: int = 1  # average over this many quarter turns of an object; 5 to 8 add their mirror images
+    scan_views: int = 0  # score simulated scans of the meshes, from this many sides; 0 scores them as they are
 
 
 @dataclass
@@ -104,3 +131,4 @@ class PredictConfig:
     top_k: int = 5  # classes listed for each file
     classes: list[str] | str | None = None  # names to choose among, trained or new: a list, or a file with one a line
     category: str | None = None  # for parts: the objects' class, if it is known
+    min_probability: float = 0.0  # under this, the label is `unknown`

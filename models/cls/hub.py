@@ -87,7 +87,7 @@ class HubTower(TextTower):
     def vocabulary(self) -> tuple[list[str], Tensor]:
         table = self.model.get_input_embeddings().weight[: len(self.loaded[1])]
         tokens = self.loaded[1].convert_ids_to_tokens(list(range(len(table))))
-        return [token.lstrip("\u2581") for token in tokens], table
+        return [token.lstrip("\u2581").removeprefix("##") for token in tokens], table
 
     def vectors(self, ids: list[int]) -> Tensor:
         return self.model.get_input_embeddings().weight[ids]
@@ -117,5 +117,7 @@ class ImageTower:
         """RGBA uint8 [..., S, S, 4], laid on white, to unit vectors [..., width]."""
         rgba = images.flatten(0, -4).permute(0, 3, 1, 2) / 255
         pixels = 2 * (rgba[:, :3] * rgba[:, 3:] + 1 - rgba[:, 3:]) - 1
-        pooled = self.model.to(images.device)(pixel_values=pixels, interpolate_pos_encoding=True).pooler_output
+        pooled = self.model.to(images.device)(
+            pixel_values=pixels.to(self.model.dtype), interpolate_pos_encoding=True
+        ).pooler_output
         return F.normalize(pooled.float(), dim=-1).unflatten(0, images.shape[:-3])

@@ -1,13 +1,16 @@
 """Scores. They are worked out from every object's outcome, so they are the same at any number of ranks."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
 
 from .classifier import Classifier
 from .parts import PartSegmenter
+
+SURE = 0.8
 
 
 @dataclass
@@ -18,20 +21,37 @@ class Outcome:
     merit: float  # the probability given to the true class, or the mean IoU of the parts
     loss: float
     confusion: np.ndarray | None = None  # [true, guessed] over the parts of the object's class
+    shares: np.ndarray | None = None  # the probability of each class
+    seen: dict[str, np.ndarray] = field(default_factory=dict)  # its features by name, if the data set describes it
+    unknown: bool | None = None  # whether `predict` would decline to name it; None without calibration
 
     @property
     def wrong(self) -> bool:
         return bool(self.guess != self.label) if self.confusion is None else self.merit < 1
 
 
+class Assessment(NamedTuple):
+    scores: dict[str, Any]
+    outcomes: dict[str, list[Outcome]]  # the model's under "", and its rivals' under the prefix of their scores
+    dataset: Any
+
+
+def outcome_of(index: int, label: int, shares: np.ndarray, seen: dict[str, np.ndarray]) -> Outcome:
+    merit = float(shares[label])
+    return Outcome(
+        index, label, np.asarray(shares.argmax()), merit, -float(np.log(max(merit, 1e-30))), None, shares, seen
+    )
+
+
 def judge(model: Classifier, batch: dict[str, Any], texts: Tensor, votes: int) -> list[Outcome]:
     objects = list(zip(batch["index"].tolist(), batch["label"].tolist(), strict=True))
     if not isinstance(model, PartSegmenter):
         shares = model.probabilities(batch["cloud"], texts, votes).cpu().numpy()
-        return [
-            Outcome(index, label, row.argmax(), float(row[label]), -float(np.log(max(row[label], 1e-30))))
-            for (index, label), row in zip(objects, shares, strict=True)
-        ]
+        seen: list[dict[str, np.ndarray]] = [{} for _ in objects]
+        if "seen" in batch:
+            features = model.backbone.encoder(batch["cloud"]).float().cpu().numpy()
+            seen = [{**own, "features": row[None]} for own, row in zip(batch["seen"], features, strict=True)]
+        return [outcome_of(*numbers, row, own) for numbers, row, own in zip(objects, shares, seen, strict=True)]
     scores = model.within(model.part_logits(batch["cloud"], texts), batch["label"]).log_softmax(-1).cpu().numpy()
     categories, outcomes = model.get_buffer("part_categories").cpu().numpy(), []
     for (index, label), rows, truth in zip(objects, scores, batch["parts"].cpu().numpy(), strict=True):
@@ -67,6 +87,7 @@ def score(outcomes: list[Outcome], classes: list[str]) -> dict[str, Any]:
         return {
             **scores,
             "majority_accuracy": float(np.bincount(labels).max() / len(labels)),
+            **_calibration(outcomes, values),
             **shared,
             "samples": len(labels),
         }
@@ -80,12 +101,42 @@ def score(outcomes: list[Outcome], classes: list[str]) -> dict[str, Any]:
     return {**scores, "majority_instance_miou": float(np.mean(commonest)), **shared, "samples": len(labels)}
 
 
+def _calibration(outcomes: list[Outcome], right: np.ndarray) -> dict[str, float]:
+    """The expected calibration error in 10 equal bins, and how the sure answers fare."""
+    given = np.array([outcome.shares.max() for outcome in outcomes if outcome.shares is not None], float)
+    if len(given) < len(outcomes):
+        return {}
+    gaps, sure = np.bincount(np.minimum(10 * given, 9).astype(int), given - right), given >= SURE
+    scores = {"calibration_error": float(np.abs(gaps).sum() / len(given)), "sure": float(sure.mean())}
+    scores |= {"sure_accuracy": float(right[sure].mean())} if sure.any() else {}
+    declined = [outcome.unknown for outcome in outcomes if outcome.unknown is not None]
+    return scores | ({"unknown": float(np.mean(declined))} if declined else {})
+
+
+def proportions(outcomes: list[Outcome], classes: list[str]) -> dict[str, int]:
+    """The scores that are a share of objects, each with the number of those."""
+    if outcomes[0].confusion is not None:
+        return {}
+    counts = dict.fromkeys(("accuracy", "majority_accuracy", "sure", "unknown"), len(outcomes))
+    counts["sure_accuracy"] = sum(
+        int(np.max(outcome.shares) >= SURE) for outcome in outcomes if outcome.shares is not None
+    )
+    return counts | Counter(f"per_class.{classes[outcome.label]}" for outcome in outcomes)
+
+
+def pool_folds(folds: list[Assessment]) -> tuple[dict[str, list[Outcome]], dict[str, int]]:
+    """The outcomes of the rivals that every fold has, and the counts for eval.json."""
+    shared = [prefix for prefix in folds[0].outcomes if all(prefix in fold.outcomes for fold in folds)]
+    pooled = {prefix: [outcome for fold in folds for outcome in fold.outcomes[prefix]] for prefix in shared}
+    return pooled, {"folds": len(folds), "unreadable": sum(fold.scores["unreadable"] for fold in folds)}
+
+
 def summarise_draws(results: list[dict[str, Any]]) -> dict[str, Any]:
     """The mean and spread of each score over several draws of the training objects."""
     summary = {**results[0], "draws": len(results)}
     for key in (key for key, value in results[0].items() if isinstance(value, float)):
-        values = [result[key] for result in results]
-        summary |= {key: np.mean(values), f"{key}_std": np.std(values, ddof=1), f"{key}_by_draw": values}
+        values = [result[key] for result in results if key in result]
+        summary |= {key: np.mean(values), f"{key}_std": np.std(values, ddof=len(values) > 1), f"{key}_by_draw": values}
     by_class = [result["per_class"] for result in results]
     names = dict.fromkeys(name for row in by_class for name in row)
     return summary | {"per_class": {name: np.mean([row[name] for row in by_class if name in row]) for name in names}}

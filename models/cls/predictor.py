@@ -1,6 +1,8 @@
 """Prediction on arrays, from a weights file alone."""
 
+import copy
 import dataclasses
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +13,26 @@ from torch import Tensor
 
 from ..errors import ModelError
 from ..geometry.axes import turn_up
+from ..geometry.strays import find_strays
 from ..isolation import isolated
 from .backbone import Backbone
 from .classifier import Classifier
-from .config import EncoderConfig, ModelConfig, PromptConfig, TextConfig
+from .config import EncoderConfig, ModelConfig, PromptConfig, TextConfig, TrustConfig
+from .descriptors import Describer
 from .frozen import frozen_tensors
+from .hub import ImageTower
 from .parts import PartSegmenter
-from .prepare import Preparer
+from .trust import PREFIX, Trust
+from .views import ViewPreparer, build_preparer
+
+UNKNOWN = "unknown"
+
+log = logging.getLogger("tercet")
 
 
 def restore(config: dict[str, Any], tensors: dict[str, Tensor], metadata: dict[str, Any], folder: Path) -> Classifier:
     """The model that a weights file in `folder` describes. `mode=zero_shot` in `config` leaves out what was tuned."""
-    sizes = config["model"]
+    sizes, tensors = config["model"], {name: value for name, value in tensors.items() if not name.startswith(PREFIX)}
     sizes = {**sizes, "encoder": EncoderConfig(**sizes["encoder"]), "text": TextConfig(**sizes["text"])}
     backbone, names = Backbone(ModelConfig(**sizes), metadata.get("text_tower")), metadata.get("class_names", [])
     frozen, mode = frozen_tensors(folder, metadata), metadata.get("mode", "zero_shot")
@@ -45,6 +55,17 @@ def restore(config: dict[str, Any], tensors: dict[str, Tensor], metadata: dict[s
     return model.eval()
 
 
+def describer_for(config: TrustConfig | None, device: torch.device | str) -> Describer:
+    """With rendered views if they are asked for and the image tower can be had."""
+    try:
+        if config and config.views:
+            ImageTower(config.image_tower)
+            return Describer(config, device)
+    except ModelError as error:
+        log.warning(f"doing without rendered views, which is less accurate: {error}")
+    return Describer()
+
+
 class Predictor:
     """`folder` is the one that holds the weights file: a tuned run keeps its frozen part there."""
 
@@ -58,7 +79,23 @@ class Predictor:
     ) -> None:
         self.model, self.device = restore(config, tensors, metadata, folder).to(device), device
         self.config, self.votes = self.model.backbone.config, config["eval"]["votes"]
-        self.preparer = Preparer(self.config)
+        self.preparer = build_preparer(self.config, device)
+        self.trust = None if self.model.mode == "zero_shot" else Trust.restore(tensors, metadata)
+        if (
+            config.get("trust", {}).get("calibrate")
+            and self.model.mode != "zero_shot"
+            and "part_names" not in metadata
+            and not self.trust
+        ):
+            log.warning(
+                "these weights are not calibrated; a finished run's best.safetensors is, given enough val objects"
+            )
+        self.describer = describer_for(self.trust.needs if self.trust else None, device)
+        # The number of points to draw from a mesh.
+        self.pool = max(self.preparer.pool, self.describer.pool if self.trust else 0)
+        self.known_names = metadata.get(
+            "known_names", [] if self.config.text.name == "own" and not self.config.text.vocabulary else None
+        )
         self.class_names: list[str] = metadata.get("class_names", [])
         self.up: str = config["data"]["up"] or metadata.get("data_up", "y")
         self.part_labels = np.array(metadata.get("part_labels", []))
@@ -81,39 +118,59 @@ class Predictor:
         top_k: int | None = None,
         category: str | None = None,
         onto: np.ndarray | None = None,
+        colors: np.ndarray | None = None,
     ) -> dict[str, Any]:
         """Name the object whose surface `points` [N, 3] lie on. The options default to the run's settings.
 
-        Returns `label`, `probability` and `top`, a list of (name, probability). `classes` may be names that were
-        never trained. A part model takes the object's `category` if it is known, and adds for each point (or for each
-        of `onto`, such as a mesh's vertices) `parts`, an index into `part_names`, and `labels`, as the training
-        files number the parts.
+        Returns `label`, `probability`, `top`, a list of (name, probability), and `dropped`, the number of stray points
+        that were left out. The label is "unknown" under `predict.min_probability`, or if `novelty` is above 1.
+        `embedding` says what objects are alike. `classes` may be names that were never trained, whose probabilities
+        are not calibrated. A part model takes the object's `category` if it is known, and adds for each point (or for
+        each of `onto`, such as a mesh's vertices) `parts`, an index into `part_names`, and `labels`, as the training
+        files number the parts. `colors` [N, 3] are floats in 0..1 or uint8.
         """
         classes, category = classes or self.defaults["classes"], category or self.defaults["category"]
         self.check(classes, category)
-        onto = points if onto is None else onto
-        points, normals = (
-            self._upright(points, up or self.up),
-            None if normals is None else self._upright(normals, up or self.up),
-        )
+        onto, up = points if onto is None else onto, up or self.up
+        points, normals, colors, dropped = self._checked(points, normals, colors, up)
+        result: dict[str, Any] = {"dropped": dropped}
+        if isinstance(self.preparer, ViewPreparer):
+            rows = torch.from_numpy(self.preparer(points, normals, colors)).to(self.device)
+        else:
+            pool, index = self.preparer(points, normals)
+            rows = torch.from_numpy(pool[:, :6]).to(self.device)
+        if isinstance(self.model, PartSegmenter):
+            names, (by_category, parts) = self.class_names, self._parts(self.model, rows, category)
+            shares, parts = by_category.cpu().numpy(), parts[cKDTree(points[index]).query(self._upright(onto, up))[1]]
+            result |= {"parts": parts, "labels": self.part_labels[parts], "part_names": self.model.names}
+        else:
+            names, cloud = list(dict.fromkeys(classes or self.class_names)), rows[None, : self.preparer.points]
+            shares = self.model.probabilities(cloud, self.text_embeddings(names), self.votes)[0].cpu().numpy()
+            seen = {"features": self.model.backbone.encoder(cloud).cpu().numpy()}
+            if self.trust and set(names) <= set(self.class_names):
+                turned = (None if v is None else turn_up(v, self.preparer.up, "y") for v in (points, normals))
+                seen |= self.describer(*turned, colors)  # type: ignore[arg-type, call-arg, misc]
+                shares, result["novelty"] = self.trust.judge(shares, seen, [*map(self.class_names.index, names)])
+            result["embedding"] = seen.get("views", seen["features"]).mean(0)
+        top = [(names[i], float(shares[i])) for i in np.argsort(-shares, kind="stable")]
+        unknown = top[0][1] < self.defaults.get("min_probability", 0) or result.get("novelty", 0) > 1
+        result |= {"label": UNKNOWN if unknown else top[0][0], "probability": top[0][1]}
+        return {**result, "top": top[: max(top_k or self.defaults["top_k"], 1)]}
+
+    def _checked(self, points: Any, normals: Any, colors: Any, up: str) -> tuple[np.ndarray, Any, Any, int]:
+        """The input upright and without strays, and the number of those."""
+        points, normals = self._upright(points, up), None if normals is None else self._upright(normals, up)
         if normals is not None and len(normals) != len(points):
             raise ModelError(f"there are {len(normals)} normals for {len(points)} points; give one a point, or none")
         if len(points) < 3 or not np.isfinite(points).all():
             raise ModelError("needs at least 3 points, none of them NaN or infinite")
-        pool, index = self.preparer(points, normals)
-        rows = torch.from_numpy(pool[:, :6]).to(self.device)
-        result: dict[str, Any] = {}
-        if isinstance(self.model, PartSegmenter):
-            names, (shares, parts) = self.class_names, self._parts(self.model, rows, category)
-            parts = parts[cKDTree(points[index]).query(self._upright(onto, up or self.up))[1]]
-            result = {"parts": parts, "labels": self.part_labels[parts], "part_names": self.model.names}
-        else:
-            names = list(dict.fromkeys(classes or self.class_names))
-            texts = self.text_embeddings(names)
-            shares = self.model.probabilities(rows[None, : self.config.points], texts, self.votes)[0]
-        top = [(names[i], float(shares[i])) for i in shares.argsort(descending=True, stable=True)]
-        top = top[: max(top_k or self.defaults["top_k"], 1)]
-        return {"label": top[0][0], "probability": top[0][1], "top": top, **result}
+        if colors is not None:
+            colors = np.asarray(colors) / (255 if np.asarray(colors).dtype == np.uint8 else 1)
+            if colors.shape != points.shape or not 0 <= colors.min() <= colors.max() <= 1 + 1e-6:
+                raise ModelError("colors must be shaped like the points, as floats in 0..1 or as uint8")
+        kept = ~find_strays(points)
+        normals, colors = (None if values is None else values[kept] for values in (normals, colors))
+        return points[kept], normals, colors, int((~kept).sum())
 
     def check(self, classes: list[str] | None, category: str | None) -> None:
         """Refuse options that no input could be named with."""
@@ -127,8 +184,12 @@ class Predictor:
             raise ModelError(f"predict.category is {category!r}; choose from {', '.join(self.class_names)}")
 
     def confidence_by_up_axis(self, points: np.ndarray, normals: np.ndarray | None) -> list[float]:
-        """The top probability if x, y or z is taken to be up."""
-        return [self.predict(points, normals, up=up, onto=points[:1])["probability"] for up in "xyz"]
+        """The network's top probability if x, y or z is taken to be up. Rendered views need no such check."""
+        if isinstance(self.preparer, ViewPreparer):
+            return []
+        plain = copy.copy(self)
+        plain.trust = None
+        return [plain.predict(points, normals, up=up, onto=points[:1])["probability"] for up in "xyz"]
 
     def doubt_up_axis(self, confidences: list[list[float]]) -> str | None:
         """A warning if the model is clearly surer of these inputs with another axis up."""
@@ -144,6 +205,15 @@ class Predictor:
         if not names:
             raise ModelError("these weights name no classes; give some with predict.classes=[chair,table]")
         if tuple(names) not in self._texts:
+            if (
+                self.known_names is not None
+                and not isinstance(self.model, PartSegmenter)
+                and (new := set(names) - {*self.known_names, *self.class_names})
+            ):
+                log.warning(
+                    f"this model has learned only its own classes, so what it says of {', '.join(sorted(new))} is "
+                    "little better than chance; use --config cls/open for new names"
+                )
             self._texts[tuple(names)] = self.model.text_embeddings(names)
         return self._texts[tuple(names)]
 
@@ -163,4 +233,4 @@ class Predictor:
         vectors = np.array(vectors, np.float64)
         if vectors.ndim != 2 or vectors.shape[1] != 3 or up not in ("x", "y", "z"):
             raise ModelError(f"expected an array [N, 3] and an up axis x, y or z, not {list(vectors.shape)} and {up!r}")
-        return turn_up(vectors, up, self.config.up)
+        return turn_up(vectors, up, self.preparer.up)

@@ -9,7 +9,18 @@ from .config import ModelConfig
 POOL = 4  # a training object keeps this many times the points that one pass sees
 
 
+def require_shape(points: np.ndarray) -> np.ndarray:
+    """The points about their mean."""
+    centred = points - points.mean(0)
+    spread = np.linalg.eigvalsh(centred.T @ centred)
+    if not spread[1] > 1e-14 * spread[2]:
+        raise ModelError("its points all lie on one line, which has no shape to name; export the whole object")
+    return centred
+
+
 class Preparer:
+    sees_views = False
+
     def __init__(self, config: ModelConfig) -> None:
         self.points, self.pool, self.up = config.points, POOL * config.points, config.up
         self.unit_ball, self.normals = config.unit_ball, config.encoder.normals
@@ -24,10 +35,7 @@ class Preparer:
         `ordered` keeps the order of a cloud that is stored farthest point first.
         """
         points = np.asarray(points, np.float64)
-        centred = points - points.mean(0)
-        spread = np.linalg.eigvalsh(centred.T @ centred)
-        if not spread[1] > 1e-14 * spread[2]:
-            raise ModelError("its points all lie on one line, which has no shape to name; export the whole object")
+        centred = require_shape(points)
         if self.unit_ball:
             points = centred / np.sqrt(np.square(centred).sum(1).max())
         index = np.arange(len(points)) if ordered else np.random.default_rng(0).permutation(len(points))

@@ -1,5 +1,6 @@
 """Learned context vectors around each class name."""
 
+import re
 from collections.abc import Sequence
 
 import torch
@@ -55,7 +56,11 @@ class Prompts(nn.Module):
     def nearest_words(self, tower: TextTower, count: int = 5) -> list[list[tuple[str, float]]]:
         """For each context vector, the closest tokens of the vocabulary and their distances."""
         words, table = tower.vocabulary()
-        distances, ids = torch.cdist(self.context.float(), table.float()).topk(count, largest=False)
+        # Left out: a tower's marks, and tokens that are only some of a character's bytes.
+        readable = [word.isprintable() and not re.search(r"^$|\ufffd|^\[.+\]$|^<.+>$", word) for word in words]
+        distances = torch.cdist(self.context.float(), table.float())
+        distances[:, ~torch.tensor(readable)] = torch.inf
+        distances, ids = distances.topk(min(count, sum(readable)), largest=False)
         return [
             [(words[i], round(distance, 4)) for i, distance in zip(row, row_distances, strict=True)]
             for row, row_distances in zip(ids.tolist(), distances.tolist(), strict=True)

@@ -42,7 +42,7 @@ def test_scores_come_explained_with_intervals_and_before_the_upkeep_and_stages_a
     assert run["scores"] == [["accuracy", "0.80 (0.75 to 0.85, n=249)", "Share named correctly"]]
     assert [curve["name"] for curve in run["curves"]] == ["accuracy", "loss", "data_time"]
     assert run["curves"][0]["splits"] == {"val": [[4, 0.5], [8, 0.5]]}
-    assert run["stages"] == [[2, "after heads"], [4, "tuning"]]
+    assert run["stages"] == [[2, "after heads"], [4, "tuning starts"]]
 
 
 def test_another_programs_report_is_left_alone(tmp_path):

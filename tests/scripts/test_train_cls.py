@@ -23,6 +23,7 @@ from common.config import config_names
 from common.config.cli import parse_args
 from common.errors import UserError
 from common.exits import Stopped
+from datasets.errors import DataError
 from datasets.io import turn_up, write_cloud, write_mesh
 from datasets.shapes import make_shape
 from datasets.surface import sample_surface
@@ -285,9 +286,9 @@ def test_refusals(trained, folder, tmp_path):
     with pytest.raises(ModelError, match="frozen at random values"):
         run(*TINY, "--weights", trained, "--out", tmp_path / "a", "model.encoder.depth=2")
     shutil.copytree(folder / "meshes/test/no", tmp_path / "other/test/teapot")
-    with pytest.raises(UserError, match="not tuned on teapot"):
+    with pytest.raises(DataError, match="not tuned on teapot"):
         run("eval", "--weights", copy, "--data", tmp_path / "other")
-    with pytest.raises(UserError, match="at least two classes"):
+    with pytest.raises(DataError, match="at least two classes"):
         run(*TINY, "--data", tmp_path / "other", "--out", tmp_path / "b")
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 import signal
 import time
@@ -120,7 +121,8 @@ def test_a_link_that_leads_to_itself_is_named(task, tmp_path):
 
 
 def named(out):
-    return [row[1::2] for row in csv.reader((out / "predictions.csv").read_text().splitlines())][1:]
+    rows = csv.DictReader((out / "predictions.csv").read_text().splitlines())
+    return [[name for column, name in row.items() if re.fullmatch(r"label(_\d+)?", column)] for row in rows]
 
 
 def test_class_names_come_from_a_file_and_stored_nulls_are_no_class(tmp_path):
