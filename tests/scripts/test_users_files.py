@@ -148,7 +148,7 @@ def test_ctrl_c_keeps_the_rows_that_are_done(ranks, tmp_path):
     interrupt = """
 import signal, datasets.io
 read = datasets.io.read_geometry
-datasets.io.read_geometry = lambda path, *a: signal.raise_signal(2) if path.stem in "45" else read(path, *a)
+datasets.io.read_geometry = lambda path, *a, **k: signal.raise_signal(2) if path.stem in "45" else read(path, *a, **k)
 """
     output = predict("cls", tmp_path, given=tmp_path / "in", status=130, before=interrupt, ranks=ranks)
     assert "after 4 of 6 files" in output and len(named(tmp_path)) == 4
