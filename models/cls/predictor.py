@@ -193,10 +193,11 @@ class Predictor:
 
     def doubt_up_axis(self, confidences: list[list[float]]) -> str | None:
         """A warning if the model is clearly surer of these inputs with another axis up."""
-        if not confidences:
+        if len(confidences) < 4:  # one upright plant or animal in five to ten looks likelier on its side
             return None
-        gain = np.mean(confidences, 0) - np.mean(confidences, 0)["xyz".index(self.up)]
-        if gain.max() < 0.05 + 0.25 / np.sqrt(len(confidences)):
+        gains = np.array(confidences) - np.array(confidences)[:, ["xyz".index(self.up)]]
+        gain, root = gains.mean(0), np.sqrt(len(gains))
+        if gain.max() < max(0.05 + 0.25 / root, 2 * gains[:, gain.argmax()].std(ddof=1) / root):
             return None
         return f"the input looks as if {'xyz'[gain.argmax()]} were up, not {self.up}; if so, set data.up"
 

@@ -1,3 +1,6 @@
+from functools import partial
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy.special import softmax
@@ -7,6 +10,7 @@ from models.cls.config import TrustConfig
 from models.cls.descriptors import color_features, shape_features, size_features
 from models.cls.labelling import labelling_order, suspicion
 from models.cls.metrics import outcome_of, score
+from models.cls.predictor import Predictor
 from models.cls.probes import PENALTY, Probe
 from models.cls.trust import Trust
 from models.geometry.splat import splat_views
@@ -103,3 +107,10 @@ def test_a_splatted_ball_is_a_full_disc_that_hides_its_far_side(length):
     radius = np.hypot(*(np.mgrid[:96, :96] - 47.5)) / (0.44 * 96)
     assert (front[radius < 0.9][:, 1:3] < 10).all() and (back[radius < 0.9][:, :2] < 10).all()
     assert (front[radius > 1.1] == 255).all() and front[30, 35, 0] > front[75, 70, 0] > 100  # lit from the upper left
+
+
+def test_the_up_axis_is_doubted_only_if_several_inputs_agree():
+    doubt = partial(Predictor.doubt_up_axis, SimpleNamespace(up="y"))
+    on_its_side, upright = [0.2, 0.1, 1.0], [0.5, 0.6, 0.6]
+    assert doubt([on_its_side]) is None and doubt([on_its_side, upright, upright, upright]) is None
+    assert "as if z were up" in doubt([on_its_side] * 4)
