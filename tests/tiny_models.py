@@ -16,10 +16,16 @@ def hub_models(tmp_path_factory):
     text = {**sizes, "vocab_size": len(WORDS.split()), "max_position_embeddings": 16}
     vision = {**sizes, "image_size": 32, "patch_size": 16}
     marks = {"pad_token_id": 0, "bos_token_id": 2, "eos_token_id": 3}
+    torch.manual_seed(0)
     models = {
         "bert": transformers.BertModel(transformers.BertConfig(**text)),
         "siglip": transformers.SiglipModel(transformers.SiglipConfig(text_config=text | marks, vision_config=vision)),
     }
+    # A random tower may all but miss colour. This one sees each patch's mean of red - green, green - blue and so on.
+    opposed = torch.tensor(
+        [[1.0, -1, 0], [0, 1, -1], [-1, 0, 1], [-1, 1, 0], [0, -1, 1], [1, 0, -1], [0, 0, 0], [0, 0, 0]]
+    )
+    models["siglip"].vision_model.embeddings.patch_embedding.weight.data[:] = opposed[..., None, None] / 16
     folders = {}
     for name, model in models.items():
         folder = tmp_path_factory.mktemp(name)
