@@ -261,20 +261,26 @@ def train_one_epoch(
         began = time.perf_counter()
 
 
-@torch.no_grad()
 def evaluate(
+    model: Classifier, dataset: Objects, config: Config, world: World, poll: Callable[[], None] = lambda: None
+) -> tuple[dict[str, Any], list[Outcome]]:
+    """Scores over all ranks, and each object's outcome, in the data set's order."""
+    outcomes = judge_all(model, dataset, config, world, poll)
+    return {**scores_of(outcomes, dataset.catalogue.classes), "unreadable": len(dataset) - len(outcomes)}, outcomes
+
+
+@torch.no_grad()
+def judge_all(
     model: Classifier,
     dataset: Objects | Described,
     config: Config,
     world: World,
     poll: Callable[[], None] = lambda: None,
-) -> tuple[dict[str, Any], list[Outcome]]:
-    """Scores over all ranks, and each object's outcome, in the data set's order."""
+) -> list[Outcome]:
     texts = model.eval().text_embeddings()
     batches = EvaluationBatches(dataset, collate, config, world, poll)
     outcomes = [outcome for batch in batches for outcome in judge(model, batch, texts, config.eval.votes)]
-    outcomes = sorted(world.concatenate(outcomes), key=lambda outcome: outcome.index)
-    return {**scores_of(outcomes, dataset.catalogue.classes), "unreadable": batches.unreadable}, outcomes
+    return sorted(world.concatenate(outcomes), key=lambda outcome: outcome.index)
 
 
 def scores_of(outcomes: list[Outcome], classes: list[str]) -> dict[str, Any]:
@@ -367,8 +373,8 @@ def calibrate(weights: Weights, validation: Objects, config: Config, world: Worl
     model = restore(to_dict(config), weights.tensors, weights.metadata, weights.path.parent).to(world.device)
     describer, scans = describer_for(config.trust, world.device), config.data.augment.scans > 0
     some = Objects(validation.catalogue, validation.catalogue.some("train"), validation.preparer)
-    train = evaluate(model, Described(some, describer, scans, True), replace(config, eval=EvalConfig()), world, poll)[1]
-    val = evaluate(model, Described(validation, describer, scans), config, world, poll)[1]
+    train = judge_all(model, Described(some, describer, scans, True), replace(config, eval=EvalConfig()), world, poll)
+    val = judge_all(model, Described(validation, describer, scans), config, world, poll)
     trust = partial(Trust.fit, train, val, config.trust, validation.catalogue.classes)
     world.on_main(lambda: write_weights(weights.path, *trust().added_to(weights)))
     return True
@@ -502,7 +508,7 @@ def assess(weights: Weights, config: Config, out: Path, world: World) -> Assessm
         catalogue, items, build_preparer(config.model, world.device), parts=parts, scan_views=config.eval.scan_views
     )
     described = Described(dataset, describer_for(trust.needs if trust else None, world.device))
-    scores, outcomes = evaluate(model, dataset if parts else described, config, world)
+    outcomes = judge_all(model, dataset if parts else described, config, world)
     rivals = {"": outcomes}
     if not parts:
         train, train_set = [], Described(Objects(catalogue, catalogue.some("train"), None), Describer())
@@ -512,10 +518,10 @@ def assess(weights: Weights, config: Config, out: Path, world: World) -> Assessm
     if tuned and not parts:
         try:
             before = restore({**settings, "mode": "zero_shot"}, {}, metadata, folder).to(world.device)
-            rivals["zero_shot_"] = evaluate(before, dataset, config, world)[1]
+            rivals["zero_shot_"] = judge_all(before, dataset, config, world)
         except ModelError as error:
             log.warning(f"no zero-shot baseline: {error}")
-    scores |= compare(rivals, catalogue.classes)
+    scores = compare(rivals, catalogue.classes) | {"unreadable": len(dataset) - len(outcomes)}
     if world.is_main:
         report(out, model, dataset, scores, rivals[""])
     write_evaluation(

@@ -65,16 +65,17 @@ def resolve_config(kind: type[T], args: argparse.Namespace, stored: dict[str, An
     being resumed, or from the task's default. `--data` and then `key=value` arguments are laid on top.
     """
     out = out_folder(args)
-    if args.stage == "train" and not args.keys and (other := run_task(out)) not in (None, args.task):
-        raise UserError(f"{out} holds a run of train_{other}.py; choose another --out")
+    resumed = read_marker(out) if args.stage == "train" else None
+    if resumed and resumed["task"] != args.task and not args.keys:
+        raise UserError(f"{out} holds a run of train_{resumed['task']}.py; choose another --out")
     if args.config:
         path = find_config(args.config, args.task)
-    elif args.stage == "train" and run_task(out) == args.task and (out / "config.yaml").exists():
+    elif resumed and resumed["task"] == args.task and (out / "config.yaml").exists():
         path = out / "config.yaml"
     else:
         path = find_config(f"{args.task}/default", args.task)
     # What came into a recipe after the first release is not for its runs, its weights, or a user's copy of its script.
-    old = stored is not None or (args.stage == "train" and run_task(out) and "recipes" not in (read_marker(out) or {}))
+    old = stored is not None or (resumed and "recipes" not in resumed)
     newer = set(() if old else key_names(kind)).__contains__
     values = stored or {}
     if stored is None or args.config:
