@@ -135,8 +135,9 @@ def fit(
     """One stage, from its first step or its last checkpoint to its end."""
     sampler = ResumableSampler(train_set, world, config.train.batch_size, config.train.accumulate, config.seed)
     state = TrainState(config.train, len(train_set), sampler.samples_per_step)
-    options = loader_options(world.workers(config.data.workers))
-    loader = DataLoader(Steps(train_set, collate), sampler=StepSampler(sampler, state), **options)
+    options = loader_options(world.workers(config.data.workers), world.device)
+    steps = Steps(train_set, partial(collate, find_centres=model.backbone.encoder.centre_finder()))
+    loader = DataLoader(steps, sampler=StepSampler(sampler, state), **options)
 
     source = getattr(train_set, "objects", train_set)
     unused = not model.names or (source.parts and model.trains_encoder)  # parts skip the encoder's last block
@@ -301,7 +302,8 @@ def cache_frozen(
         compute, key = ImageTower(config.align.image_tower), config.align.image_tower
     else:
         return
-    batches = EvaluationBatches(source, collate, config, world, poll, batch_size=16)
+    finder = model.backbone.encoder.centre_finder() if isinstance(source, objects.AugmentedCopies) else None
+    batches = EvaluationBatches(source, partial(collate, find_centres=finder), config, world, poll, batch_size=16)
     objects.fill_cache(
         train_set, batches, autocast(compute), key and [key, str(autocast.fast_dtype)], world.concatenate
     )

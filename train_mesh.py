@@ -19,6 +19,7 @@ from argparse import Namespace
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -171,7 +172,7 @@ def fit(
     draws = source.weights, source.costs
     sampler = ResumableSampler(train_set, world, config.train.batch_size, config.train.accumulate, config.seed, *draws)
     state = TrainState(config.train, len(train_set), sampler.samples_per_step)
-    options = loader_options(world.workers(config.data.workers))
+    options = loader_options(world.workers(config.data.workers), world.device)
     loader = DataLoader(Steps(train_set, collate), sampler=StepSampler(sampler, state), **options)
 
     shard_and_compile(model.to(world.device), (Block, FlowBlock), config.train, world)
@@ -310,10 +311,10 @@ def initialize(
         )
         model.to(world.device)
         with torch.no_grad():
-            batches = EvaluationBatches(
-                some, collate, config, World(device=world.device, spare_cores=world.spare_cores)
-            )
-            model.flow.calibrate(torch.cat([model.encode(batch.whole) for batch in batches]))  # type: ignore[misc]
+            batches = EvaluationBatches(some, partial(collate, keep_shapes=True), config, world)
+            own = [(batch.shapes[0].name, model.encode(batch.whole).cpu()) for batch in batches]  # type: ignore[union-attr]
+            latents = [latent for _, latent in sorted(world.concatenate(own), key=itemgetter(0))]
+            model.flow.calibrate(torch.cat(latents).to(world.device))
 
 
 # Evaluation

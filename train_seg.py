@@ -147,7 +147,7 @@ def fit(
     train_set, val_set = training_scenes(config, source), WholeScenes(source.splits["val"])
     sampler = ResumableSampler(train_set, world, config.train.batch_size, config.train.accumulate, config.seed)
     state = TrainState(config.train, len(train_set), sampler.samples_per_step)
-    options = loader_options(world.workers(config.data.workers))
+    options = loader_options(world.workers(config.data.workers), world.device)
     loader = DataLoader(Steps(train_set, collate), sampler=StepSampler(sampler, state), **options)
 
     shard_and_compile(model.to(world.device), (ResidualBlock,), config.train, world)

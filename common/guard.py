@@ -32,7 +32,7 @@ class NonFiniteGuard:
 
     def finite_on_all_ranks(self, norm: float, losses: list[torch.Tensor]) -> bool:
         """`losses` has one for each pass of the step."""
-        self.bad_passes = [not math.isfinite(loss.item()) for loss in losses]
+        self.bad_passes = [not math.isfinite(loss) for loss in torch.stack(losses).tolist()]
         self.bad_losses, bad_norms = self.world.sum([sum(self.bad_passes), not math.isfinite(norm)])
         good = not (self.bad_losses or bad_norms)
         if self.buffers:

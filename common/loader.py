@@ -1,6 +1,7 @@
 """Loading a whole optimiser step at a time, without losing it to one unreadable sample."""
 
 import dataclasses
+import gc
 import os
 import pickle
 import shutil
@@ -37,6 +38,12 @@ class Step:
     unreadable: dict[str, str] = field(default_factory=dict)  # name -> cause
     clock: Clock = Clock()
     failure: Exception | None = None  # for the training process to raise: torch would bury its message in a traceback
+
+    def pin_memory(self) -> "Step":
+        """The DataLoader calls this."""
+        for part in self.parts:
+            part.batch = _map_tensors(part.batch, lambda tensor: tensor.pin_memory())
+        return self
 
     def to(self, device: torch.device) -> None:
         """Move the batches, or raise what kept a worker from making them."""
@@ -99,7 +106,7 @@ class Steps(Dataset):
         raise UserError(f"no training sample can be read; the first: {next(iter(unreadable.values()))}")
 
 
-def loader_options(workers: int) -> dict[str, Any]:
+def loader_options(workers: int, device: torch.device | None = None) -> dict[str, Any]:
     """The rest of a DataLoader's arguments, for a data set of `Steps`."""
     if workers < 0:
         raise UserError(f"data.workers is {workers}, but must be 0 or more")
@@ -108,6 +115,7 @@ def loader_options(workers: int) -> dict[str, Any]:
         "batch_size": None,
         "num_workers": workers,
         "persistent_workers": workers > 0,  # they keep what they have read
+        "pin_memory": device is not None and device.type == "cuda",  # in a thread of its own, if there are workers
         "collate_fn": _ThroughPipe if short else None,
         "worker_init_fn": _leave_signals_to_parent,
         "generator": torch.Generator(),  # or each new loader would draw from the training's random stream
@@ -116,19 +124,20 @@ def loader_options(workers: int) -> dict[str, Any]:
 
 def to_device(value: Any, device: torch.device) -> Any:
     """Move the tensors inside dicts, lists, tuples and dataclasses."""
-    if device.type == "cpu":
-        return value
+    return value if device.type == "cpu" else _map_tensors(value, lambda tensor: tensor.to(device, non_blocking=True))
+
+
+def _map_tensors(value: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
     if isinstance(value, torch.Tensor):
-        pin = device.type == "cuda" and value.device.type == "cpu"
-        return (value.pin_memory() if pin else value).to(device, non_blocking=True)
+        return change(value)
     if isinstance(value, dict):
-        return {key: to_device(item, device) for key, item in value.items()}
+        return {key: _map_tensors(item, change) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        items = [to_device(item, device) for item in value]
+        items = [_map_tensors(item, change) for item in value]
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         names = [entry.name for entry in dataclasses.fields(value) if entry.init]
-        return dataclasses.replace(value, **{name: to_device(getattr(value, name), device) for name in names})
+        return dataclasses.replace(value, **{name: _map_tensors(getattr(value, name), change) for name in names})
     return value
 
 
@@ -144,6 +153,7 @@ class _ThroughPipe:
 
 def _leave_signals_to_parent(_: int) -> None:
     """Ctrl-C and SLURM signal every process. A worker must live on until its parent has saved."""
+    gc.freeze()  # a forked process that collects its parent's CUDA garbage aborts
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if hasattr(signal, "sigwaitinfo"):
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])

@@ -29,12 +29,15 @@ Sample = dict[str, Any]
 log = logging.getLogger("tercet")
 
 
-def collate(samples: list[Sample]) -> Sample:
+def collate(samples: list[Sample], find_centres: Callable[[torch.Tensor], torch.Tensor] | None = None) -> Sample:
+    """`find_centres` is the encoder's sampling, which is done here so that a GPU need not wait for it."""
     columns = {key: [sample[key] for sample in samples] for key in samples[0]}
-    return {
+    batch: Sample = {
         key: rows if isinstance(rows[0], str | dict) else torch.from_numpy(np.array(rows))
         for key, rows in columns.items()
     }
+    clouds = batch.get("cloud", batch.get("input"))
+    return batch if find_centres is None or clouds is None else batch | {"centres": find_centres(clouds)}
 
 
 class Objects:
@@ -311,7 +314,8 @@ def fill_cache(dataset: Any, batches: Iterable[Sample], compute: Any, model: Any
     """`batches` are this rank's share of the `cache_source`, and `concatenate` joins all ranks' lists."""
     own: list[tuple[int, np.ndarray]] = []
     for batch in batches:
-        own += zip(batch["index"].tolist(), cached_rows(model, batch["input"], compute), strict=True)
+        run = partial(compute, centres=batch["centres"]) if "centres" in batch else compute
+        own += zip(batch["index"].tolist(), cached_rows(model, batch["input"], run), strict=True)
     (dataset.features if isinstance(dataset, CachedFeatures) else dataset.views).update(concatenate(own))
 
 

@@ -55,7 +55,7 @@ class Aligner(Classifier):
     def forward(self, batch: dict[str, Any], smoothing: float = 0.0) -> dict[str, Tensor]:
         self.get_buffer("class_embeddings").zero_()
         backbone, labels = self.backbone, batch["label"]
-        features = backbone.encoder(batch["cloud"])
+        features = backbone.encoder(batch["cloud"], batch.get("centres"))
         points, terms = backbone.projection(features), {}
         if self.names:
             logits = backbone.logits(points, self.embed_texts([backbone.sentence(name) for name in self.names]))
@@ -64,7 +64,8 @@ class Aligner(Classifier):
         if "caption" in batch:
             keys = [zlib.crc32(text.encode(errors="replace")) if text else -1 for text in batch["caption"]]
             texts = self.embed_texts(batch["caption"])
-            terms["caption"] = contrastive_loss(points, texts, labels.new_tensor(keys), backbone.logits)
+            sent = torch.tensor(keys).to(labels.device, non_blocking=True)
+            terms["caption"] = contrastive_loss(points, texts, sent, backbone.logits)
         if "view" in batch:
             seen = points if self.view_head is None else self.view_head(features)
             terms["view"] = contrastive_loss(seen, batch["view"], batch["index"], backbone.logits)

@@ -60,11 +60,11 @@ class Classifier(nn.Module):
         moving |= {name for name, _ in self.backbone.encoder.named_buffers("backbone.encoder") if self.trains_encoder}
         return moving | {name for name in self.state_dict() if not name.startswith("backbone.")}
 
-    def frozen_features(self, clouds: Tensor) -> Tensor:
+    def frozen_features(self, clouds: Tensor, centres: Tensor | None = None) -> Tensor:
         """As far as the encoder is frozen: this is what can be cached."""
         if self.trains_encoder:
             return clouds
-        return self.backbone.encoder.trunk(clouds) if self.has_adapter else self.backbone.encoder(clouds)
+        return (self.backbone.encoder.trunk if self.has_adapter else self.backbone.encoder)(clouds, centres)
 
     @torch.no_grad()
     def views_that_fit(self, objects: int, config: PromptConfig) -> int:
@@ -97,18 +97,19 @@ class Classifier(nn.Module):
         if self.linear is None:
             return texts
         rows = [self.names.index(name) if name in self.names else -1 for name in names]  # a new name gets zeros
-        return torch.cat([texts.float(), self.linear_scale * F.pad(self.linear, (0, 0, 0, 1))[rows]], 1)
+        linear = self.linear if own else F.pad(self.linear, (0, 0, 0, 1))[rows]
+        return torch.cat([texts.float(), self.linear_scale * linear], 1)
 
     @torch.no_grad()
     def remember_classes(self) -> None:
         if self.names:
             self.get_buffer("class_embeddings").copy_(self.eval().text_embeddings())
 
-    def logits(self, features: Tensor, texts: Tensor) -> Tensor:
+    def logits(self, features: Tensor, texts: Tensor, centres: Tensor | None = None) -> Tensor:
         """From `frozen_features` on."""
         backbone = self.backbone
         if self.trains_encoder or self.has_adapter:
-            features = backbone.encoder(features) if self.trains_encoder else backbone.encoder.tail(features)
+            features = backbone.encoder(features, centres) if self.trains_encoder else backbone.encoder.tail(features)
         if self.probe is not None:
             return self.probe(features).float()
         logits = backbone.logits(backbone.projection(features), texts[:, : backbone.width])
@@ -122,9 +123,9 @@ class Classifier(nn.Module):
 
     def forward(self, batch: dict[str, Any], smoothing: float = 0.0) -> dict[str, Tensor]:
         self.get_buffer("class_embeddings").zero_()
-        features = batch["features"] if "features" in batch else self.frozen_features(batch["cloud"])
-        texts = self.text_embeddings()
-        logits = self.logits(features, texts)
+        centres, texts = batch.get("centres"), self.text_embeddings()
+        features = batch["features"] if "features" in batch else self.frozen_features(batch["cloud"], centres)
+        logits = self.logits(features, texts, centres)
         terms = {"loss": F.cross_entropy(logits, batch["label"], label_smoothing=smoothing)}
         if self.anchor_weight and self.prompts is not None:
             # A few objects can be fitted in many ways. Prefer the one nearest to what the names already say.

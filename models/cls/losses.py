@@ -33,9 +33,10 @@ def gather_rows(*tensors: Tensor) -> list[Tensor]:
     if not dist.is_initialized() or dist.get_world_size() == 1:
         return list(tensors)
     sizes = torch.zeros(dist.get_world_size(), dtype=torch.long, device=tensors[0].device)
-    sizes[dist.get_rank()] = len(tensors[0])
+    sizes[dist.get_rank()].fill_(len(tensors[0]))
     dist.all_reduce(sizes)
-    return [_GatherRows.apply(tensor, sizes.tolist()) for tensor in tensors]
+    counts = sizes.tolist()
+    return [_GatherRows.apply(tensor, counts) for tensor in tensors]
 
 
 def contrastive_loss(

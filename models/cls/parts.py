@@ -67,10 +67,10 @@ class PartSegmenter(Classifier):
     def views_that_fit(self, objects: int, config: PromptConfig) -> int:
         return 0  # the head costs as much as the encoder, and needs fresh points
 
-    def part_logits(self, clouds: Tensor, texts: Tensor) -> Tensor:
+    def part_logits(self, clouds: Tensor, texts: Tensor, centres: Tensor | None = None) -> Tensor:
         """[B, N, parts of all categories]"""
         encoder = self.backbone.encoder
-        features = self.head(encoder.point_features(clouds), encoder.levels(clouds))
+        features = self.head(encoder.point_features(clouds), encoder.levels(clouds, centres))
         return self.backbone.logits(self.projection(features), texts)
 
     def within(self, logits: Tensor, categories: Tensor) -> Tensor:
@@ -79,7 +79,7 @@ class PartSegmenter(Classifier):
 
     def forward(self, batch: dict[str, Any], smoothing: float = 0.0) -> dict[str, Tensor]:
         self.get_buffer("class_embeddings").zero_()
-        logits, parts = self.part_logits(batch["cloud"], self.text_embeddings()), batch["parts"]
+        logits, parts = self.part_logits(batch["cloud"], self.text_embeddings(), batch.get("centres")), batch["parts"]
         losses = F.cross_entropy(
             logits.flatten(0, 1), parts.flatten(), ignore_index=-1, reduction="none", label_smoothing=smoothing
         )

@@ -41,8 +41,8 @@ class TextTower(nn.Module):
 
 def pad(rows: list[list[int]], length: int, filler: int, device: torch.device) -> tuple[Tensor, Tensor]:
     """Ids [B, length] and each row's own length [B]."""
-    ids = torch.tensor([row + [filler] * (length - len(row)) for row in rows], device=device)
-    return ids, torch.tensor([len(row) for row in rows], device=device)
+    ids = torch.tensor([row + [filler] * (length - len(row)) for row in rows])
+    return ids.to(device, non_blocking=True), torch.tensor(list(map(len, rows))).to(device, non_blocking=True)
 
 
 def insert_context(vectors: Tensor, ids: Tensor, context: Tensor | None) -> Tensor:

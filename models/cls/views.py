@@ -71,7 +71,10 @@ class ViewEncoder(Encoder):
         for parameter in self.mlp[2].parameters():
             nn.init.zeros_(parameter)
 
-    def trunk(self, clouds: Tensor) -> Tensor:
+    def centre_finder(self) -> None:
+        return None
+
+    def trunk(self, clouds: Tensor, centres: Tensor | None = None) -> Tensor:
         return F.normalize(clouds.mean(1), dim=-1) * self.width**0.5  # numbers of about 1, as a probe likes them
 
     def tail(self, tokens: Tensor) -> Tensor:

@@ -1,7 +1,8 @@
 """Farthest point sampling and neighbourhoods, on batches of clouds [B, N, 3].
 
 On the CPU these are compiled loops, laid out so that they vectorise. Elsewhere they are the plain torch
-versions, which the tests also use as the oracle.
+versions, which the tests also use as the oracle. Only sampling always runs on the host: each of its picks waits for
+the one before, and costs a GPU ten launches. Training does it ahead, in the loader.
 """
 
 import numpy as np
@@ -14,11 +15,9 @@ from ..jit import jit
 @torch.no_grad()
 def farthest_points(points: Tensor, count: int) -> Tensor:
     """Indices [B, count], starting from point 0. Shuffle the cloud for a random start."""
-    if points.device.type != "cpu":
-        return farthest_points_plain(points, count)
     chosen = np.empty((len(points), count), np.int64)
-    _farthest(_by_axis(points), chosen)
-    return torch.from_numpy(chosen)
+    _farthest(_by_axis(points.cpu()), chosen)
+    return torch.from_numpy(chosen).to(points.device, non_blocking=True)
 
 
 @torch.no_grad()
@@ -80,20 +79,25 @@ def farthest_points_plain(points: Tensor, count: int) -> Tensor:
 
 
 def nearest_neighbours_plain(points: Tensor, centres: Tensor, count: int) -> Tensor:
-    return _distance_matrix(points, centres).topk(count, largest=False).indices
+    return _squared_distances(points, centres).topk(count, largest=False).indices
 
 
 def ball_neighbours_plain(points: Tensor, centres: Tensor, radius: float, count: int) -> Tensor:
     total = points.shape[1]
-    order = torch.where(_distance_matrix(points, centres) <= radius, torch.arange(total, device=points.device), total)
+    order = torch.where(
+        _squared_distances(points, centres) <= radius**2, torch.arange(total, device=points.device), total
+    )
     found = order.topk(count, largest=False).values
     return torch.where(found < total, found, found[..., :1] % total)
 
 
-def _distance_matrix(points: Tensor, centres: Tensor) -> Tensor:
-    with torch.autocast(points.device.type, enabled=False):  # half precision cannot tell near points apart
-        # Nor can TF32, which the default way, a matrix product, would be computed in.
-        return torch.cdist(centres.float(), points.float(), compute_mode="donot_use_mm_for_euclid_dist")
+def _squared_distances(points: Tensor, centres: Tensor) -> Tensor:
+    """[B, M, N]. Not as a matrix product: neither TF32 nor half precision can tell near points apart."""
+    total = points.new_zeros(*centres.shape[:2], points.shape[1], dtype=torch.float32)
+    for axis in range(3):
+        offsets = centres[:, :, None, axis].float() - points[:, None, :, axis].float()
+        total.addcmul_(offsets, offsets)
+    return total
 
 
 def _by_axis(points: Tensor) -> np.ndarray:

@@ -116,6 +116,7 @@ class PredictConfig:
     route: Literal["auto", "decoder", "classical"] = "auto"  # what makes the mesh; auto keeps the closer result
     texture: int = 0  # side in pixels, 64 to 8192, of the colour and normal maps baked from the input; 0 bakes none
     lods: list[int] = field(default_factory=list)  # face budgets of further levels, written as <stem>.lod<budget>
+    precision: Literal["auto", "fp32"] = "auto"  # of a transformer that generates on a GPU; auto takes bf16 if it can
 
     def __post_init__(self) -> None:
         require_at_least("predict", self, 1, "faces", "max_faces", "candidates", "flow_steps", "count")

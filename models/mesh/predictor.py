@@ -20,6 +20,7 @@ from ..isolation import isolated
 from .assets import add_textures, make_levels
 from .config import PredictConfig
 from .decoding.generate_faces import generate_faces
+from .decoding.gpu_step import generation_dtype
 from .decoding.sampler import Sampler
 from .examples import count_bucket, encoder_cloud, voxel_outline
 from .images import cut_out, frame_image
@@ -202,7 +203,11 @@ class MeshPredictor:
         max_faces += len(start.faces) if start else 0
         if not isinstance(model.decoder, FaceDecoder):
             given = None if start is None else tokenizer.encode(start)[:-1]
-            streams = model.decoder.generate(condition, sampler, (9 if tokenizer.plain else 4) * max_faces + 7, given)
+            tokens, dtype = (
+                (9 if tokenizer.plain else 4) * max_faces + 7,
+                generation_dtype(config.precision, self.device),
+            )
+            streams = model.decoder.generate(condition, sampler, tokens, given, dtype)
             return [(tokenizer.decode(stream), bool(stream[-1] == END)) for stream in streams]
         surface = empty_surface(tokenizer.bins)
         if points is not None and model.config.sees_surface:

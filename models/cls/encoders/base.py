@@ -1,5 +1,7 @@
 """What the encoders have in common. Channels are last throughout, so every shared MLP is one matmul."""
 
+from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 
 import torch
@@ -13,11 +15,15 @@ from ..config import EncoderConfig
 Level = tuple[Tensor, Tensor]  # positions [B, M, 3] and their features [B, M, C]
 
 
+def first_centres(clouds: Tensor, count: int) -> Tensor:
+    return farthest_points(clouds[..., :3], min(count, clouds.shape[1]))
+
+
 class Encoder(nn.Module):
     """Clouds [B, N, 3] in the unit ball (or [B, N, 6], with normals) to features [B, width].
 
     The pass is cut in front of the last block. All of `trunk` is frozen in prompt tuning, even with an adapter,
-    so its output can be cached.
+    so its output can be cached. `centres` are what `centre_finder` gives for the clouds, if a loader has run it.
     """
 
     width: int
@@ -30,16 +36,20 @@ class Encoder(nn.Module):
         self.up = 1
         self.channels = 3 + 6 * config.normals + config.height
 
-    def forward(self, clouds: Tensor) -> Tensor:
-        return self.tail(self.trunk(clouds))
+    def forward(self, clouds: Tensor, centres: Tensor | None = None) -> Tensor:
+        return self.tail(self.trunk(clouds, centres))
 
-    def trunk(self, clouds: Tensor) -> Tensor:
+    def centre_finder(self) -> Callable[[Tensor], Tensor] | None:
+        """The first round of sampling, which needs no weights."""
+        return partial(first_centres, count=max(self.config.groups, 2))
+
+    def trunk(self, clouds: Tensor, centres: Tensor | None = None) -> Tensor:
         raise NotImplementedError
 
     def tail(self, tokens: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def levels(self, clouds: Tensor) -> list[Level]:
+    def levels(self, clouds: Tensor, centres: Tensor | None = None) -> list[Level]:
         """Features at several depths, for part segmentation."""
         raise NotImplementedError
 
@@ -73,10 +83,10 @@ class Pyramid(Encoder):
     pool: nn.Module
     head: nn.Module
 
-    def levels(self, clouds: Tensor) -> list[Level]:
+    def levels(self, clouds: Tensor, centres: Tensor | None = None) -> list[Level]:
         positions, features = clouds[..., :3], self.stem(self.point_features(clouds))
         # Any prefix of a farthest-point order is such an order itself, so only the first stage samples.
-        index = farthest_points(positions, min(self.centres[0], positions.shape[1]))
+        index = first_centres(clouds, self.centres[0]) if centres is None else centres
         levels = []
         for stage, count in zip(self.stages, self.centres, strict=True):
             index = index[:, :count]
@@ -86,8 +96,8 @@ class Pyramid(Encoder):
             levels.append((positions, features))
         return levels
 
-    def trunk(self, clouds: Tensor) -> Tensor:
-        return torch.cat(self.levels(clouds)[-1], -1)
+    def trunk(self, clouds: Tensor, centres: Tensor | None = None) -> Tensor:
+        return torch.cat(self.levels(clouds, centres)[-1], -1)
 
     def tail(self, tokens: Tensor) -> Tensor:
         return self.head(self.pool(tokens).max(1).values)

@@ -7,10 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...geometry.sampling import farthest_points, gather, nearest_neighbours
+from ...geometry.sampling import gather, nearest_neighbours
 from ..config import EncoderConfig
 from ..transformer import Block
-from .base import BatchNorm, Encoder, Level
+from .base import BatchNorm, Encoder, Level, first_centres
 
 
 class PatchEmbedding(nn.Module):
@@ -44,17 +44,17 @@ class PointBERT(Encoder):
         self.taps = sorted({max(depth * third // 3 - 1, 0) for third in (1, 2, 3)})  # blocks 3, 7 and 11 of 12
         self.width, self.level_widths = 2 * width, [width] * len(self.taps)
 
-    def embed(self, clouds: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def embed(self, clouds: Tensor, centres: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
         """Centres [B, M, 3], then tokens and their positions, both [B, 1 + M, C]."""
-        points = clouds[..., :3]
-        centres = gather(points, farthest_points(points, min(self.config.groups, points.shape[1])))
+        points, count = clouds[..., :3], self.config.groups
+        centres = gather(points, first_centres(clouds, count) if centres is None else centres[:, :count])
         groups = gather(self.point_features(clouds), nearest_neighbours(points, centres, self.config.neighbours))
         groups = groups - F.pad(centres, (0, self.channels - 3))[:, :, None]
         tokens = torch.cat([self.cls_token.expand(len(clouds), 1, -1), self.reduce(self.run(self.patches, groups))], 1)
         return centres, tokens, torch.cat([self.cls_pos.expand(len(clouds), 1, -1), self.position(centres)], 1)
 
-    def trunk(self, clouds: Tensor) -> Tensor:
-        _, x, positions = self.embed(clouds)
+    def trunk(self, clouds: Tensor, centres: Tensor | None = None) -> Tensor:
+        _, x, positions = self.embed(clouds, centres)
         for block in list(self.blocks)[:-1]:
             x = self.run(block, x + positions)  # positions are added again before every block
         return x + positions
@@ -63,8 +63,8 @@ class PointBERT(Encoder):
         x = self.norm(self.blocks[-1](tokens))
         return torch.cat([x[:, 0], x[:, 1:].max(1).values], -1)
 
-    def levels(self, clouds: Tensor) -> list[Level]:
-        centres, x, positions = self.embed(clouds)
+    def levels(self, clouds: Tensor, centres: Tensor | None = None) -> list[Level]:
+        centres, x, positions = self.embed(clouds, centres)
         levels = []
         for i, block in enumerate(self.blocks):
             x = self.run(block, x + positions)

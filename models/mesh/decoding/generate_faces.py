@@ -1,6 +1,6 @@
 """Generation with the face decoder, which checks every step against the input surface.
 
-The network runs on the device, for all meshes at once. The geometry of each mesh is kept on the host.
+The network runs for all meshes at once. The geometry of each mesh, and every choice, stay on the host.
 """
 
 import numpy as np
@@ -45,6 +45,7 @@ from ..proposals.surface import Surface
 from ..sequence.front import FACES
 from ..sequence.grid import tidy
 from ..sequence.walk import LEAVE, SKIP, TIP, walk
+from .gpu_step import generation_dtype
 from .incremental import IncrementalDecoder, incremental_decoder
 from .sampler import Sampler
 
@@ -65,11 +66,11 @@ def generate_faces(
     start: Mesh | None = None,
 ) -> list[tuple[Mesh, bool]]:
     """For each condition: a tidy mesh, and whether it ended by itself. All continue from the tidy mesh `start`."""
-    device, guided = condition.device, config.guided and surfaces[0].size > 0
+    sampler, guided = sampler.on_host(), config.guided and surfaces[0].size > 0
     given = np.zeros(0, int) if start is None else walk(start)[:, 1]
     given = given[: np.nonzero(given >= 0)[0].max(initial=-1) + 1]  # its last open edges stay open
     max_steps = min(len(given) + 3 * max_faces + 64, decoder.transformer.longest)
-    stepper = incremental_decoder(decoder, condition, max_steps)
+    stepper = incremental_decoder(decoder, condition, max_steps, generation_dtype(config.precision, condition.device))
     partials = [new_partial_mesh(surface, max_steps) for surface in surfaces]
     completed, stalled = np.zeros(len(partials), bool), np.zeros(len(partials), int)  # steps since one covered a point
     live, boxes = np.arange(len(partials)), [_allowed_box(surface, guided) for surface in surfaces]
@@ -78,12 +79,12 @@ def generate_faces(
     for step in range(max_steps):
         if len(shortlists.step) != len(live):
             shortlists, bias = blank_shortlists(len(live)), np.zeros((len(live), SHORTLIST + 4), np.float32)
-            rows = torch.from_numpy(live).to(device)
+            rows = torch.from_numpy(live)
         for slot, index in enumerate(live):
             _shortlist_with_bias(
                 surfaces[index], boxes[index], partials[index], shortlists, slot, guided, config.uncovered, bias[slot]
             )
-        logits = stepper.choice_logits(shortlists)
+        logits = stepper.choice_logits(shortlists).cpu()
         if start is not None and step < len(given):
             choices = np.full(len(live), {SKIP: SKIP_GATE, LEAVE: LEAVE_PIECE}.get(given[step], FREE))
             cells = np.tile(start.vertices[max(given[step], 0)].astype(np.int64), (len(live), 1))
@@ -105,7 +106,7 @@ def generate_faces(
             break
         if len(going) < len(live):
             live = live[going]
-            stepper.cache.keep(torch.tensor(going, device=device))
+            stepper.cache.keep(torch.tensor(going))
     meshes = [tidy(partial.cells, partial.front.corners[: 3 * partial.front.counts[FACES]]) for partial in partials]
     return list(zip(meshes, completed.tolist(), strict=True))
 
@@ -131,15 +132,12 @@ def _decide(
 
     With a surface to keep to, the fallback is the rule: coordinates are spelled only where the model is sure of them.
     """
-    likelihoods = logits.log_softmax(-1).cpu().numpy()
+    likelihoods = logits.log_softmax(-1).numpy()
     at_gate = guided & shortlists.allowed[:, SKIP_GATE]
     merged = _merge_choices(likelihoods, bias, at_gate)
-    if sampler.all_greedy:
-        fallbacks = merged.argmax(1)
-    else:
-        fallbacks = sampler(torch.from_numpy(merged).to(logits.device), rows).cpu().numpy()
+    fallbacks = merged.argmax(1) if sampler.all_greedy else sampler(torch.from_numpy(merged), rows).numpy()
     fallbacks[fallbacks >= SHORTLIST] += SHORTLIST
-    choices = likelihoods.argmax(1) if guided else sampler(logits, rows).cpu().numpy()
+    choices = likelihoods.argmax(1) if guided else sampler(logits, rows).numpy()
     margins = likelihoods.max(1) - SURE if guided else np.full(len(rows), np.inf, np.float32)
     spelling = (choices >= SHORTLIST) & (choices <= FREE) & (margins > -SURE / 2)
     cells = np.zeros((len(rows), 3), np.int64)
@@ -147,10 +145,10 @@ def _decide(
         slots = spelling.nonzero()[0]
         if len(slots) == 0:
             break
-        scores = stepper.coordinate_logits(slots, choices[slots], cells[slots], axis).log_softmax(-1)
+        scores = stepper.coordinate_logits(slots, choices[slots], cells[slots], axis).cpu().log_softmax(-1)
         drawn = scores.argmax(-1) if guided else sampler(scores, rows[slots])
-        cells[slots, axis] = drawn.cpu().numpy()
-        margins[slots] += scores.gather(1, drawn[:, None])[:, 0].cpu().numpy()
+        cells[slots, axis] = drawn.numpy()
+        margins[slots] += scores.gather(1, drawn[:, None])[:, 0].numpy()
         spelling &= margins >= 0  # it can only fall further
     return np.where(spelling | (not guided), choices, fallbacks), cells, fallbacks
 

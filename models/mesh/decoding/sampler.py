@@ -21,6 +21,11 @@ class Sampler:
         self.all_greedy = not bool(temperatures.any())
         self.generator = torch.Generator(temperatures.device).manual_seed(seed)
 
+    def on_host(self) -> "Sampler":
+        if self.temperatures.is_cpu:
+            return self
+        return Sampler(self.temperatures.cpu(), self.top_k, self.top_p, self.generator.initial_seed(), self.interrupted)
+
     def __call__(self, logits: Tensor, rows: Tensor) -> Tensor:
         """logits: [len(rows), V], with -inf where forbidden -> [len(rows)]."""
         if self.all_greedy:

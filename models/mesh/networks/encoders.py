@@ -114,7 +114,7 @@ class FrozenTower(nn.Module):
 
     @torch.no_grad()
     def forward(self, images: Tensor) -> Tensor:
-        mean, deviation = images.new_tensor(self.statistics)[:, :, None, None]
+        mean, deviation = torch.tensor(self.statistics).to(images.device, non_blocking=True)[:, :, None, None]
         images = F.interpolate(images, self.size, mode="bilinear", antialias=True)
         return self.frozen.eval()(pixel_values=(images - mean) / deviation).last_hidden_state
 

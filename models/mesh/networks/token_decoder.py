@@ -31,12 +31,17 @@ class TokenDecoder(nn.Module):
         return F.cross_entropy(self.head(hidden).float(), tokens, reduction="none")
 
     def generate(
-        self, condition: Tensor, sampler: Sampler, max_tokens: int, start: np.ndarray | None = None
+        self,
+        condition: Tensor,
+        sampler: Sampler,
+        max_tokens: int,
+        start: np.ndarray | None = None,
+        dtype: torch.dtype = torch.float32,
     ) -> list[np.ndarray]:
         """One stream for each condition. It begins with `start`, and ends in END unless it was cut off."""
         count, device = len(condition), condition.device
         max_tokens = min(max_tokens, self.transformer.longest)
-        cache = self.transformer.begin(condition, max_tokens, static=device.type == "cuda")
+        cache = self.transformer.begin_decoding(condition, max_tokens, dtype)
         streams = torch.full((count, max_tokens), -1, device=device)
         rows = torch.arange(count, device=device)
         token, state, ended = torch.full_like(rows, BEGIN), torch.zeros_like(rows), torch.zeros_like(rows).bool()

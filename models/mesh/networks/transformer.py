@@ -14,6 +14,7 @@ from torch.utils.checkpoint import checkpoint
 from ...errors import ModelError
 from ..config import ModelConfig
 from ..decoding.cpu_step import MAX_SEQUENCES, MAX_WIDTH, StepWeights, pack_transformer, transformer_step
+from ..decoding.gpu_step import GraphedCache
 
 Rotation = tuple[Tensor, Tensor]
 
@@ -81,8 +82,8 @@ class Block(nn.Module):
         mixed = [F.scaled_dot_product_attention(q[:, :, :head], k[:, :, :head], v[:, :, :head], is_causal=True)]
         for start in range(head, total, self.window or 1):  # in chunks, so that memory is linear in the length
             rows = torch.arange(start, min(start + self.window, total), device=q.device)
-            seen = torch.cat([torch.arange(self.prefix), torch.arange(start - self.window, start + len(rows))])
-            seen = seen.to(q.device)
+            spans = (0, self.prefix), (start - self.window, start + len(rows))
+            seen = torch.cat([torch.arange(*span, device=q.device) for span in spans])
             mask = (seen < self.prefix) | ((seen <= rows[:, None]) & (seen > rows[:, None] - self.window))
             mixed.append(F.scaled_dot_product_attention(q[:, :, rows], k[:, :, seen], v[:, :, seen], mask))
         return (torch.cat(mixed, 2) if len(mixed) > 1 else mixed[0])[0].transpose(0, 1)
@@ -149,13 +150,23 @@ class Transformer(nn.Module):
             cache.weights = pack_transformer(self)
         return cache
 
+    def begin_decoding(self, condition: Tensor, max_steps: int, dtype: torch.dtype = torch.float32) -> Any:
+        """`begin`, with the quickest kind of cache for the device. `dtype` is that of a GPU's products."""
+        if not condition.is_cuda:
+            return self.begin(condition, max_steps)
+        with torch.autocast("cuda", dtype, enabled=dtype != torch.float32):
+            prefix = self.begin(condition, 0).memory
+        return GraphedCache(self, prefix, self.prefix + min(max_steps, self.config.window or max_steps), dtype)
+
     def can_compile(self, condition: Tensor) -> bool:
         """Whether the compiled step suits this model and this many sequences."""
         plain = self.norm.weight.dtype == torch.float32 and not (self.training or torch.is_autocast_enabled("cpu"))
         return plain and condition.is_cpu and self.config.width <= MAX_WIDTH and len(condition) <= MAX_SEQUENCES
 
-    def step(self, x: Tensor, cache: Cache) -> Tensor:
+    def step(self, x: Tensor, cache: Cache | GraphedCache) -> Tensor:
         """One more step of every sequence: [B, width] -> [B, width]."""
+        if isinstance(cache, GraphedCache):
+            return cache.step(x)
         if cache.weights is not None:
             return torch.from_numpy(self.compiled_step(x.detach().numpy(), cache))
         position = cache.position if cache.position is not None else torch.full((1,), cache.length, device=x.device)

@@ -81,6 +81,25 @@ class Grid:
         table[parents, (fine[:, 1] & 1) * 4 + (fine[:, 2] & 1) * 2 + (fine[:, 3] & 1)] = rows.int()
         return Grid(coords, extent), Rulebook(table, len(self.coords))
 
+    def tables(self, levels: int) -> list[Tensor]:
+        """Every rulebook of a U-Net. Building them makes a GPU wait five times a level, so a loader does it."""
+        if levels == 1:
+            return [self.neighbours.table]
+        coarse, down = self.coarser
+        return [self.neighbours.table, down.table, down.transposed.table, *coarse.tables(levels - 1)]
+
+    @staticmethod
+    def from_tables(tables: list[Tensor]) -> Grid:
+        """A grid that has those rulebooks, and no coordinates."""
+        grid = Grid(tables[0][:, :0])
+        grid.neighbours = Rulebook(tables[0], len(tables[0]))
+        if len(tables) > 1:
+            down = Rulebook(tables[1], len(tables[0]))
+            down.transposed = Rulebook(tables[2], len(tables[1]))
+            down.transposed.transposed = Rulebook(down.table, down.inputs)  # not `down`: a cycle would hold memory
+            grid.coarser = Grid.from_tables(tables[3:]), down
+        return grid
+
 
 def pack(coords: Tensor) -> tuple[Tensor, list[int]]:
     """One ordered integer for each row of `coords` [N, 4], and the strides used. A spare slab parts adjacent rows."""

@@ -59,7 +59,7 @@ class _SharedNorm(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, layer: NormReLU) -> Tensor:
         # Moments about the running mean, which all ranks share, lose little to cancellation.
         centred = x - layer.running_mean
-        sums = torch.cat([centred.sum(0), centred.square_().sum(0), x.new_tensor([len(x)])]).double()
+        sums = torch.cat([centred.sum(0), centred.square_().sum(0), x.new_full((1,), len(x))]).double()
         layer.all_reduce(sums)
         count = sums[-1].clamp(min=1)
         shift, square = (sums[:-1] / count).chunk(2)

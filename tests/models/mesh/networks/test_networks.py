@@ -1,9 +1,11 @@
 import copy
+from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
 import torch
 from mesh_examples import SMALL, TOKENIZER, built_in, cuda
+from pretend_gpu import pretend_gpu
 
 from models.errors import ModelError
 from models.mesh import (
@@ -93,3 +95,28 @@ def test_a_cuda_graph_captures_the_decoding_step():
     for value in expected:
         graph.replay()
         torch.testing.assert_close(out, value)
+
+
+@pytest.mark.parametrize("device", ["pretend", pytest.param("cuda", marks=cuda)])
+@pytest.mark.parametrize("dtype, tolerance", [(torch.float32, 1e-4), (torch.bfloat16, 0.1)])
+@pytest.mark.parametrize("changes", [{"window": 6}, {"positions": "learned", "heads": 8}])
+@torch.no_grad()
+def test_graphed_steps_equal_the_whole_pass_as_the_cache_grows_and_sequences_end(
+    device, dtype, tolerance, changes, monkeypatch
+):
+    monkeypatch.setattr("models.mesh.decoding.gpu_step.GROWTH", 4)
+    torch.manual_seed(0)
+    model, condition, steps = (
+        Transformer(replace(SMALL, **changes), 3).eval(),
+        torch.randn(3, 3, 32),
+        torch.randn(3, 11, 32),
+    )
+    expected, rows = model(condition, steps.flatten(0, 1), [11] * 3).view_as(steps), [0, 1, 2]
+    with pretend_gpu() if device == "pretend" else nullcontext():
+        cache = model.cuda().begin_decoding(condition.cuda(), 11, dtype)
+        for step in range(11):
+            if step == 7:
+                cache.keep(torch.tensor(rows := [2, 0]))
+            made = model.step(steps[rows, step].cuda(), cache).cpu()
+            assert (made - expected[rows, step]).abs().max() < tolerance
+        assert cache.memory.dtype == dtype and cache.graph is not None
