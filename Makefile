@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCE := common models datasets benchmarks console.py moved.py legacy.py train_mesh.py train_cls.py train_seg.py
 
-.PHONY: demo test lint bench keys
+.PHONY: demo test lint bench gpu keys
 
 demo: .venv/.base  # train all three on built-in data, and write runs/demo/report.html
 	$(BIN)/python -m benchmarks.demo
@@ -20,6 +20,9 @@ lint: .venv/.test
 
 bench: .venv/.bench  # one row alone: make bench ROWS=tokenise
 	$(BIN)/python -m benchmarks.speed $(ROWS)
+
+gpu: .venv/.test  # the CUDA tests, losses beside the CPU's, and the speed of each script
+	$(BIN)/python -m benchmarks.gpu
 
 .venv/.base: setup.py
 	$(PYTHON) -m venv .venv

@@ -29,16 +29,13 @@ READ_AHEAD = 4  # steps that do not count: a loader process has read them while 
 class Player:
     """A training script that runs a turn at a time."""
 
-    def __init__(
-        self, stack: ExitStack, task: str, device: torch.device, ranks: int, *words: str, **watch: int
-    ) -> None:
+    def __init__(self, stack: ExitStack, task: str, words: list[str], watch: str, ranks: int = 1) -> None:
+        """`watch` is the source that attaches a stopwatch."""
         out = stack.enter_context(tempfile.TemporaryDirectory())
-        words = (*WORDS[task], *words, "--out", out, "--device", device.type, "eval.mode=none", "train.max_steps=999")
-        self.job = launch(task, words, ranks, f"from benchmarks.speed.stopwatch import attach; attach(**{watch})")
+        self.job = launch(task, [*words, "--out", out, "eval.mode=none", "train.max_steps=9999"], ranks, watch)
         stack.callback(self.job.wait)
         stack.callback(self.job.send, signal.SIGKILL)
         self.turns = 0
-        self.result()  # the first turn compiles, and fills the caches
 
     def start(self) -> "Player":
         self.job.send(GO)
@@ -53,6 +50,13 @@ class Player:
         return json.loads(lines[-1])
 
 
+def warm_player(stack: ExitStack, task: str, device: torch.device, ranks: int, *words: str, **turn: int) -> Player:
+    watch = f"from benchmarks.speed.stopwatch import attach; attach(**{turn})"
+    player = Player(stack, task, [*WORDS[task], *words, "--device", device.type], watch, ranks)
+    player.result()  # the first turn compiles, and fills the caches
+    return player
+
+
 def as_row(work: str, target: float | None, ratios: list[float], turn: dict[str, Any], **details: Any) -> Row:
     return Row(work, statistics.median(ratios), target, (min(ratios), max(ratios)), details, turn["peak_memory_gb"])
 
@@ -62,7 +66,7 @@ def against_a_bare_loop(task: str, device: torch.device) -> list[Row]:
     rows, work = [], f"train_{task}.py's step, against a bare loop"
     for name, target, words in ((work, 1 / 1.1, []), (f"{work}, with no loader process", None, ["data.workers=0"])):
         with ExitStack() as stack:
-            player = Player(stack, task, device, 1, *words, skipped=READ_AHEAD, timed=STEPS, with_bare_loop=True)
+            player = warm_player(stack, task, device, 1, *words, skipped=READ_AHEAD, timed=STEPS, with_bare_loop=True)
             turns = [player.start().result() for _ in range(TURNS if target else 3)]
         seconds, workers = statistics.median(turn["script"] for turn in turns), turns[0]["workers"]
         shares = [turn["bare"] / turn["script"] for turn in turns]
@@ -81,7 +85,7 @@ def two_processes(task: str, device: torch.device) -> list[Row]:
         return []
     gains, ceilings = [], []
     with ExitStack() as stack:
-        player = partial(Player, stack, task, device, with_bare_loop=False)
+        player = partial(warm_player, stack, task, device, with_bare_loop=False)
         pair = player(2, "data.workers=0", skipped=1, timed=STEPS // 2)
         alone, *strangers = (
             player(1, "data.workers=0", skipped=2, timed=STEPS) for _ in range(3 if device.type == "cpu" else 1)

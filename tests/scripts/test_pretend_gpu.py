@@ -1,20 +1,29 @@
-"""Every stage of every script on a pretend GPU: no tensor on the wrong device, and few waits for it."""
+"""Every stage of every script on a pretend GPU, which counts the waits for it, and on a real one if there is any."""
 
 import json
+from contextlib import nullcontext
 from importlib import import_module
 from pathlib import Path
 
 import pytest
 import torch
+from mesh_examples import cuda
 from pretend_gpu import CUDA, pretend_gpu
 
+from benchmarks.launch import launch
 from common.config.cli import parse_args
 
 TESTS = Path(__file__).resolve().parents[1]
 INPUTS = TESTS / "fixtures/format-1/aa68dc0"
 MOST_SYNCS = {"mesh": 2, "cls": 2, "seg": 80}
 BRIEF = {
-    "mesh": ["train.max_steps=3", "train.accumulate=2", "predict.max_faces=6", "predict.clean=false"],
+    "mesh": [
+        "train.max_steps=3",
+        "train.accumulate=2",
+        "predict.max_faces=6",
+        "predict.clean=false",
+        "model.dropout=0",
+    ],
     "cls": ["train.max_steps=3", "train.accumulate=2"],
     "seg": ["train.max_steps=6", "data.rooms=[6,1,1]"],
 }
@@ -27,9 +36,10 @@ def run(task, *words):
 def train(task, out, *words):
     run(task, "--config", TESTS / f"configs/{task}.yaml", "--out", out, *BRIEF[task], "train.log_every=1", *words)
     lines = map(json.loads, (out / "metrics.jsonl").read_text().splitlines())
-    return [line["loss"] for line in lines if line["split"] == "train"]
+    return [line["loss"] for line in lines if line["split"] == "train" and "loss" in line]
 
 
+@pytest.mark.parametrize("device", ["pretend", pytest.param("cuda", marks=cuda)])
 @pytest.mark.parametrize(
     "recipe",
     [
@@ -42,18 +52,43 @@ def train(task, out, *words):
         "seg",
     ],
 )
-def test_every_stage_keeps_to_the_device_and_a_step_rarely_waits(recipe, tmp_path):
+def test_every_stage_keeps_to_the_device_and_a_step_rarely_waits(recipe, device, tmp_path):
     task, *words = recipe.split()
     expected = train(task, tmp_path / "cpu", "--device", "cpu", *words)
     given = INPUTS / ("room.ply" if task == "seg" else "table.npy")
     if "model.condition=image" in words:
         pytest.importorskip("PIL.Image").radial_gradient("L").save(given := tmp_path / "photo.png")
-    with pretend_gpu() as (steps, _):
+    with pretend_gpu() if device == "pretend" else nullcontext((None, None)) as (steps, _):
         losses = train(task, tmp_path / "run", *words)
         run(task, "eval", "--weights", tmp_path / "run", "--out", tmp_path / "eval")
         run(task, "predict", "--weights", tmp_path / "run", "--input", given, "--out", tmp_path / "out")
     assert losses[0] == pytest.approx(expected[0], rel=1e-2)
-    assert steps[-1].calls > 50 and steps[-1].syncs.total() <= MOST_SYNCS[task], steps[-1].syncs
+    if device == "pretend":
+        assert steps[-1].calls > 50 and steps[-1].syncs.total() <= MOST_SYNCS[task], steps[-1].syncs
+
+
+@cuda
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+@pytest.mark.parametrize("task", BRIEF)
+def test_cuda_trains_in_half_precision_with_loader_processes(task, precision, tmp_path):
+    words = ["train.max_steps=20", *["task=align"] * (task == "cls")]
+    expected = train(task, tmp_path / "full", *words)
+    losses = train(task, tmp_path / "half", *words, f"train.precision={precision}", "data.workers=1")
+    assert len(losses) > 8  # fp16 skips steps until its loss scale fits
+    assert min(expected) / 2 < min(losses) <= max(losses) < 2 * max(expected)
+
+
+@cuda
+@pytest.mark.parametrize("recipe", ["mesh train.shard=true", "cls data.describe=true", "seg"])
+def test_two_cuda_ranks_train_over_nccl_and_resume(recipe, tmp_path):
+    task, *words = recipe.split()
+    # NCCL takes two ranks on one GPU if they pass for two nodes.
+    nodes = "import os; os.environ.update(LOCAL_RANK='0', NCCL_HOSTID=f'node{RANK}', NCCL_SOCKET_IFNAME='lo')"
+    words += ["--config", TESTS / f"configs/{task}.yaml", "--out", tmp_path, "--device", "cuda"]
+    assert "2 x cuda" in launch(task, [*words, "train.max_steps=6"], 2, nodes).finish(timeout=120)
+    if task != "cls":  # whose first stage is over, and cannot be extended
+        assert "resumed from" in launch(task, [*words, "train.max_steps=8"], 2, nodes).finish(timeout=120)
+    assert json.loads((tmp_path / "eval.json").read_text())["samples"] > 0
 
 
 def test_the_pretend_device_counts_waits_and_refuses_what_a_real_one_does():

@@ -296,10 +296,3 @@ def test_refusals(trained, folder, tmp_path):
 def test_every_config_resolves(name, capsys):
     assert run("inspect", "--config", name, "--input", ROOT / "LICENSE") == 2
     assert "error" in json.loads(capsys.readouterr().out)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("task", ["cls", "parts"])
-def test_on_cuda(tmp_path, task):
-    run(*TINY, "--out", tmp_path, "--device", "cuda", f"task={task}", "train.precision=auto")
-    assert np.isfinite(losses(tmp_path)).all()
