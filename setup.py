@@ -35,7 +35,7 @@ setup(
         "torch>=2.11,<3",
         "numpy>=1.26",
         "scipy>=1.11",
-        "numba>=0.66",
+        "numba>=0.66,<0.69",  # models/compiler.py builds on its internals
         "safetensors>=0.4",
         "trimesh>=4",
         "pillow>=10",

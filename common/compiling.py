@@ -27,7 +27,7 @@ class Compiler(event.Listener):
         self.depth += 1
         if not self._said[0]:
             self._said[0] = True
-            log.info("compiling loops for this machine, which takes up to two minutes; later runs reuse them")
+            log.info("compiling loops for this machine, which takes up to a minute; later runs reuse them")
 
     def on_end(self, _: Any) -> None:
         self.depth, self.last_busy = self.depth - 1, time.monotonic()

@@ -1,6 +1,7 @@
 """How a script ends: stopping on request, and from an exception to one message and an exit status."""
 
 import errno
+import gc
 import os
 import re
 import signal
@@ -106,6 +107,7 @@ def signals_held() -> AbstractContextManager[None]:
 
 def run_script(main: Callable[[], int | None], memory_keys: str) -> NoReturn:
     """Run `main` and exit. `memory_keys` are the settings to lower when memory runs out."""
+    gc.freeze()  # what the imports made is not searched again, not even at the exit
     variables = launch_variables(os.environ)
     rank, size = int(variables.get("RANK", 0)), int(variables.get("WORLD_SIZE", 1))
     start_logging(rank, console="stderr" if "inspect" in sys.argv else "stdout")

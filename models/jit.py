@@ -9,25 +9,25 @@ from typing import Any
 
 import numba
 
+from .compiler import Loop
+
 _RELATIVE_IMPORT = re.compile(r"^ *from (\.+)([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
 def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    # numba freezes callees and constants into a loop, but names its cache entry after the function and checks only
-    # that one file. So the name gets a stamp of the files imported, and of the name this one was imported under.
-    function.__qualname__ += f"_{_stamp(function.__module__, Path(function.__code__.co_filename))}"
-    try:
-        return numba.njit(cache=True, nogil=True, **options)(function)
-    except RuntimeError:  # a read-only install and no home folder: there is nowhere to keep it
-        return numba.njit(nogil=True, **options)(function)
+    if numba.config.DISABLE_JIT:
+        return function
+    # numba freezes callees and constants into a loop, so its cache entry gets a stamp of the files imported.
+    function.__qualname__ += f"_{_stamp(Path(function.__code__.co_filename))}"
+    return Loop(function, **options)
 
 
 @cache
-def _stamp(module: str, path: Path) -> str:
+def _stamp(path: Path) -> str:
     files = [path]
     for file in files:  # grows until it holds every file that is imported, directly or not
         files += [other for other in _imported_files(file) if other not in files]
-    return hashlib.sha256(b"".join([module.encode(), *map(Path.read_bytes, files)])).hexdigest()[:12]
+    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()[:12]
 
 
 @cache

@@ -30,7 +30,7 @@ class _LanesType(types.Type):
     pass
 
 
-FLOATS, _MASK = _LanesType(f"{__name__}.floats"), _LanesType(f"{__name__}.mask")
+FLOATS, _MASK = _LanesType("float_lanes"), _LanesType("mask_lanes")
 
 
 @register_model(_LanesType)

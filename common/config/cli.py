@@ -1,6 +1,7 @@
 """The command line of all three scripts. Nothing heavy is imported here, so `--help` answers at once."""
 
 import argparse
+import gc
 import os
 import re
 import sys
@@ -25,6 +26,7 @@ T = TypeVar("T")
 def parse_args(task: str, description: str | None, argv: Sequence[str] | None = None) -> argparse.Namespace:
     # Before torch loads OpenMP: threads that spin while they wait crawl as soon as another program takes a core.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    gc.set_threshold(50_000)  # at Python's 700, a quarter of the time of the imports goes on looking for garbage
     parser = argparse.ArgumentParser(
         prog=f"train_{task}.py",
         usage="%(prog)s [train|eval|predict|inspect] [options] [key.sub=value ...]",

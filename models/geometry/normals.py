@@ -10,7 +10,7 @@ from scipy.spatial import cKDTree
 from ..jit import jit
 from ..lanes import LANES, load_vectors, total
 from .blocks import nearest_neighbours
-from .vectors import cross, dot, length, row, unit
+from .vectors import cross, dot, length, put, row, unit
 
 
 def pca_normals(points: np.ndarray, neighbours: int = 10) -> np.ndarray:
@@ -54,7 +54,8 @@ def _best_planes(points: np.ndarray, neighbours: np.ndarray) -> tuple[np.ndarray
                     heights = dot(voters, normal)
                     votes = total(soft / (soft + heights * heights * (1 / square)))
                     if votes > best:
-                        best, normals[i] = votes, unit(normal)
+                        best = votes
+                        put(normals[i], unit(normal))
             if best > k - 0.1:
                 break
         for j in range(k):

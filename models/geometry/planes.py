@@ -7,7 +7,7 @@ import numpy as np
 from ..jit import jit
 from ..lanes import LANES, bits, count, load, load_vectors
 from .blocks import as_columns
-from .vectors import cross, dot, minus, plus, row, scaled, unit
+from .vectors import cross, dot, minus, plus, put, row, scaled, unit
 
 # Largest angle (degrees) and distance (point spacings) from a region's plane, from exact facets to coarse patches.
 LEVELS = ((0.5, 0.02), (4, 0.08), (8, 0.15), (12, 0.25), (17, 0.4), (24, 0.7), (33, 1.2), (45, 2.0), (60, 4.0))
@@ -91,15 +91,15 @@ def _fit_planes(points: np.ndarray, normals: np.ndarray, regions: np.ndarray, si
     for i, region in enumerate(regions):
         if region >= 0:
             sign = math.copysign(1.0, dot(row(normal_sums, region), row(normals, i))) if sizes[region] else 1.0
-            normal_sums[region] = plus(row(normal_sums, region), row(normals, i), sign)
-            point_sums[region] = plus(row(point_sums, region), row(points, i), 1.0)
+            put(normal_sums[region], plus(row(normal_sums, region), row(normals, i), sign))
+            put(point_sums[region], plus(row(point_sums, region), row(points, i), 1.0))
             sizes[region], signs[region] = sizes[region] + 1, signs[region] + sign
     planes = np.empty((size, 4))
     for region in range(size):
         normal = unit(row(normal_sums, region))
         two_sided = abs(signs[region]) < sizes[region] / 2  # these follow one rule, so that neighbours agree
         normal = scaled(normal, math.copysign(1.0, dot(normal, (0.46, 0.83, 0.31)) if two_sided else signs[region]))
-        planes[region] = *normal, dot(normal, row(point_sums, region)) / sizes[region]
+        put(planes[region], (*normal, dot(normal, row(point_sums, region)) / sizes[region]))
     return planes
 
 

@@ -15,6 +15,13 @@ def row(array: np.ndarray, index: int) -> Vector:
 
 
 @kernel
+def put(out: np.ndarray, values: tuple[float, ...]) -> None:
+    """out[: len(values)] = values, without the check of shapes, whose message takes seconds to compile."""
+    for index in range(len(values)):
+        out[index] = values[index]
+
+
+@kernel
 def minus(u: Vector, v: Vector) -> Vector:
     return u[0] - v[0], u[1] - v[1], u[2] - v[2]
 

@@ -1,6 +1,7 @@
 """From arrays to a mesh: draw several candidates, let the routes make the best of them, and say how good it is."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -30,12 +31,11 @@ from .networks.face_decoder import FaceDecoder
 from .proposals.surface import analyse_surface, empty_surface
 from .result import Result as Result
 from .result import doubts
-from .routes import choose, closing
+from .routes import SIMPLE_FACES, choose, closing
 from .sequence.grid import Frame, grid_to_unit, snap
 from .sequence.tokenizer import END
 
 POINTS_PER_FACE = 16  # a large budget needs a denser cloud
-SIMPLE_FACES = 300
 
 
 class MeshPredictor:
@@ -84,9 +84,9 @@ class MeshPredictor:
             frame, (points, normals), given, dropped = read_input(points, normals, faces, turn, count, self.seed)
         elif start is not None:
             frame = Frame.around(start[0]) if np.abs(start[0]).max() > 1 else frame
-        partial = None if start is None else Mesh(frame.to_unit(start[0]) @ turn, np.asarray(start[1]))
+        begun = None if start is None else Mesh(frame.to_unit(start[0]) @ turn, np.asarray(start[1]))
         framed = None if image is None else frame_image(np.asarray(image), self.image_size)
-        result = self.generate(points, normals, framed, self.seed if seed is None else seed, partial, given)
+        result = self.generate(points, normals, framed, self.seed if seed is None else seed, begun, given)
         result.dropped = dropped
         result.warnings += doubts(result, self.config)
         if points is not None and seems_z_up(frame.to_own(points @ turn.T), up):
@@ -135,9 +135,8 @@ class MeshPredictor:
             if not remesher.is_clean_cloud or (config.faces or 0) > max_faces:
                 candidates, points = 1, points[: self.points]
             normals = None if normals is None else normals[: len(points)]
-        drawn = []
-        if config.route != "classical":
-            drawn = self._draw(points, normals, image, seed, start, candidates, max_faces)
+        draw = partial(self._draw, points, normals, image, seed, start, candidates, max_faces)
+        drawn = [] if config.route == "classical" else draw if classical else draw()
         return choose(drawn, remesher, classical and not self.interrupted(), config, self.progress)
 
     def _draw(

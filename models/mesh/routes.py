@@ -20,6 +20,7 @@ from .result import Result
 
 ROUTES = ("decoder", "rebuilt", "classical")
 NOTHING = Mesh(np.zeros((0, 3)), np.zeros((0, 3), np.int64))
+SIMPLE_FACES = 300  # on a scan or a mesh, the decoder wins no shape that needs more
 MENDED = 3  # of the decoder's candidates, at most this many are tried
 CHANCE = 1.3  # fitting is not expected to divide a distance by more
 QUAD_REACH = 5.0  # for the sake of quads, a vertex may move this many times the mean distance to the input
@@ -34,21 +35,32 @@ def closing(config: PredictConfig) -> bool | None:
 
 
 def choose(
-    drawn: list[Result], remesher: Remesher | None, classical: bool, config: PredictConfig, tell: Callable[[str], None]
+    drawn: list[Result] | Callable[[], list[Result]],
+    remesher: Remesher | None,
+    classical: bool,
+    config: PredictConfig,
+    tell: Callable[[str], None],
 ) -> Result:
-    """`drawn` are the decoder's meshes, the best first. `remesher` is None where there is no input surface."""
-    raw, options = drawn[0].raw if drawn else NOTHING, []
+    """`drawn` are the decoder's meshes, the best first, or a function that draws them if they have a chance.
+
+    `remesher` is None where there is no input surface.
+    """
+    options: list[Result] = []
 
     def add_classical(remesher: Remesher) -> None:
         tell("closing the surface")
         mesh = remesher.compact(lambda faces: tell(f"simplifying: {faces:,} faces"))
-        options.append(_measured(Result(*mesh, raw, True, warnings=remesher.warnings, route="classical"), remesher))
+        options.append(_measured(Result(*mesh, NOTHING, True, warnings=remesher.warnings, route="classical"), remesher))
 
     # The likelier route goes first, and the other is finished only if it still has a chance.
     rival = remesher if classical else None
-    usable = [result for result in drawn if has_surface(result.mesh) and (result.completed or not rival)]
     if rival and not rival.is_clean_cloud:
         add_classical(rival)
+    if callable(drawn):
+        drawn = [] if options and len(options[0].faces) > SIMPLE_FACES else drawn()
+    raw = drawn[0].raw if drawn else NOTHING
+    usable = [result for result in drawn if has_surface(result.mesh) and (result.completed or not rival)]
+    if rival and options:
         bar = CHANCE * (options[0].distance or 0.0) + rival.doubt
         if isinstance(rival.given, Mesh) and rival.unseen > 0.01:
             bar = 0.0  # the lids count in a mesh's distance, so a result that leaves them out would only seem closer

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...geometry.vectors import Vector, cross, distance, dot, in_box, length, minus, plus, row, scaled, unit
+from ...geometry.vectors import Vector, cross, distance, dot, in_box, length, minus, plus, put, row, scaled, unit
 from ...jit import jit, kernel
 
 # Columns of a proposal, after x, y, z.
@@ -13,6 +13,7 @@ IS_OUTLINE, GAP, OVERSHOOT, MEETINGS, SMALLEST, SURROUNDED = range(3, 9)
 COLUMNS = 9
 WITNESSES = 4  # input points that stand for a proposal: while one is uncovered, a face is still missing there
 MAX_GAP = 10.0
+ASKEW = (0.31, 0.83, 0.46)  # a direction that no artist uses
 
 
 class Regions(NamedTuple):
@@ -25,28 +26,36 @@ class Regions(NamedTuple):
     areas: np.ndarray  # [R] of the outlines
 
 
-@jit
 def outline_regions(points: np.ndarray, regions: np.ndarray, planes: np.ndarray) -> Regions:
-    members = np.argsort(regions, kind="mergesort")
-    starts = np.searchsorted(regions[members], np.arange(len(planes) + 1))
-    hulls, hull_starts = np.empty(len(points) + 1, np.int64), np.zeros(len(planes) + 1, np.int64)
-    areas = np.zeros(len(planes))
-    for region in range(len(planes)):
-        own, normal = members[starts[region] : starts[region + 1]], row(planes, region)
-        sweep = unit(cross(normal, (0.31, 0.83, 0.46)))
-        own = own[np.argsort(np.array([dot(sweep, row(points, i)) for i in own]))]
+    members, count = np.argsort(regions, kind="stable"), len(planes)
+    starts = np.searchsorted(regions[members], np.arange(count + 1))
+    hulls, hull_starts = np.zeros(len(points) + 1, np.int64), np.zeros(count + 1, np.int64)
+    shape = Regions(points, planes, members, starts, hulls, hull_starts, np.zeros(count))
+    if count:
+        sweeps = np.cross(planes[:, :3], ASKEW).take(regions, 0)
+        along = np.argsort(np.einsum("nc,nc->n", sweeps, points))
+        _outline(shape, along[np.argsort(regions[along].astype(np.min_scalar_type(-count)), kind="stable")])
+    return shape
+
+
+@jit
+def _outline(shape: Regions, swept: np.ndarray) -> None:
+    """Andrew's monotone chain. `swept` is `members` with each region in order along a line in its plane."""
+    points, hulls, hull_starts = shape.points, shape.hulls, shape.hull_starts
+    for region in range(len(shape.planes)):
+        first, end, normal = shape.member_starts[region], shape.member_starts[region + 1], row(shape.planes, region)
         size = hull_starts[region]
-        for chain in (own[::1], own[::-1]):  # Andrew's monotone chain
+        for backwards in range(2):
             floor = size
-            for i in chain:
+            for step in range(end - first):
+                i = swept[end - 1 - step if backwards else first + step]
                 while size > floor + 1 and _turn(points, hulls[size - 2], hulls[size - 1], i, normal) <= 0:
                     size -= 1
                 hulls[size], size = i, size + 1
             size -= 1
         hull_starts[region + 1] = max(size, hull_starts[region] + 1)
         for k in range(hull_starts[region] + 2, size):
-            areas[region] += _turn(points, hulls[hull_starts[region]], hulls[k - 1], hulls[k], normal)
-    return Regions(points, planes, members, starts, hulls, hull_starts, areas)
+            shape.areas[region] += _turn(points, hulls[hull_starts[region]], hulls[k - 1], hulls[k], normal)
 
 
 @kernel
@@ -69,23 +78,44 @@ def touching_regions(regions: np.ndarray, neighbours: np.ndarray, count: int) ->
     return touching
 
 
-@jit
 def plane_meetings(
     shape: Regions, touching: np.ndarray, spacing: float, tolerance: float, min_volume: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Every place where three touching planes meet close to the points of all three: [M, COLUMNS] and witnesses."""
-    found, witnesses = [], []
-    boxes = np.empty((len(touching), 2, 3))
-    for region in range(len(touching)):
-        hull = shape.points[shape.hulls[shape.hull_starts[region] : shape.hull_starts[region + 1]]]
-        for axis in range(3):
-            boxes[region, :, axis] = hull[:, axis].min() - 10 * spacing, hull[:, axis].max() + 10 * spacing
-    others = [np.nonzero(flags)[0] for flags in touching]
-    sides = _sides(shape, others, tolerance)
+    proposals, witnesses, count = np.empty((0, COLUMNS)), np.empty((0, WITNESSES), np.int64), 32 * len(touching)
+    if count:
+        hulls, firsts = shape.points[shape.hulls[: shape.hull_starts[-1]]], shape.hull_starts[:-1]
+        low, high = np.minimum.reduceat(hulls, firsts), np.maximum.reduceat(hulls, firsts)
+        boxes, pairs = np.stack([low - 10 * spacing, high + 10 * spacing], 1), np.nonzero(touching)
+        others = np.ascontiguousarray(pairs[1]), np.searchsorted(pairs[0], np.arange(len(touching) + 1))
+        _find_sides(shape, *others, tolerance, sides := np.zeros(touching.shape, np.int8))
+    while count > len(proposals):  # again, if there was too little room
+        proposals, witnesses = np.empty((count, COLUMNS)), np.empty((count, WITNESSES), np.int64)
+        count = _meet(shape, touching, *others, sides, boxes, spacing, tolerance, min_volume, proposals, witnesses)
+    return proposals[:count], witnesses[:count]
+
+
+@jit
+def _meet(
+    shape: Regions,
+    touching: np.ndarray,
+    others: np.ndarray,
+    starts: np.ndarray,
+    sides: np.ndarray,
+    boxes: np.ndarray,
+    spacing: float,
+    tolerance: float,
+    min_volume: float,
+    proposals: np.ndarray,
+    witnesses: np.ndarray,
+) -> int:
+    """Region r touches `others[starts[r] : starts[r + 1]]`. Returns the number of meetings, written or not."""
+    count = 0
     for r in range(len(touching)):
-        for position, s in enumerate(others[r]):
+        for position in range(starts[r], starts[r + 1]):
+            s = others[position]
             line = cross(row(shape.planes, r), row(shape.planes, s))
-            for t in others[r][position + 1 :]:
+            for t in others[position + 1 : starts[r + 1]]:
                 volume = dot(line, row(shape.planes, t))
                 if abs(volume) < min_volume or (touching[s, t] and r > s):  # a full triangle is taken once
                     continue
@@ -110,31 +140,28 @@ def plane_meetings(
                 for own in (r, s, t):
                     size = shape.member_starts[own + 1] - shape.member_starts[own]
                     smallest, beyond = min(smallest, size), 0.0
-                    for other in others[own]:  # a plane that bounds the region should not cut the corner off
+                    for other in others[starts[own] : starts[own + 1]]:  # a bounding plane should not cut the corner
                         height = dot(row(shape.planes, other), place) - shape.planes[other, 3]
                         beyond = max(beyond, -sides[own, other] * height - tolerance)
                     overshoot += min(beyond / (0.2 * spacing), 1.0) * size / (size + 3)
                 gap, fill = gap_r + gap_s + gap_t, max(fill_r, fill_s, fill_t)
-                found.append((*place, 0.0, gap, overshoot, 1.0, float(smallest), fill))
-                witnesses.append((near_r, near_s, near_t, near_r))
-    proposals, nearest = np.empty((len(found), COLUMNS)), np.empty((len(found), WITNESSES), np.int64)
-    for index in range(len(found)):
-        proposals[index], nearest[index] = found[index], witnesses[index]
-    return proposals, nearest
+                if count < len(proposals):
+                    put(proposals[count], (*place, 0.0, gap, overshoot, 1.0, float(smallest), fill))
+                    put(witnesses[count], (near_r, near_s, near_t, near_r))
+                count += 1
+    return count
 
 
 @jit
-def _sides(shape: Regions, others: list[np.ndarray], tolerance: float) -> np.ndarray:
+def _find_sides(shape: Regions, others: np.ndarray, starts: np.ndarray, tolerance: float, sides: np.ndarray) -> None:
     """[R, R]: +1 or -1 where a region lies wholly on that side of a touching plane, else 0."""
-    sides = np.zeros((len(others), len(others)), np.int8)
-    for region in range(len(others)):
-        for other in others[region]:
+    for region in range(len(sides)):
+        for other in others[starts[region] : starts[region + 1]]:
             above = below = False
             for k in range(shape.hull_starts[region], shape.hull_starts[region + 1]):
                 height = dot(row(shape.planes, other), row(shape.points, shape.hulls[k])) - shape.planes[other, 3]
                 above, below = above or height > tolerance, below or height < -tolerance
             sides[region, other] = int(above) - int(below)
-    return sides
 
 
 @kernel
@@ -165,19 +192,26 @@ def _gap(shape: Regions, region: int, place: Vector, spacing: float) -> tuple[fl
     return added / 3 + 0.8 * away if outside else 0.6 * away**2, nearest, (around - length(pull)) / 28
 
 
-@jit
 def doubt(proposals: np.ndarray) -> np.ndarray:
     """A rough ranking, lower is better. The network makes the real choice."""
     support = np.log(proposals[:, MEETINGS])
     return 0.08 * proposals[:, GAP] + proposals[:, OVERSHOOT] + proposals[:, IS_OUTLINE] - 0.3 * support
 
 
-@jit
 def merge_meetings(proposals: np.ndarray, witnesses: np.ndarray, radius: float, spacing: float) -> np.ndarray:
     """The indices to keep, best first. A keeper counts the others at its place, and ousts much worse ones nearby."""
     doubts = doubt(proposals)
-    kept, size = np.empty(len(proposals), np.int64), 0
-    for index in np.argsort(doubts, kind="mergesort"):
+    kept = np.argsort(doubts, kind="stable")
+    return kept[: _merge(proposals, witnesses, doubts, radius, spacing, kept)]
+
+
+@jit
+def _merge(
+    proposals: np.ndarray, witnesses: np.ndarray, doubts: np.ndarray, radius: float, spacing: float, kept: np.ndarray
+) -> int:
+    """`kept` comes with all indices, best first. Returns how many stay, at its start."""
+    size = 0
+    for index in kept:
         place, fresh = row(proposals, index), True
         for keeper in kept[:size]:
             offset = minus(place, row(proposals, keeper))
@@ -192,10 +226,9 @@ def merge_meetings(proposals: np.ndarray, witnesses: np.ndarray, radius: float, 
                 fresh = False
         if fresh:
             kept[size], size = index, size + 1
-    return kept[:size]
+    return size
 
 
-@jit
 def outline_corners(
     shape: Regions, known: np.ndarray, spacing: float, tolerance: float
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -205,25 +238,46 @@ def outline_corners(
     """
     sums, counts = np.zeros((len(shape.hulls), 3)), np.zeros(len(shape.hulls), np.int64)
     witnesses, owners = np.zeros((len(sums), WITNESSES), np.int64), np.zeros((len(sums), WITNESSES), np.int64)
+    proposals, scratch = np.zeros((len(sums), COLUMNS)), (np.empty(len(sums), np.int64), np.empty((len(known), 3)))
+    size = _group_turns(shape, known, spacing, tolerance, sums, counts, witnesses, owners, *scratch)
+    _place_groups(shape, sums, counts[:size], owners, proposals)
+    proposals[:size, SMALLEST] = np.diff(shape.member_starts)[owners[:size]].min(1)
+    proposals[:size, IS_OUTLINE], proposals[:size, MEETINGS] = 1, counts[:size]
+    return proposals[:size], witnesses[:size]
+
+
+@jit
+def _group_turns(
+    shape: Regions,
+    known: np.ndarray,
+    spacing: float,
+    tolerance: float,
+    sums: np.ndarray,
+    counts: np.ndarray,
+    witnesses: np.ndarray,
+    owners: np.ndarray,
+    hull: np.ndarray,
+    on_plane: np.ndarray,
+) -> int:
+    """Returns the number of groups. `hull` and `on_plane` are scratch."""
     size = 0
     for region in range(len(shape.planes)):
         if shape.member_starts[region + 1] - shape.member_starts[region] < 4:
             continue
-        normal = row(shape.planes, region)
-        turns = _turns(shape, region, spacing)
-        hull = shape.points[shape.hulls[shape.hull_starts[region] : shape.hull_starts[region + 1]]]
-        middle, radius = scaled(plus(row(hull, 0), row(hull, len(hull) // 2), 1.0), 0.5), 0.0
+        normal, turns = row(shape.planes, region), hull[: _turns(shape, region, spacing, hull)]
+        first, end = shape.hull_starts[region], shape.hull_starts[region + 1]
+        across = row(shape.points, shape.hulls[first + (end - first) // 2])
+        middle, radius, near = scaled(plus(row(shape.points, shape.hulls[first]), across, 1.0), 0.5), 0.0, 0
         for point in turns:
             radius = max(radius, distance(middle, row(shape.points, point)) + 10 * spacing)
-        on_plane = [
-            row(known, k)
-            for k in range(len(known))
-            if abs(dot(normal, row(known, k)) - shape.planes[region, 3]) < tolerance
-            and distance(row(known, k), middle) < radius
-        ]
+        for k in range(len(known)):
+            place = row(known, k)
+            if abs(dot(normal, place) - shape.planes[region, 3]) < tolerance and distance(place, middle) < radius:
+                put(on_plane[near], place)
+                near += 1
         for point in turns:
             place = row(shape.points, point)
-            if _is_enclosed(place, normal, on_plane, 2 * spacing):
+            if _is_enclosed(place, normal, on_plane[:near], 2 * spacing):
                 continue
             group, closest = size, 3 * spacing
             for other in range(size):
@@ -235,43 +289,59 @@ def outline_corners(
                 ):
                     group, closest = other, away
             size = max(size, group + 1)
-            slot = min(counts[group], WITNESSES - 1)
-            witnesses[group, slot:], owners[group, slot:] = point, region
-            sums[group], counts[group] = plus(row(sums, group), place, 1.0), counts[group] + 1
-    proposals = np.zeros((size, COLUMNS))
-    for group in range(size):
+            for slot in range(min(counts[group], WITNESSES - 1), WITNESSES):
+                witnesses[group, slot], owners[group, slot] = point, region
+            put(sums[group], plus(row(sums, group), place, 1.0))
+            counts[group] += 1
+    return size
+
+
+@jit
+def _place_groups(
+    shape: Regions, sums: np.ndarray, counts: np.ndarray, owners: np.ndarray, proposals: np.ndarray
+) -> None:
+    for group in range(len(counts)):
         place = scaled(row(sums, group), 1 / counts[group])
         for _ in range(3):
             for region in owners[group]:
                 normal = row(shape.planes, region)
                 place = plus(place, normal, 0.7 * (shape.planes[region, 3] - dot(normal, place)))
-        smallest = (shape.member_starts[owners[group] + 1] - shape.member_starts[owners[group]]).min()
-        proposals[group] = (*place, 1.0, 0.0, 0.0, float(counts[group]), float(smallest), 0.0)
-    return proposals, witnesses[:size]
+        put(proposals[group], place)
 
 
 @jit
-def _turns(shape: Regions, region: int, spacing: float) -> list[int]:
-    """The outline without the points that add little area to it."""
-    hull = list(shape.hulls[shape.hull_starts[region] : shape.hull_starts[region + 1]])
-    normal = row(shape.planes, region)
+def _turns(shape: Regions, region: int, spacing: float, hull: np.ndarray) -> int:
+    """Fill `hull` with the outline, without the points that add little area to it; return how many are left."""
+    first, normal = shape.hull_starts[region], row(shape.planes, region)
+    size = shape.hull_starts[region + 1] - first
+    for k in range(size):
+        hull[k] = shape.hulls[first + k]
     least = min(5 * spacing**2 + 0.01 * shape.areas[region], 0.15 * shape.areas[region])
-    while len(hull) > 3:
-        areas = np.array([_turn(shape.points, hull[k - 2], hull[k - 1], hull[k], normal) for k in range(len(hull))])
-        if areas.min() > least:
+    while size > 3:
+        flattest, smallest = 0, np.inf
+        for k in range(size):
+            area = _turn(shape.points, hull[(k - 2) % size], hull[(k - 1) % size], hull[k], normal)
+            if area < smallest:
+                flattest, smallest = (k - 1) % size, area
+        if smallest > least:
             break
-        hull.pop(areas.argmin() - 1)
-    return hull
+        size -= 1
+        for k in range(flattest, size):
+            hull[k] = hull[k + 1]
+    return size
 
 
 @jit
-def _is_enclosed(place: Vector, normal: Vector, others: list[Vector], near: float) -> bool:
+def _is_enclosed(place: Vector, normal: Vector, others: np.ndarray, near: float) -> bool:
     """Whether `place` is near one of `others`, or inside their convex outline."""
-    east = unit(cross(normal, (0.31, 0.83, 0.46)))
-    north, bearings = cross(normal, east), np.empty(len(others))
-    for k, other in enumerate(others):
-        if distance(place, other) < near:
+    east = unit(cross(normal, ASKEW))
+    north, first, low, high = cross(normal, east), 0.0, 0.0, 0.0
+    for k in range(len(others)):
+        offset = minus(row(others, k), place)
+        if length(offset) < near:
             return True
-        bearings[k] = math.atan2(dot(minus(other, place), north), dot(minus(other, place), east))
-    bearings.sort()
-    return len(others) > 2 and max(np.diff(bearings).max(), bearings[0] + 2 * np.pi - bearings[-1]) < np.pi
+        bearing = math.atan2(dot(offset, north), dot(offset, east))
+        first = first if k else bearing
+        turn = (bearing - first + np.pi) % (2 * np.pi) - np.pi
+        low, high = min(low, turn), max(high, turn)
+    return len(others) > 2 and high - low > np.pi  # they lie in no half-plane

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...geometry.vectors import Vector, distance, row
+from ...geometry.vectors import Vector, distance, put, row
 from ...jit import jit, kernel
 from ..sequence.front import Front, add_face, current_gate, find_edge, following, give_up, leave_piece, new_front
 from ..sequence.walk import FIRST, LEAVE, SECOND, TIP
@@ -25,7 +25,6 @@ class PartialMesh(NamedTuple):
     now: np.ndarray
 
 
-@jit
 def new_partial_mesh(surface: Surface, max_steps: int) -> PartialMesh:
     proposals = len(surface.proposals)
     size = proposals + max_steps
@@ -68,7 +67,8 @@ def add_vertex(surface: Surface, partial: PartialMesh, cell: Vector, proposal: i
     if vertex < 0:
         vertex = proposal if proposal >= 0 else now[VERTICES]
         now[VERTICES] += proposal < 0
-        partial.cells[vertex], partial.state[vertex] = cell, PLACED
+        put(partial.cells[vertex], cell)
+        partial.state[vertex] = PLACED
         for other in range(len(surface.proposals)):
             if partial.state[other] == PROPOSED and distance(row(partial.cells, other), cell) < 0.5:
                 partial.state[other] = RETIRED

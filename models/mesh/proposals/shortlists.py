@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...geometry.blocks import cheapest
-from ...geometry.vectors import Vector, cross, distance, dot, length, minus, plus, row, unit
+from ...geometry.vectors import Vector, cross, distance, dot, length, minus, plus, put, row, unit
 from ...jit import jit, kernel
 from ..sequence.front import CLOSED, FACES, STACKED, find_edge, following
 from ..sequence.walk import FIRST, SECOND, TIP
@@ -52,7 +52,6 @@ class Shortlists(NamedTuple):
     checks: np.ndarray  # [S, SHORTLIST, 4] what generation needs to keep to the surface
 
 
-@jit
 def blank_shortlists(steps: int) -> Shortlists:
     return Shortlists(
         np.zeros((steps, SHORTLIST), np.int64),
@@ -87,7 +86,8 @@ def fill_shortlist(surface: Surface, partial: PartialMesh, out: Shortlists, inde
 
     for rank, vertex in enumerate(ranked[:SHORTLIST]):
         features, checks, c = out.features[index, rank], out.checks[index, rank], row(partial.cells, vertex)
-        out.vertices[index, rank], out.cells[index, rank] = vertex, (int(c[0]), int(c[1]), int(c[2]))
+        out.vertices[index, rank] = vertex
+        put(out.cells[index, rank], c)
         out.allowed[index, rank], out.allowed[index, SHORTLIST + rank] = True, partial.state[vertex] != PLACED
         _describe_vertex(surface, partial, vertex, rank, features)
         if corner == FIRST:
@@ -185,8 +185,11 @@ def _nearest_on_hinges(surface: Surface, partial: PartialMesh, a: int, b: int, h
             edge = front.same_start[edge]
     if a == b and partial.partner[a] >= 0:
         costs[partial.partner[a]] = np.inf
-    ranked = _cheapest(costs, 2 * SHORTLIST)
-    return ranked[np.array([is_allowed(partial, vertex) for vertex in ranked], np.bool_)]
+    ranked, allowed = _cheapest(costs, 2 * SHORTLIST), 0
+    for vertex in ranked:
+        ranked[allowed] = vertex
+        allowed += is_allowed(partial, vertex)
+    return ranked[:allowed]
 
 
 @jit
@@ -198,8 +201,11 @@ def _describe_step(
     out[col.WHICH_CORNER + now[CORNER]] = 1
     out[col.NEW_PIECE], out[col.AFTER_NEW_VERTEX] = now[CORNER] == TIP and now[GATE] < 0, now[LAST_WAS_NEW]
     out[col.GATE_LENGTH], out[col.IDLE] = math.log1p(distance(a, b)) / 3, math.log1p(now[IDLE_STEPS]) / 2
-    out[col.GATE_DIRECTION : col.GATE_DIRECTION + 3] = unit(minus(b, a))
-    out[col.GATE_PLANE : col.GATE_PLANE + 3] = row(hinges, hinges[:, 3].argmax())
+    likeliest = 0
+    for hinge in range(HINGES):
+        likeliest = hinge if hinges[hinge, 3] > hinges[likeliest, 3] else likeliest
+    put(out[col.GATE_DIRECTION :], unit(minus(b, a)))
+    put(out[col.GATE_PLANE :], row(hinges, likeliest))
     out[col.BARE_SHARE], out[col.BARE_POINTS] = bare / max(points, 1), math.log1p(bare) / 5
     out[col.FACES_SO_FAR], out[col.OPEN_EDGES] = math.log1p(counts[FACES]) / 5, math.log1p(counts[STACKED]) / 4
     out[col.SIGNED] = surface.signed

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...geometry.blocks import BLOCK, blocks_near
 from ...geometry.vectors import Vector, cross, distance, dot, length, minus, row, scaled, to_segment, unit
-from ...jit import jit, kernel
+from ...jit import kernel
 from ...lanes import LANES, bits, count, load, load_vectors, spread, store, total, where
 from . import columns as col
 from .surface import Surface
@@ -27,7 +27,6 @@ class Coverage(NamedTuple):
     blocks: np.ndarray  # the blocks that the last search found
 
 
-@jit
 def new_coverage(surface: Surface) -> Coverage:
     return Coverage(np.zeros(surface.points.shape[1], np.float32), np.zeros(surface.blocks.shape[1], np.int32))
 

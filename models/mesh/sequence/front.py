@@ -7,8 +7,9 @@ The newest open one that has not been given up is the *gate*: the next face (a, 
 from typing import NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 
-from ...jit import jit, kernel
+from ...jit import kernel
 
 CLOSED, OPEN, GIVEN_UP = 0, 1, 2
 FACES, STACKED = 0, 1  # entries of Front.counts
@@ -25,7 +26,7 @@ class Front(NamedTuple):
     counts: np.ndarray
 
 
-@jit
+@register_jitable  # plain Python, unless a loop calls it
 def new_front(max_faces: int, max_vertices: int) -> Front:
     edges = 3 * max_faces
     return Front(
