@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCE := common models datasets benchmarks console.py moved.py legacy.py train_mesh.py train_cls.py train_seg.py
 
-.PHONY: demo test lint bench gpu keys
+.PHONY: demo test lint bench gpu lowest newest keys
 
 demo: .venv/.base  # train all three on built-in data, and write runs/demo/report.html
 	$(BIN)/python -m benchmarks.demo
@@ -23,6 +23,21 @@ bench: .venv/.bench  # one row alone: make bench ROWS=tokenise
 
 gpu: .venv/.test  # the CUDA tests, losses beside the CPU's, and the speed of each script
 	$(BIN)/python -m benchmarks.gpu
+
+# Each builds an environment of its own, which takes some GB with the CUDA build of torch.
+OLDEST_PYTHON ?= python3.10
+NEWEST_PYTHON ?= python3.14
+SHORT_TESTS := tests/scripts/test_released.py tests/scripts/test_pretend_gpu.py tests/scripts/test_mesh_assets.py \
+  "tests/scripts/test_faults.py::test_kills_change_nothing[2-mesh]" \
+  "tests/scripts/test_faults.py::test_loader_processes_that_are_spawned_change_nothing[seg]"
+
+lowest: PYTHON = $(OLDEST_PYTHON)  # the lowest version of each requirement that setup.py allows
+lowest: PINS = $(shell sed -n 's/^ *.\([a-z0-9-]*\)>=\([0-9.]*\).*/\1==\2/p' setup.py | grep -v spconv)
+newest: PYTHON = $(NEWEST_PYTHON)  # the newest Python that torch supports, and the newest requirements
+lowest newest:
+	$(PYTHON) -m venv .venv/$@
+	.venv/$@/bin/pip install --quiet --upgrade $(PINS) . pytest hypothesis plyfile setuptools
+	NUMBA_CACHE_DIR=$(CURDIR)/.venv/$@/numba .venv/$@/bin/python -m pytest -q $(SHORT_TESTS)
 
 .venv/.base: setup.py
 	$(PYTHON) -m venv .venv

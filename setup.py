@@ -34,7 +34,7 @@ setup(
     install_requires=[
         "torch>=2.11,<3",
         "numpy>=1.26",
-        "scipy>=1.11",
+        "scipy>=1.11.1",
         "numba>=0.66,<0.69",  # models/compiler.py builds on its internals
         "safetensors>=0.4",
         "trimesh>=4",
@@ -50,6 +50,6 @@ setup(
     extras_require={
         **EXTRAS,
         "test": [*CHECKS, *PEERS, *(package for name in EXTRAS for package in EXTRAS[name])],
-        "bench": [*PEERS, *EXTRAS["towers"], "pymeshlab", "point-cloud-utils"],
+        "bench": [*PEERS, *EXTRAS["towers"], "pymeshlab", "fpsample", "point-cloud-utils"],
     },
 )

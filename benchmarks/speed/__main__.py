@@ -2,7 +2,8 @@
 
     python -m benchmarks.speed [ROW ...]
 
-With MESHES set to a folder of meshes, the mesh rows use those in place of built-in shapes.
+With MESHES set to a folder of meshes, the mesh rows use those in place of built-in shapes. DENSE does the same
+for the row `remesh`.
 """
 
 import argparse
@@ -18,9 +19,9 @@ from common.distributed import keep_freed_memory
 from common.files import write_json
 from common.meters import peak_memory_gb
 
-from . import cls, mesh, scripts, seg
+from . import cls, mesh, remesh, scripts, seg
 
-ROWS = {**mesh.ROWS, **cls.ROWS, **seg.ROWS, **scripts.ROWS}
+ROWS = {**mesh.ROWS, **remesh.ROWS, **cls.ROWS, **seg.ROWS, **scripts.ROWS}
 
 
 def measure(name: str, device_name: str, threads: int) -> list[dict[str, Any]]:

@@ -1,11 +1,13 @@
-"""Prompt tuning and point sampling, against the way the original does them."""
+"""Prompt tuning with and without its caches, and point sampling against fpsample and SciPy."""
 
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
+from scipy.spatial import cKDTree
 from torch.utils.flop_counter import FlopCounterMode
 
 from common.config.cli import parse_args, resolve_config
@@ -14,6 +16,8 @@ from common.optim import build_optimizer, choose_precision
 from datasets.cls.benchmarks import MODELNET40
 from datasets.cls.catalogue import divide, open_catalogue
 from datasets.cls.objects import Objects, collate
+from datasets.shapes import make_shape
+from datasets.surface import sample_surface
 from models.cls.align import Aligner
 from models.cls.backbone import Backbone
 from models.cls.classifier import Classifier
@@ -22,7 +26,9 @@ from models.cls.text import ClipTower
 from models.geometry import sampling
 from train_cls import Config
 
-from .harness import Row, autocast_to, compare, descend, matmul_rate, saved_bytes, seconds
+from .harness import MATMUL_SHARE, Row, autocast_to, compare, descend, matmul_rate, saved_bytes, seconds
+
+SAMPLED = ("airplane", "chair", "lamp", "mug")
 
 
 def settings(*words: str) -> Config:
@@ -64,30 +70,52 @@ def prompt_epoch(device: torch.device) -> list[Row]:
 
     plain, ours = step(False), step(True)
     assert torch.cosine_similarity(plain, ours, 0) > 0.99, "the two ways give different gradients"
-    rows = [compare("prompt-tuning epoch, cache warm", 20, lambda: step(True), lambda: step(False), device, rounds=2)]
+    rows = [
+        compare(
+            "ablation: a prompt-tuning epoch against our own slow path",
+            None,
+            lambda: step(True),
+            lambda: step(False),
+            device,
+            rounds=2,
+        )
+    ]
     own, peer = rows[0].details["seconds"], rows[0].details["peer_seconds"]
     epochs, filling = config.train.epochs, config.prompt.cached_views * seconds(fill, device)
     rows[0].details |= {"batch": size, "classes": len(names)}
     return [
         *rows,
-        Row(f"prompt-tuning run of {epochs} epochs, cache filled first", epochs * peer / (filling + epochs * own)),
+        Row(f"ablation: a run of {epochs} epochs, cache filled first", epochs * peer / (filling + epochs * own)),
     ]
 
 
 def sampling_and_grouping(device: torch.device) -> list[Row]:
-    clouds = torch.randn(4, 8192, 3, generator=torch.Generator().manual_seed(0)).to(device)
+    """On the host, as in a loader process. The peer takes the depth of its buckets that is quickest here."""
+    import fpsample
 
-    def group(farthest: Callable, nearest: Callable) -> torch.Tensor:
-        return sampling.gather(clouds, nearest(clouds, sampling.gather(clouds, farthest(clouds, 512)), 32))
+    cpu, shapes = torch.device("cpu"), [make_shape(name, np.random.default_rng(0)) for name in SAMPLED]
+    arrays = np.stack([sample_surface(s.vertices, s.faces, 8192, np.random.default_rng(0))[0] for s in shapes])
+    clouds = torch.from_numpy(arrays := arrays.astype(np.float32))
 
-    def ours() -> torch.Tensor:
-        return group(sampling.farthest_points, sampling.nearest_neighbours)
+    def ours() -> np.ndarray:
+        centres = sampling.gather(clouds, sampling.farthest_points(clouds, 512))
+        return sampling.nearest_neighbours(clouds, centres, 32).numpy()
 
-    def peer() -> torch.Tensor:
-        return group(sampling.farthest_points_plain, sampling.nearest_neighbours_plain)
+    def group(cloud: np.ndarray, depth: int) -> np.ndarray:
+        centres = cloud[fpsample.bucket_fps_kdline_sampling(cloud, 512, depth, start_idx=0)]
+        return cKDTree(cloud, leafsize=32, balanced_tree=False, compact_nodes=False).query(centres, 32)[1]
 
-    assert (ours() == peer()).float().mean() > 0.999  # the matrix of distances rounds near ties differently
-    return [compare("farthest point sampling and grouping, 8,192 -> 512 x 32", 8, ours, peer, device)]
+    def peer(depth: int) -> np.ndarray:
+        return np.stack([group(cloud, depth) for cloud in arrays])
+
+    def gaps(groups: np.ndarray) -> list[float]:
+        """The largest distance to a centre. The peer's start is another, so its centres are too."""
+        return [cKDTree(cloud[own[:, 0]]).query(cloud)[0].max() for cloud, own in zip(arrays, groups, strict=True)]
+
+    depth = min(range(3, 9), key=lambda depth: min(seconds(partial(peer, depth), cpu) for _ in range(3)))
+    np.testing.assert_allclose(gaps(ours()), gaps(peer(depth)), rtol=0.1)
+    work = "farthest point sampling and grouping, 8,192 -> 512 x 32"
+    return [compare(work, 1.2, ours, partial(peer, depth), cpu, rounds=15)]
 
 
 def alignment_steps(arguments: list[str], device: torch.device) -> Callable[[int], None]:
@@ -125,7 +153,14 @@ def matmul_share(device: torch.device) -> list[Row]:
     with FlopCounterMode(display=False) as counter:
         run(1)
     rate = counter.get_total_flops() / min(seconds(lambda: run(1), device) for _ in range(5))
-    return [Row("cls training step, share of the matmul rate", rate / matmul_rate(device), details={"flops": rate})]
+    return [
+        Row(
+            "cls training step, share of the matmul rate",
+            rate / matmul_rate(device),
+            MATMUL_SHARE,
+            details={"flops": rate},
+        )
+    ]
 
 
 def ten_times(device: torch.device) -> list[Row]:

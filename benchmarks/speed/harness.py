@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 
+MATMUL_SHARE = 0.55  # the target of a training step
+
 
 @dataclass
 class Row:

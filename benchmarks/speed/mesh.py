@@ -1,10 +1,9 @@
-"""The mesh rows. The peer is what EdgeRunner is built on: `transformers`' OPT, here at our width and depth."""
+"""The mesh rows. Their peer is in opt.py."""
 
 import importlib.util
 import os
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -24,10 +23,10 @@ from models.mesh.examples import Batch, collate, encoder_cloud
 from models.mesh.networks.face_decoder import FaceDecoder
 from models.mesh.proposals.surface import analyse_surface
 
-from .harness import Row, compare, descend, matmul_rate, saved_bytes, seconds
+from .harness import MATMUL_SHARE, Row, compare, descend, matmul_rate, saved_bytes, seconds
+from .opt import build_opt, quickest_generation
 
 TOKENS_PER_FACE = 4.34  # EdgeRunner's, on artist meshes
-RECORDED_TOKENIZER_RATE = 290_000  # faces a second of EdgeRunner's C++, on one core of an AVX2 EPYC
 TRAINING_STEPS = 300  # of the model that generates
 DATA = ["--data", os.environ["MESHES"]] if os.environ.get("MESHES") else []
 SMALL = ["--config", "mesh/small", *DATA]
@@ -52,19 +51,6 @@ class Training:
 
     def step(self, batch: Batch) -> None:
         descend(self.model(batch)["ce"] / sum(batch.lengths), self.model, self.optimizer)
-
-
-def build_opt(ours: MeshModel, device: torch.device) -> Any:
-    from transformers import OPTConfig, OPTForCausalLM
-
-    size = ours.config
-    sizes = {"hidden_size": size.width, "word_embed_proj_dim": size.width, "ffn_dim": 4 * size.width}
-    counts = {"num_hidden_layers": size.depth, "num_attention_heads": size.heads, "max_position_embeddings": 8192}
-    peer = OPTForCausalLM(OPTConfig(vocab_size=ours.tokenizer.vocabulary, dropout=0.0, **sizes, **counts)).to(device)
-    blocks = (peer.model.decoder.layers, ours.decoder.transformer.blocks)
-    if len({sum(value.numel() for value in some.parameters()) for some in blocks}) != 1:
-        raise AssertionError("the two decoders differ in size")
-    return peer
 
 
 def generation(device: torch.device) -> list[Row]:
@@ -95,32 +81,15 @@ def generation(device: torch.device) -> list[Row]:
     def ours(batches: list[list[Shape]]) -> int:
         return sum(map(generate, batches))
 
-    peer, grammar = build_opt(model, device).eval(), model.tokenizer.grammar()
-    grammar[:, 1] = -1  # it may not end early
-    allowed = [np.nonzero(row >= 0)[0].tolist() for row in grammar]
-    prefix = torch.randn(1, model.decoder.transformer.prefix + 1, config.model.width, device=device)
-
-    def theirs(faces: int) -> None:
-        state, tokens = 0, round(TOKENS_PER_FACE * faces)
-
-        def callback(_: int, ids: torch.Tensor) -> list[int]:
-            nonlocal state
-            state = grammar[state, int(ids[-1])] if len(ids) else 0
-            return allowed[state]
-
-        made = peer.generate(
-            inputs_embeds=prefix, max_new_tokens=tokens, eos_token_id=None, prefix_allowed_tokens_fn=callback
-        )
-        if made.shape[1] != tokens:
-            raise AssertionError("the peer stopped early")
-
-    theirs(4)
     rows = []
-    for work, target, batches in (("one mesh", 12, [[shape] for shape in shapes]), ("16 meshes", 30, [shapes])):
+    for work, target, batches in (("one mesh", 8, [[shape] for shape in shapes]), ("16 meshes at once", 5, [shapes])):
         faces = ours(batches)
-        # One after another, the meshes take the peer at least as long as so many of their mean size.
-        mine, peers = partial(ours, batches), partial(theirs, faces // len(shapes))
-        rows.append(compare(f"mesh generation, {work}", target, mine, peers, device, 5, len(shapes)))
+        # The peer's meshes all have the mean size, which takes it less time than their own sizes would.
+        theirs, times = quickest_generation(model, len(batches[0]), round(TOKENS_PER_FACE * faces / len(shapes)))
+        rows.append(
+            compare(f"mesh generation, {work}", target, partial(ours, batches), theirs, device, 3, len(batches))
+        )
+        rows[-1].details["peer_ways"] = times
         rows[-1].details["faces_per_second"] = faces / rows[-1].details["seconds"]
         rows[-1].details["faces_over_the_artists"] = faces / sum(len(shape.faces) for shape in shapes)
     return rows
@@ -174,10 +143,12 @@ def tokenising(device: torch.device) -> list[Row]:
     ours()
     if importlib.util.find_spec("meto"):  # EdgeRunner's own, which its licence keeps out of our dependencies
         engine = importlib.import_module("meto").Engine(discrete_bins=512)
-        row = compare("tokenising", 1, ours, lambda: [engine.encode(*mesh) for mesh in meshes], device)
+        row = compare("tokenising", 2, ours, lambda: [engine.encode(*mesh) for mesh in meshes], device)
     else:
-        ratios = sorted(faces / seconds(ours, device) / RECORDED_TOKENIZER_RATE for _ in range(5))
-        row = Row("tokenising", ratios[2], 1, (ratios[0], ratios[-1]), {"peer": "not installed: its recorded rate"})
+        rates = sorted(faces / seconds(ours, device) / 1e6 for _ in range(5))
+        row = Row(
+            "tokenising, millions of faces a second (the peer is not installed)", rates[2], None, (rates[0], rates[-1])
+        )
     row.details["faces_per_second"] = faces / seconds(ours, device)
     fine, small, large = Tokenizer(TokenizerConfig(4096)), sheet(100_000), sheet(1_000_000)
     work = "tokenising 1 M faces, against 10 times 100,000"
@@ -195,7 +166,14 @@ def matmul_share(device: torch.device) -> list[Row]:
         prefix = training.model.decoder.transformer.prefix
         operations += sum(6 * size.depth * size.width * (prefix + n) ** 2 for batch in batches for n in batch.lengths)
     rate = operations / min(seconds(lambda: list(map(training.step, batches)), device) for _ in range(3))
-    return [Row("mesh training step, share of the matmul rate", rate / matmul_rate(device), details={"flops": rate})]
+    return [
+        Row(
+            "mesh training step, share of the matmul rate",
+            rate / matmul_rate(device),
+            MATMUL_SHARE,
+            details={"flops": rate},
+        )
+    ]
 
 
 def ten_times(device: torch.device) -> list[Row]:

@@ -97,12 +97,16 @@ def two_processes(task: str, device: torch.device) -> list[Row]:
             gains.append(2 * one["script"] / two["script"])
             if started := [stranger.start() for stranger in strangers]:
                 ceilings.append(2 * one["script"] / max(stranger.result()["script"] for stranger in started))
-    rows = [as_row(f"train_{task}.py on 2 processes", 1.7, gains, two)]
-    return rows + ([as_row(f"two separate runs of train_{task}.py at once", None, ceilings, one)] if ceilings else [])
+    rows = [as_row(f"train_{task}.py on 2 processes, against one", None, gains, two)]
+    if ceilings:
+        shares = [gain / ceiling for gain, ceiling in zip(gains, ceilings, strict=True)]
+        rows.append(as_row(f"two separate runs of train_{task}.py at once, against one", None, ceilings, one))
+        rows.append(as_row(f"train_{task}.py on 2 processes, against two separate runs", 0.92, shares, two))
+    return rows
 
 
-def script_rows(task: str, device: torch.device) -> list[Row]:
-    return against_a_bare_loop(task, device) + two_processes(task, device)
-
-
-ROWS: dict[str, Callable[[torch.device], list[Row]]] = {f"{task}-script": partial(script_rows, task) for task in WORDS}
+ROWS: dict[str, Callable[[torch.device], list[Row]]] = {
+    f"{task}-{name}": partial(measure, task)
+    for name, measure in (("script", against_a_bare_loop), ("ranks", two_processes))
+    for task in WORDS
+}

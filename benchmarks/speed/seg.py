@@ -23,7 +23,7 @@ from models.seg.sparse.probe import remembered_trial
 from models.seg.sparse.unet import SparseConv, UNet
 from models.seg.tree import build_tree
 
-from .harness import Row, compare, matmul_rate, saved_bytes, seconds
+from .harness import MATMUL_SHARE, Row, compare, matmul_rate, saved_bytes, seconds
 
 WIDTHS, BLOCKS = [32, 64, 96, 128, 160], 2  # SSTNet's
 # The last stage, at next to no rate, so that the model stays as it is and with it the number of proposals.
@@ -94,7 +94,7 @@ def unet_step(net: UNet, forward: Callable[[], torch.Tensor]) -> torch.Tensor:
 def sparse_unet(device: torch.device) -> list[Row]:
     work = "sparse U-Net training step, 150,000 voxels, against spconv"
     if problem := remembered_trial(device).get("problem"):
-        return [Row(work, float("nan"), 1.3, details={"not measured": f"spconv {problem}"})]
+        return [Row(work, float("nan"), 2, details={"not measured": f"spconv {problem}"})]
     torch.manual_seed(0)
     net, coords = UNet(WIDTHS, BLOCKS).to(device), room_voxels(150_000, device)
     features, theirs = torch.randn(len(coords), WIDTHS[0], device=device), with_spconv_layers(net)
@@ -107,7 +107,7 @@ def sparse_unet(device: torch.device) -> list[Row]:
 
     results = [(step(10_000), next(net.inner.parameters()).grad) for step in (ours, peer)]  # type: ignore[union-attr]
     torch.testing.assert_close(*results, atol=2e-2, rtol=2e-2)
-    return [compare(work, 1.3, ours, peer, device, rounds=2)]
+    return [compare(work, 2, ours, peer, device, rounds=2)]
 
 
 def superpoint_votes(count: int) -> np.ndarray:
@@ -181,7 +181,9 @@ def matmul_share(device: torch.device) -> list[Row]:
         hook.remove()
     rate = operations[0] / min(seconds(lambda: run(4), device) for _ in range(3))
     details = {"gflops": rate / 1e9, "matmul_gflops": matmul_rate(device) / 1e9}
-    return [Row("seg training step, share of the matmul rate", rate / matmul_rate(device), details=details)]
+    return [
+        Row("seg training step, share of the matmul rate", rate / matmul_rate(device), MATMUL_SHARE, details=details)
+    ]
 
 
 def ten_times(device: torch.device) -> list[Row]:
