@@ -4,6 +4,7 @@ import errno
 import gc
 import os
 import re
+import select
 import signal
 import sys
 import threading
@@ -123,22 +124,35 @@ def run_script(main: Callable[[], int | None], memory_keys: str) -> NoReturn:
     except Stopped as stop:
         log.info(str(stop))
         status = stop.exit_status
-    except BrokenPipeError:  # as in `inspect | head`
-        silence(sys.stdout)
-        status = 128 + 13  # what SIGPIPE gives
     except Exception as error:
-        for number in SIGNALS:
-            signal.signal(number, signal.SIG_IGN)  # torchrun's SIGTERM must not cut the explanation short
-        status, message = explain(error, memory_keys)
-        if rank > 0 and hasattr(error, "exit_status"):
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
-            time.sleep(2)  # if rank 0 has the same error, it speaks for all and the launcher ends this process
-        log.error(f"error on rank {rank}: {message}" if size > 1 else f"error: {message}")
+        status = _report(error, memory_keys, rank, size)
     if size > 1:
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(status)  # tearing down a group whose peers are gone can hang
     sys.exit(status)
+
+
+def _report(error: Exception, memory_keys: str, rank: int, size: int) -> int:
+    if isinstance(error, BrokenPipeError) and _reader_has_left():  # as in `inspect | head`
+        silence(sys.stdout)
+        return 128 + 13  # what SIGPIPE gives
+    for number in SIGNALS:
+        signal.signal(number, signal.SIG_IGN)  # torchrun's SIGTERM must not cut the explanation short
+    status, message = explain(error, memory_keys)
+    if rank > 0 and hasattr(error, "exit_status"):
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        time.sleep(2)  # if rank 0 has the same error, it speaks for all and the launcher ends this process
+    log.error(f"error on rank {rank}: {message}" if size > 1 else f"error: {message}")
+    return status
+
+
+def _reader_has_left() -> bool:
+    """Whether standard output is the pipe that broke. Without `poll`, as on Windows, it is taken to be."""
+    if not hasattr(select, "poll"):
+        return True
+    (watch := select.poll()).register(sys.stdout, 0)  # errors and hang-ups are reported unasked
+    return bool(watch.poll(0))
 
 
 def explain(error: Exception, memory_keys: str) -> tuple[int, str]:

@@ -37,3 +37,22 @@ def test_the_cache_is_used_until_a_callee_or_an_imported_constant_changes(packag
     assert result_and_cache_hits({}, f"{tmp_path.name}.") == [b"21", b"1"]  # as `tercet.models` is to `models`
     assert result_and_cache_hits({"limits.py": "STEP = 2\n"}) == [b"22", b"0"]
     assert result_and_cache_hits({"helper.py": FILES["helper.py"].replace("10", "20")}) == [b"42", b"0"]
+
+
+def test_an_install_that_cannot_be_written_to_works_without_a_home_folder(tmp_path):
+    for package in ("common", "models", "datasets"):
+        shutil.copytree(ROOT / package, tmp_path / package, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copy(ROOT / "moved.py", tmp_path)
+    for folder in [path for path in tmp_path.rglob("*") if path.is_dir()]:
+        (folder / "__pycache__").touch()  # a file in its place stops root too, which permissions do not
+    program = """
+import numpy, torch, datasets.cache, datasets.render, models.geometry.sampling as sampling
+line = torch.tensor([[[0.0, 0, 0], [1, 0, 0], [9, 0, 0]]])
+print(datasets.cache.cached("kind", "key", lambda: {"picks": sampling.farthest_points(line, 2).numpy()})["picks"])
+"""
+    environment = {"HOME": os.devnull, "PATH": os.environ["PATH"]}
+    done = subprocess.run(
+        [sys.executable, "-c", program], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    assert done.stdout == "[[0 2]]\n", done.stderr
+    assert "set TERCET_CACHE" in done.stderr and not list(tmp_path.rglob("*.nbc"))

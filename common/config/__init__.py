@@ -67,6 +67,12 @@ def read_config(
     )
 
 
+def recipes_newer_keys(task: str) -> set[str]:
+    """The keys under `for_new_runs:` in the shipped configs."""
+    sections = (read_yaml(path).get("for_new_runs", {}) for path in (CONFIGS / task).glob("*.yaml"))
+    return {key for section in sections for key in flatten(section)}
+
+
 def mend_stored(values: dict[str, Any]) -> dict[str, Any]:
     """Undo what the first release stored for two keys: a list of one word, where that was null or a file's name."""
     mended = {key: mend_stored(value) if isinstance(value, dict) else value for key, value in values.items()}

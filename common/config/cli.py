@@ -11,7 +11,17 @@ from typing import Any, TypeVar, get_origin, get_type_hints
 
 from ..errors import UserError
 from ..files import read_marker, run_task
-from . import apply_overrides, config_names, describe_keys, find_config, from_dict, key_names, merge, read_config
+from . import (
+    apply_overrides,
+    config_names,
+    describe_keys,
+    find_config,
+    from_dict,
+    key_names,
+    merge,
+    read_config,
+    recipes_newer_keys,
+)
 
 STAGES = """stages:
   train     the default; an --out that holds a run resumes it, --weights warm-starts a new one
@@ -78,7 +88,12 @@ def resolve_config(kind: type[T], args: argparse.Namespace, stored: dict[str, An
         path = find_config(f"{args.task}/default", args.task)
     # What came into a recipe after the first release is not for its runs, its weights, or a user's copy of its script.
     old = stored is not None or (resumed and "recipes" not in resumed)
-    newer = set(() if old else key_names(kind)).__contains__
+    known = set(key_names(kind))
+
+    def newer(key: str) -> bool:
+        """A key that neither this script nor a recipe knows is let through, to be refused with the others."""
+        return not old and (key in known or key not in recipes_newer_keys(args.task))
+
     values = stored or {}
     if stored is None or args.config:
         values = merge(values, read_config(path, args.task, newer=newer))

@@ -312,3 +312,37 @@ def test_slurm_variables_are_enough(undisturbed, tmp_path):
     launch("mesh", arguments("mesh", tmp_path), 2, slurm=True).finish()
     assert outcome(tmp_path) == outcome(undisturbed("mesh", 2))
     assert json.loads((tmp_path / "eval.json").read_text())["samples"] == 3
+
+
+@pytest.fixture
+def two_nodes():
+    """Two network namespaces with a cable between them, whose ends are both called link0."""
+    names = [f"tercet-{os.getpid()}-{node}" for node in range(2)]
+    commands = [f"netns add {name}" for name in names]
+    commands.append(f"link add link0 netns {names[0]} type veth peer name link0 netns {names[1]}")
+    for node, name in enumerate(names):
+        commands += [f"-n {name} address add 10.9.0.{node + 1}/24 dev link0"]
+        commands += [f"-n {name} link set {device} up" for device in ("link0", "lo")]
+    if not shutil.which("ip"):
+        pytest.skip("network namespaces need iproute2")
+    try:
+        for command in commands:
+            if (done := subprocess.run(["ip", *command.split()], capture_output=True, text=True)).returncode:
+                pytest.skip(f"network namespaces are not permitted here: {done.stderr.strip()}")
+        yield names
+    finally:
+        for name in names:
+            subprocess.run(["ip", "netns", "delete", name], capture_output=True)
+
+
+def test_two_nodes_that_share_only_a_cable_and_a_folder_train_as_two_processes_do(two_nodes, undisturbed, tmp_path):
+    enter = f"""
+import ctypes, os, common.distributed
+assert ctypes.CDLL(None).setns(os.open("/run/netns/" + {two_nodes}[RANK], os.O_RDONLY), 0) == 0
+os.environ.update(MASTER_ADDR="10.9.0.1", LOCAL_RANK="0", GLOO_SOCKET_IFNAME="link0")
+common.distributed.connect_locally = lambda *_: None  # real nodes do not share Unix sockets
+"""
+    launch("mesh", arguments("mesh", tmp_path), 2, enter).finish(timeout=200)
+    assert outcome(tmp_path) == outcome(undisturbed("mesh", 2))
+    link = json.loads(subprocess.check_output(["ip", "-n", two_nodes[1], "-s", "-j", "link", "show", "link0"]))
+    assert link[0]["stats64"]["tx"]["bytes"] > 100_000  # the gradients went this way

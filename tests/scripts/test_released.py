@@ -113,8 +113,10 @@ def test_the_wheel_works_outside_the_checkout_beside_another_datasets_package(sc
     for extra in ("spconv", "transformers", "h5py", "laspy", "tensorboard", "wandb"):
         (site / f"{extra}.py").write_text("raise ImportError('not installed')")
     shutil.copytree(FIXTURES, tmp_path / "runs")
-    # Interpreted, these tiny models finish sooner than a second copy of every loop would compile.
-    environment = {**os.environ, "PYTHONPATH": str(site), "NUMBA_DISABLE_JIT": "1", "OMP_NUM_THREADS": "1"}
+    for folder in {path.parent.relative_to(ROOT) for path in (ROOT / "models").rglob("*.py")}:
+        (ROOT / folder / "__pycache__").mkdir(exist_ok=True)  # with the loops that other tests compile anyway
+        (site / "tercet" / folder / "__pycache__").symlink_to(ROOT / folder / "__pycache__")
+    environment = {**os.environ, "PYTHONPATH": str(site), "PYTHONDONTWRITEBYTECODE": "1", "OMP_NUM_THREADS": "1"}
 
     def run(*command):
         done = subprocess.run([sys.executable, *command], cwd=tmp_path, env=environment, capture_output=True, text=True)
@@ -134,10 +136,7 @@ def test_the_wheel_works_outside_the_checkout_beside_another_datasets_package(sc
     )
     assert (tmp_path / "new/report.html").exists()
     examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/install.md").read_text(), re.DOTALL)
-    mesh, cls, seg = examples
     start = f"import numpy, tercet; points = numpy.load('scan.npy'); assert tercet.__file__.startswith({str(site)!r})"
-    run("-c", "\n".join([start, mesh, cls, "assert mesh.faces.shape[1] == 3 and 0 < named['probability'] <= 1"]))
-    run(host := shutil.copy(ROOT / "tests/host_program.py", tmp_path), RELEASE, "mesh", "cls")
-    del environment["NUMBA_DISABLE_JIT"]  # the sparse convolution exists only compiled
-    run("-c", "\n".join([start, seg, "assert len(found.labels) == 1000"]))
-    run(host, RELEASE, "seg")
+    end = "assert mesh.faces.shape[1] == 3 and 0 < named['probability'] <= 1 and len(found.labels) == 1000"
+    run("-c", "\n".join([start, *examples, end]))
+    run(shutil.copy(ROOT / "tests/host_program.py", tmp_path), RELEASE, "mesh", "cls", "seg")

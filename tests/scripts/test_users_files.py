@@ -183,3 +183,8 @@ def test_a_reader_that_leaves_ends_inspect_quietly_and_does_not_end_training(tmp
         assert run(task, "inspect", "--input", scan, status=141, before=unread) == ""
     run("cls", *tiny("cls"), "--out", tmp_path, before=unread)
     assert "step 1/1" in (tmp_path / "log.txt").read_text()
+
+
+def test_another_broken_pipe_is_an_error_with_a_message():
+    fault = "import os, common.inputs as i; r, w = os.pipe(); os.close(r); i.print_lines = lambda _: os.write(w, b'x')"
+    assert "error: BrokenPipeError" in launch("mesh", ["inspect", "--input", SCANS["mesh"]], before=fault).finish(1)
