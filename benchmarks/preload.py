@@ -1,5 +1,6 @@
 """What the fork server of launch.py loads once, so that no process forked from it has to."""
 
+import gc
 import importlib
 
 from numba.core.registry import cpu_target
@@ -7,10 +8,14 @@ from numba.core.registry import cpu_target
 for module in (
     "torch._dynamo",
     "torch.distributed.checkpoint",
-    "scipy.spatial",
-    "scipy.ndimage",
-    "scipy.sparse.csgraph",
+    "models.mesh",
+    "models.cls.predictor",
+    "models.seg.predictor",
+    "datasets.mesh",
+    "datasets.cls.catalogue",
+    "datasets.seg.dataset",
 ):
     importlib.import_module(module)
 cpu_target.typing_context.refresh()
 cpu_target.target_context.refresh()
+gc.freeze()  # or each process would copy all these pages as it collects

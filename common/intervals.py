@@ -31,7 +31,9 @@ def intervals(
     values = {name: value for name, value in flatten(score(list(items))).items() if isinstance(value, float)}
     rng, size, proportions = np.random.default_rng(0), len(items), proportions or {}
     rounds = int(np.clip(20_000 // max(size, 1), 60, 300)) if size > 1 else 0
-    resampled = [flatten(score([items[i] for i in rng.integers(size, size=size)])) for _ in range(rounds)]
+    draws = [tuple(np.sort(rng.integers(size, size=size)).tolist()) for _ in range(rounds)]
+    scored = {draw: flatten(score([items[i] for i in draw])) for draw in set(draws)}  # a few items have few draws
+    resampled = [scored[draw] for draw in draws]
     found = {}
     for name, value in values.items():
         if not math.isfinite(value):
