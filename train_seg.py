@@ -3,6 +3,7 @@
 python train_seg.py                                                 built-in rooms, a few minutes
 python train_seg.py inspect --data scans
 torchrun --nproc_per_node 2 train_seg.py --config seg/small --data scans --out runs/s
+python train_seg.py --config seg/simulated --data meshes            no labelled scan is needed
 python train_seg.py eval --weights runs/s
 python train_seg.py predict --weights runs/s --input room.ply survey.las --out out
 """
@@ -12,12 +13,14 @@ from common.config.cli import out_folder, parse_args, resolve_config
 if __name__ == "__main__":
     ARGS = parse_args("seg", __doc__)  # answers --help before torch is imported
 
+import glob
 import time
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import asdict, dataclass, field
 from functools import partial
+from itertools import chain
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -65,10 +68,20 @@ from datasets.seg import scannet
 from datasets.seg.augment import STRENGTHS, AugmentConfig
 from datasets.seg.dataset import TrainingScenes, WholeScenes, open_source
 from datasets.seg.folder import SUFFIXES
-from datasets.seg.predictions import find_predictions, read_prediction, read_scan, write_prediction, write_sample
+from datasets.seg.predictions import (
+    find_predictions,
+    read_prediction,
+    read_scan,
+    write_objects,
+    write_prediction,
+    write_sample,
+    write_scene,
+    write_table,
+)
 from datasets.seg.scene import ClassList, DataConfig, Entry, Scene, Source
 from datasets.seg.survey import readable_scenes, some_scenes, survey
 from models.seg.batch import collate, encode_scene
+from models.seg.calibration import UNCALIBRATED, apply_calibration, fit_calibration
 from models.seg.config import (
     EvalConfig,
     GroupingConfig,
@@ -78,9 +91,9 @@ from models.seg.config import (
     SuperpointConfig,
     TileConfig,
 )
-from models.seg.metrics import judge, summarise
+from models.seg.metrics import Overlaps, badness, count_scores, judge, scan_scores, summarise
 from models.seg.network import STAGES, SSTNet
-from models.seg.predictor import Predictor, Segmenter, leaning_floor, measure_scene
+from models.seg.predictor import COLUMNS, Predictor, Segmenter, leaning_floor, measure_scene
 from models.seg.references import cluster_classes
 from models.seg.released import is_released, translate_released
 from models.seg.sparse.norm import synchronise_norms
@@ -89,7 +102,8 @@ from models.seg.sparse.unet import ResidualBlock, use_backend
 from models.seg.superpoints import prepare_scene
 from models.seg.survey import describe_scenes
 
-FREE_TO_CHANGE = ("backend", "checkpointing", "fusion_epochs", "score_epochs", "stage_shares")  # on a resume
+FREE_TO_CHANGE = ("backend", "checkpointing", "fusion_epochs", "score_epochs", "stage_shares", "queries")  # on a resume
+SHOWN, SURVEYED = 6, 20  # by `inspect`: scenes that are written to --out, and simulated ones of a split that are read
 BASELINE = "baseline: connected pieces of each predicted class"
 
 
@@ -128,6 +142,7 @@ def train(args: Namespace, config: Config, world: World) -> None:
             weights = read_weights(start, None if config.warm_start.remap else "seg", foreign=True)
             warm_start(model, translated(weights), config.warm_start)
             model.stage.zero_()
+            model.calibration.copy_(torch.tensor(UNCALIBRATED))
         use_backend(model, world.on_main(lambda: choose_backend(config.model.backend, world.device)))
         if world.size > 1:
             synchronise_norms(model, world.all_reduce)
@@ -145,7 +160,8 @@ def fit(
 ) -> None:
     """From the first step, or the last checkpoint, to the end."""
     train_set, val_set = training_scenes(config, source), WholeScenes(source.splits["val"])
-    sampler = ResumableSampler(train_set, world, config.train.batch_size, config.train.accumulate, config.seed)
+    shares = train_set.weights(config.data.simulate.share)
+    sampler = ResumableSampler(train_set, world, config.train.batch_size, config.train.accumulate, config.seed, shares)
     state = TrainState(config.train, len(train_set), sampler.samples_per_step)
     options = loader_options(world.workers(config.data.workers), world.device)
     loader = DataLoader(Steps(train_set, collate), sampler=StepSampler(sampler, state), **options)
@@ -178,7 +194,10 @@ def fit(
             if state.evaluation_due and config.eval.mode != "none" and len(val_set):
                 with warn_if_nothing_readable():
                     segmenter = Segmenter(whole_model(model, state.clock), config.superpoints, config.tile)
-                    scores = evaluate(segmenter, val_set, source.classes, config, world, out, stop.poll)
+                    segmenter.turns = segmenter.turns if state.at_end else 1
+                    fitted = model.calibration if config.model.calibrated else None
+                    scores = evaluate(segmenter, val_set, source.classes, config, world, out, stop.poll, fitted)
+                    del scores["scans"]
                     write_validation(scores, info, state, metrics, world)
                     # A later stage always wins: before the last, a stand-in does what is still untrained.
                     if state.beats_best(3 * int(model.stage) + float(np.nansum([scores["ap"], scores["miou"]]))):
@@ -206,7 +225,7 @@ def train_one_epoch(
     progress.meters |= {"data_time": data_time, "step_time": step_time}
     stage_starts = config.model.stage_starts(state.total_steps, state.steps_per_epoch)
     parallel.train()
-    began = time.perf_counter()
+    began, reached = time.perf_counter(), int(model.stage)
     for step in loader:
         step.to(world.device)
         data_time.update(time.perf_counter() - began)
@@ -216,12 +235,12 @@ def train_one_epoch(
         seed_torch(world.device, config.seed, state.step, world.rank)
         update_step(state.clock, model, loader.dataset)
 
-        before, stage = int(model.stage), sum(state.schedule_step >= start for start in stage_starts)
-        if stage > before and model.finds_objects:
+        stage = sum(state.schedule_step >= start for start in stage_starts)
+        if stage > reached and model.finds_objects:
             if state.step:
-                save_weights(f"after-{STAGES[before]}.safetensors", model, info, state, world)
-            log.info(f"stage '{STAGES[stage]}' starts after step {state.step}")
-            model.stage.fill_(stage)
+                save_weights(f"after-{STAGES[reached]}.safetensors", model, info, state, world)
+                log.info(f"stage '{STAGES[stage]}' starts after step {state.step}")
+            model.stage.fill_(reached := stage)
 
         passes = []
         for part in step.parts:  # train.accumulate of them
@@ -283,46 +302,70 @@ def evaluate(
     world: World,
     out: Path,
     poll: Callable[[], None] = lambda: None,
+    calibration: torch.Tensor | None = None,
 ) -> dict[str, Any]:
-    """Score a model, or prediction files by stem, on whole scenes. Also draws the report's tables and pictures."""
+    """Score a model, or prediction files by stem, on whole scenes. Also draws the report's tables and pictures.
+
+    A `calibration` is fitted to these scenes, in place.
+    """
     batches = EvaluationBatches(dataset, itemgetter(0), config, world, poll, batch_size=1)
-    shown = np.linspace(0, len(dataset) - 1, config.eval.samples).astype(int).tolist()
     stems = unique_stems([Path(f"{entry.stem}.ply") for entry in dataset.entries])
     judged: dict[str, list[Any]] = {"prediction": [], BASELINE: []}
-    pictures = []
+    worst: list[tuple[Any, ...]] = []
     for index, scene in batches:
         if isinstance(predictions, Segmenter):
-            found = predictions.segment(scene.points, scene.colors, scene.faces, scene.superpoints)
-            masks = found.masks
+            inputs = scene.points, scene.colors, scene.faces, scene.superpoints
+            masks = (found := predictions.segment(*inputs, raw=calibration is not None)).masks
             if config.eval.submission:
                 files = (out / "submission", stems[index], classes.ids)
                 scannet.write_submission(*files, found.labels, found.instances, found.scores)
         else:
             masks = read_prediction(predictions[stems[index]], len(scene.points), classes)
         baseline = cluster_classes(scene.points, masks[0], classes.stuff, config.model.lengths[0]).masks
-        for method, result in (("prediction", masks), (BASELINE, baseline)):
-            judged[method].append((index, judge(result, scene.labels, scene.instances, len(classes.names))))
-        if index in shown:
-            views = write_sample(out / "samples" / f"scene-{shown.index(index)}", scene, masks, classes)
-            row = [View(f"{dataset.name(index)}: {text}", xyz, colors=rgb, up="z") for text, xyz, rgb in views]
-            pictures.append((index, row))
+        for method, result in ((BASELINE, baseline), ("prediction", masks)):
+            judged[method].append((index, overlaps := judge(result, scene.labels, scene.instances, len(classes.names))))
+        worst = sorted([*worst, (badness(scan_scores(overlaps)), index, scene, masks)])[: config.eval.samples]
 
-    score = partial(summarise, names=classes.names, stuff=classes.stuff, min_points=config.eval.min_points)
-    scenes, gallery = (
-        {name: gather_in_order(own, world) for name, own in judged.items()},
-        gather_in_order(pictures, world),
-    )
+    scenes = {name: gather_in_order(own, world) for name, own in judged.items()}
+    if calibration is not None:
+        calibration.copy_(torch.tensor(fit_calibration(scenes["prediction"])))
+        scenes["prediction"] = [
+            apply_calibration(one, calibration.tolist(), config.group) for one in scenes["prediction"]
+        ]
+    names = gather_in_order([(index, dataset.name(index)) for index, _ in judged[BASELINE]], world)
+    scans = [{"file": name, **scan_scores(one)} for name, one in zip(names, scenes["prediction"], strict=True)]
+    gallery = draw_worst(worst, dataset, classes, config, world, out)
+
+    def score(some: list[Overlaps]) -> dict[str, Any]:
+        return summarise(some, classes.names, classes.stuff, config.eval.min_points) | count_scores(some)
+
     doubt, floor = {name: intervals(some, score) for name, some in scenes.items()}, score(scenes[BASELINE])
     scores, own = score(scenes["prediction"]), doubt["prediction"]
     if world.is_main:
         keys = ["ap", "ap50", "ap25", "coverage", "precision", "recall"]
-        save_table(out, "1-scores", "Objects", ["", *keys], [[name, *map(s.get, keys)] for name, s in doubt.items()])
+        rows = [[name, *map(some.get, [*keys, "exact_counts"])] for name, some in doubt.items()]
+        save_table(out, "1-scores", "Objects", ["", *keys, "exact_counts"], rows)
         rows = [[name, *(own.get(f"per_class.{name}.{key}") for key in ["iou", *keys])] for name in scores["per_class"]]
         save_table(out, "2-classes", "By class", ["class", "iou", *keys], rows)
-        save_gallery(out, "3-scenes", "Scenes by class and by object", gallery)
+        rows = [list(scan.values()) for scan in sorted(scans, key=badness)[:10]]
+        save_table(out, "2-scans", "The worst scans", list(scans[0]), rows)
+        save_gallery(out, "3-scenes", "The worst scans, by class and by object", gallery)
     own |= {f"baseline_{key}": entry for key, entry in doubt[BASELINE].items() if key in ("ap", "ap50")}
     scores |= {"baseline_ap": floor["ap"], "baseline_ap50": floor["ap50"]}
-    return scores | {"unreadable": batches.unreadable, "intervals": own}
+    return scores | {"unreadable": batches.unreadable, "intervals": own, "scans": scans}
+
+
+def draw_worst(
+    worst: list[tuple[Any, ...]], dataset: WholeScenes, classes: ClassList, config: Config, world: World, out: Path
+) -> list[list[View]]:
+    """Each rank brings its own worst scenes, and draws those that are the worst of all."""
+    shown = [index for _, index in sorted(world.concatenate([row[:2] for row in worst]))[: config.eval.samples]]
+    pictures = []
+    for _, index, scene, masks in (row for row in worst if row[1] in shown):
+        views = write_sample(out / "samples" / f"scene-{shown.index(index)}", scene, masks, classes)
+        row = [View(f"{dataset.name(index)}: {text}", xyz, colors=rgb, up="z") for text, xyz, rgb in views]
+        pictures.append((shown.index(index), row))
+    return gather_in_order(pictures, world)
 
 
 def gather_in_order(numbered: list[tuple[int, Any]], world: World) -> list[Any]:
@@ -347,7 +390,13 @@ def evaluate_stage(args: Namespace, config: Config, weights: Weights | None, wor
             raise UserError(f"--input has no prediction for {len(missing)} scenes ({', '.join(missing[:5])}); add them")
         config.model.voxel_size = config.model.object_size = None
         derive_lengths(config, source, world, entries)  # for the baseline
+    outputs = Outputs(out, "seg", world, args.overwrite)
+    outputs.claim([table := out / "eval.csv"])
     scores = evaluate(predictions, WholeScenes(entries), source.classes, config, world, out)
+    scans = scores.pop("scans")
+    if world.is_main:
+        with outputs.writing(table):
+            write_table(table, list(scans[0]), scans)
     scores |= what_was_scored(config, weights.path if weights else None, [] if weights else args.input)
     write_evaluation(out, scores, config.data.split, world)
 
@@ -360,10 +409,14 @@ def predict(args: Namespace, config: Config, weights: Weights, world: World) -> 
         copies = [path.suffix.lower()] if config.predict.las and path.suffix.lower() in (".las", ".laz") else []
         return [outputs.out / (stem + suffix) for suffix in (".ply", ".json", *copies)]
 
-    outputs.claim([target for own in map(targets, files, unique_stems(files)) for target in own], files)
+    stems, table = unique_stems(files), outputs.out / "objects.csv"
+    earlier = {
+        stem: sorted(outputs.out.glob(f"{glob.escape(stem)}/[0-9]*.ply")) for stem in stems if config.predict.split
+    }
+    outputs.claim([table, *chain(*map(targets, files, stems), *earlier.values())], files)
     predictor = Predictor(to_dict(config), weights.tensors, weights.metadata, world.device)
 
-    def label_file(path: Path, stem: str) -> None:
+    def label_file(path: Path, stem: str) -> list[dict[str, Any]]:
         cloud, summary, *surveys = targets(path, stem)
         scan = read_scan(path, config.data.read)
         found = predictor.predict(scan.points, scan.colors, scan.faces, scan.fields.get("superpoint"), name=str(path))
@@ -371,23 +424,38 @@ def predict(args: Namespace, config: Config, weights: Weights, world: World) -> 
         with outputs.writing(cloud, summary, *surveys):
             write_prediction(cloud, surveys, path, scan, found, predictor.classes.ids)
             write_json(summary, {"file": str(path), "points": len(scan.points), "objects": objects})
+        if config.predict.split:
+            with outputs.writing(*(pieces := [outputs.out / stem / f"{number}.ply" for number in range(len(objects))])):
+                write_objects(pieces, earlier[stem], scan, found.split())
         log.info(f"{path} -> {cloud}: {len(objects)} objects in {len(scan.points):,} points")
+        return [{"file": str(path), **row} for row in found.measurements()]
 
-    return for_each_input(files, world, label_file)[1]
+    def write_measurements(tables: list[list[dict[str, Any]]]) -> None:
+        with outputs.writing(table):
+            write_table(table, ["file", *COLUMNS], list(chain(*tables)))
+
+    return for_each_input(files, world, label_file, write_measurements)[1]
 
 
 def inspect(args: Namespace, config: Config, world: World) -> int:
     files = list_inputs(args.input, find_scenes) if args.input else []
     status = print_lines(describe(path, config.data.read) for path in files if world.is_main)
     if args.data or not args.input:
-        print_lines([describe_data(config, world)] * world.is_main)
+        print_lines([describe_data(config, world, args.out, args.overwrite)] * world.is_main)
     return status
 
 
-def describe_data(config: Config, world: World) -> dict[str, Any]:
-    """Counts and problems, suitable lengths, and how well the superpoints follow the objects."""
+def describe_data(config: Config, world: World, out: Path | None = None, overwrite: bool = False) -> dict[str, Any]:
+    """Counts and problems, suitable lengths, and how well the superpoints follow the objects. `out` gets a few."""
     source = open_data(config, world)
-    classes, entries, problems = source.classes, source.entries("all"), list(source.notes)
+    classes, entries, problems = source.classes, source.sample(SURVEYED), list(source.notes)
+    if out is not None:
+        outputs, shown = Outputs(out, "seg", world, overwrite), source.splits["train"][::-1][:SHOWN] or entries[:SHOWN]
+        files = [out / f"scene-{number}{suffix}" for number in range(len(shown)) for suffix in (".ply", ".png")]
+        outputs.claim(files)
+        with outputs.writing(*files):
+            for target, scene in zip(files[::2] * world.is_main, readable_scenes(shown, []), strict=False):
+                write_scene(target, scene, classes)
     derive_lengths(config, source, world, source.splits["train"] or entries)
     scenes = readable_scenes(entries, problems)
     found = describe_scenes(scenes, classes, config.model.lengths, config.superpoints, config.eval.min_points, problems)
@@ -422,6 +490,9 @@ def derive_lengths(config: Config, source: Source, world: World, entries: list[E
         if getattr(section, key) is None:
             setattr(section, key, derived[key])
             log.info(f"derived from the data: {key} {derived[key]}")
+    if config.augment.attached is None:
+        config.augment.attached = derived["aloft"] > 0.6
+        log.info(f"derived from the data: attached {config.augment.attached}")
     if not 1 / 8 < config.model.lengths[0] / derived["voxel_size"] < 8:
         log.warning(f"model.voxel_size is far from the {derived['voxel_size']} that suits this data; check data.scale")
     if trained_on["tallness"] > 1.5 and trained_on["leaning_floor"]:

@@ -14,7 +14,15 @@ from .config import flatten
 
 T = TypeVar("T")
 Z = 1.96
-UNBOUNDED = ("loss", "bits", "seconds", "face", "chamfer", "hausdorff")  # in a name; any other score is a share
+UNBOUNDED = (
+    "loss",
+    "bits",
+    "seconds",
+    "face",
+    "chamfer",
+    "hausdorff",
+    "count_error",
+)  # in a name; any other score is a share
 
 
 def intervals(

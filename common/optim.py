@@ -13,6 +13,7 @@ from .config import require
 from .config.settings import TrainConfig
 from .errors import UserError
 from .logs import log
+from .muon import Muon
 from .parallel import whole
 
 MAX_LISTED = 10_000_000  # 80 MB
@@ -26,7 +27,7 @@ class GroupConfig:
 
 @dataclass
 class OptimConfig:
-    name: Literal["adamw", "adam", "sgd"] = "adamw"  # the optimiser
+    name: Literal["adamw", "adam", "sgd", "muon"] = "adamw"  # the optimiser; muon leaves all but matrices to AdamW
     lr: float = 1e-3  # peak learning rate
     weight_decay: float = 0.01  # never applied to norms and biases
     betas: tuple[float, float] = (0.9, 0.95)  # of Adam and AdamW
@@ -118,7 +119,7 @@ def build_optimizer(model: nn.Module, config: OptimConfig) -> torch.optim.Optimi
     ]
     if config.name == "sgd":
         return torch.optim.SGD(listed, config.lr, momentum=config.momentum)
-    kind = torch.optim.AdamW if config.name == "adamw" else torch.optim.Adam
+    kind = {"adamw": torch.optim.AdamW, "adam": torch.optim.Adam, "muon": Muon}[config.name]
     return kind(listed, config.lr, betas=config.betas, eps=config.eps, fused=True)
 
 

@@ -95,12 +95,12 @@ def _look(
     focal = pixels / 2 * np.sqrt(distance**2 - radius**2) / radius
     local[..., :2] = local[..., :2] / local[..., 2:] * focal + pixels / 2
     hit, weights = np.full((pixels, pixels), -1), np.zeros((pixels, pixels, 3))
-    _rasterise(local, hit, weights, np.zeros((pixels, pixels)))
+    rasterise(local, hit, weights, np.zeros((pixels, pixels)))
     return hit[hit >= 0], weights[hit >= 0]
 
 
 @jit
-def _rasterise(corners: np.ndarray, hit: np.ndarray, weights: np.ndarray, nearness: np.ndarray) -> None:
+def rasterise(corners: np.ndarray, hit: np.ndarray, weights: np.ndarray, nearness: np.ndarray) -> None:
     """`corners` [F, 3, 3] are column, row and depth. Weights are corrected for perspective."""
     size = len(hit)
     for face in range(len(corners)):

@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar, get_origin, get_type_hints
+from typing import Any, TypeVar, get_args, get_type_hints
 
 from ..errors import UserError
 from ..files import read_marker, run_task
@@ -100,17 +100,18 @@ def resolve_config(kind: type[T], args: argparse.Namespace, stored: dict[str, An
     if any(override.startswith("train.epochs=") for override in args.overrides):
         values = merge(values, {"train": {"max_steps": None}})  # or the file's max_steps would overrule what was typed
     if args.data:
-        takes_many = get_origin(get_type_hints(get_type_hints(kind)["data"])["path"]) is list
-        if len(args.data) > 1 and not takes_many:
+        kinds = get_type_hints(get_type_hints(kind)["data"])["path"]
+        if len(args.data) > 1 and list[str] not in (kinds, *get_args(kinds)):
             raise UserError(f"--data takes one folder in train_{args.task}.py, not {len(args.data)}")
-        values = merge(values, {"data": {"path": args.data if takes_many else args.data[0]}})
+        many = len(args.data) > 1 or kinds == list[str]
+        values = merge(values, {"data": {"path": args.data if many else args.data[0]}})
     try:
         config = from_dict(kind, apply_overrides(values, args.overrides))
     except UserError as error:
         typed_here = any(override.partition("=")[0] in str(error) for override in args.overrides)
         raise UserError(str(error) if typed_here or not args.config else f"{path}: {error}") from None
     data = getattr(config, "data", None)
-    for key in ("path", "captions"):  # so that the run finds them from any folder
+    for key in ("path", "captions", "val"):  # so that the run finds them from any folder
         if given := getattr(data, key, None):
             setattr(data, key, [*map(_absolute, given)] if isinstance(given, list) else _absolute(given))
     if args.keys:

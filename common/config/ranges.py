@@ -13,7 +13,7 @@ RANGES: dict[str, tuple[float, float | None]] = {
     r"data\.(label_ids|ignore_labels|no_instance)": (-(2**62), None),
     r"predict\.(guidance|warn_distance)": (-1e6, 1e6),
     r"threads|workers|depth|blocks|stages|heads|views|folds|outline_bins|score_grid": (0, 1024),
-    r"candidates|draws|image_size|view_size|neighbours|tokens|latents|paste": (0, 4096),
+    r"candidates|queries|turns|draws|image_size|view_size|neighbours|tokens|latents|paste": (0, 4096),
     r"width|widths|embedding|positions|groups|max_positions": (0, 2**20),
     r"batch_size|accumulate|pictures|eval\.samples|flow_steps|predict\.count": (0, 2**20),
     r"(data|model|encoder)\.points|data\.(shapes|builtin_count|rooms|room_points)": (0, 2**24),

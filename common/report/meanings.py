@@ -49,6 +49,8 @@ MEANINGS = {
     "weighted_coverage": "The same with large objects counting more",
     "precision": "Share of the objects found that are real",
     "recall": "Share of the real objects that were found",
+    "count_error": "Mean difference between the true and the found number of objects in a scan; lower is better",
+    "exact_counts": "Share of the scans in which the number of objects is right",
 }
 PREFIXES = {
     "raw_": "of the decoder's untouched output",

@@ -10,3 +10,8 @@ train:
   batch_size: 2
   log_every: 100
   save_every: 500
+for_new_runs:
+  augment: {paste: 3, attached: null, thin_out: 0.3}
+  model: {decoder: queries, calibrated: true}
+  group: {min_score: auto, turns: 8}
+  optim: {lr: 6e-3}

@@ -28,9 +28,11 @@ class AugmentConfig:
     paste_onto: float | None = None  # share that are set on top, or tilted; default: by how often the data has that
     paste_scale: float = 0.3  # largest change of a pasted object's size, as a share
     paste_shadow: float = 0.6  # share of scenes in which pasted objects hide what is behind them, as in a single view
+    attached: bool | None = False  # objects grow on something, as leaves do, and turn about it; null: by the data
+    thin_out: float = 0.0  # largest share of a labelled scan's points that are dropped; its superpoints are then redone
 
     def __post_init__(self) -> None:
-        for key in ("scale", "color_drop", "paste_onto", "paste_scale", "paste_shadow"):
+        for key in ("scale", "color_drop", "paste_onto", "paste_scale", "paste_shadow", "thin_out"):
             if not 0 <= (getattr(self, key) or 0) <= 1:
                 raise DataError(f"augment.{key} is {getattr(self, key)}, but must be between 0 and 1")
         for key in STRENGTHS:
@@ -83,7 +85,7 @@ def paste(scene: Scene, objects: list[Scene], config: AugmentConfig, voxel: floa
             visible = ~hidden_from(points, obstacles, view, cell, cell)
         if visible.mean() > 0.3 and not covered.all():
             piece = replace(piece, points=points, colors=_repaint(piece.colors, rng))
-            scene = _join(scene.take(np.flatnonzero(~covered)), piece.take(np.flatnonzero(visible)))
+            scene = join(scene.take(np.flatnonzero(~covered)), piece.take(np.flatnonzero(visible)))
     return scene
 
 
@@ -129,7 +131,7 @@ def _repaint(colors: np.ndarray | None, rng: np.random.Generator) -> np.ndarray 
     return (colors[:, channels] * (rng.uniform(0.7, 1.3) * rng.uniform(0.9, 1.1, 3))).clip(0, 1).astype(np.float32)
 
 
-def _join(scene: Scene, piece: Scene) -> Scene:
+def join(scene: Scene, piece: Scene) -> Scene:
     assert scene.superpoints is not None and piece.superpoints is not None
     superpoints = np.unique(piece.superpoints, return_inverse=True)[1] + scene.superpoints.max() + 1
     piece = replace(piece, instances=np.full(len(superpoints), scene.instances.max() + 1), superpoints=superpoints)

@@ -2,39 +2,24 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..cache import cached, contents_digest, digest
 from ..errors import DataError
+from .attached import regrow
 from .augment import STRENGTHS, AugmentConfig, crop, paste, transform
-from .folder import open_folder
-from .rooms import open_rooms
-from .s3dis import open_s3dis
-from .scannet import open_scannet
-from .scene import ClassList, DataConfig, Entry, Scene, Source
+from .scene import DataConfig, Entry, Scene, Source
+from .sources import open_source as open_source
 from .survey import count_voxels
 
 CACHE_VERSION = 1
 POINTS_IN_MEMORY = 8_000_000  # of prepared scenes, in each process: about 500 MB
 READING = ("up", "scale", "ignore_labels", "no_instance", "room_points")  # settings that change a scene
 DONORS = 4  # scenes that one sample's pasted objects come from
-
-
-def open_source(config: DataConfig, trained: ClassList | None = None) -> Source:
-    """Detect the layout. With `trained`, labels index that model's classes."""
-    if config.path is None:
-        source = open_rooms(config)
-    else:
-        root = Path(config.path)
-        source = open_scannet(root) or open_s3dis(root, config.test_area) or open_folder(root, config, trained)
-    if trained is not None and trained.names != source.classes.names:
-        what = config.path or "the built-in data"
-        raise DataError(f"{what} has other classes than the model's {trained.names}; give its kind of data with --data")
-    return source
 
 
 class WholeScenes:
@@ -77,6 +62,7 @@ class TrainingScenes(WholeScenes):
         encode: Callable[..., Any],
     ) -> None:
         super().__init__(source.splits["train"])
+        self.scanned = len(self.entries) - source.simulated  # these come first
         self.schedules = self.augment = augment
         (self.voxel_size, self.object_size), self.seed, self.prepare, self.encode = lengths, seed, prepare, encode
         self.reading = {name: getattr(data, name) for name in READING} | source.classes._asdict()
@@ -86,6 +72,11 @@ class TrainingScenes(WholeScenes):
 
     def fingerprint(self) -> dict[str, Any]:
         return super().fingerprint() | self.reading
+
+    def weights(self, simulated_share: float) -> np.ndarray | None:
+        """How often each scene is drawn, where scans and simulated scenes mix."""
+        counts = np.array([self.scanned, len(self) - self.scanned])
+        return np.repeat(np.array([1 - simulated_share, simulated_share]) / counts, counts) if counts.all() else None
 
     def update_step(self, clock: Any) -> None:
         self.augment = replace(
@@ -100,15 +91,35 @@ class TrainingScenes(WholeScenes):
         rng, augment = np.random.default_rng([self.seed, *key]), self.augment
         scene, density = self.prepared(key[1])
         size = int(min(augment.crop_points, density * (augment.crop_voxels or np.inf)))
+        simulated, mean_pasted = key[1] >= self.scanned, np.asarray(augment.paste).item()
+        if augment.attached and not simulated:
+            scene = regrow(scene, self.draw_scenes(2, rng), mean_pasted, self.object_size, rng)
         scene = crop(scene, size, rng)
-        if count := round(2 * rng.random() * np.asarray(augment.paste).item()):
+        if simulated:  # it is crowded already, and one of thousands
+            return transform(scene, augment, self.object_size, rng)
+        if (count := round(2 * rng.random() * mean_pasted)) and not augment.attached:
             scene = paste(scene, self.draw_objects(count, 1.5 * size, rng), augment, self.voxel_size, rng)
-        return transform(scene, augment, self.object_size, rng)
+        scene = transform(scene, augment, self.object_size, rng)
+        if augment.thin_out:
+            some = rng.permutation(len(scene.points))[
+                round(rng.uniform(0, augment.thin_out) * (len(scene.points) - 1)) :
+            ]
+            scene = scene.take(some)
+            rows, superpoints, *_ = self.prepare(scene.points, scene.colors, None, None)
+            scene = replace(scene.take(rows), superpoints=superpoints)
+        return scene
+
+    def draw_scenes(self, count: int, rng: np.random.Generator) -> list[Scene]:
+        scenes = []
+        for index in rng.integers(self.scanned, size=count):
+            with suppress(DataError):  # it is named and counted when its own turn comes
+                scenes.append(self.prepared(int(index))[0])
+        return scenes
 
     def draw_objects(self, count: int, most_points: float, rng: np.random.Generator) -> list[Scene]:
         """Objects of other scenes. The limit on their points keeps a step's cost in bounds when they are large."""
         objects = []
-        for index in np.resize(rng.integers(len(self), size=DONORS), count):
+        for index in np.resize(rng.integers(self.scanned, size=DONORS), count):
             try:
                 donor, _ = self.prepared(int(index))
             except DataError:  # it is named and counted when its own turn comes

@@ -12,11 +12,12 @@ import numpy as np
 from ..cache import digest, file_digest
 from ..errors import DataError, reading
 from ..io import ReadOptions
+from .simulated.config import SimulateConfig
 
 
 @dataclass
 class DataConfig:
-    path: str | None = None  # folder of labelled scenes, ScanNet or S3DIS; default: built-in rooms
+    path: str | list[str] | None = None  # labelled scenes, ScanNet or S3DIS, and folders of meshes; default: built in
     split: Literal["train", "val", "test", "all"] = "test"  # what eval scores
     workers: int | Literal["auto"] = 0  # loader processes of each rank; auto gives them up to half of its cores
     up: Literal["x", "y", "z"] = "z"  # the up axis of the files
@@ -28,6 +29,8 @@ class DataConfig:
     room_points: int = 14_000  # surface samples of a built-in room, before occlusion
     test_area: int = 5  # the area of S3DIS that is held out
     read: ReadOptions = field(default_factory=ReadOptions)
+    val: list[str] = field(default_factory=list)  # more folders to validate on: labelled scans, or meshes to compose
+    simulate: SimulateConfig = field(default_factory=SimulateConfig)
 
     def __post_init__(self) -> None:
         if not self.scale > 0:
@@ -76,9 +79,17 @@ class Source:
     classes: ClassList
     splits: dict[str, list[Entry]]
     notes: list[str] = field(default_factory=list)  # what was assumed, for the log
+    simulated: int = 0  # so many of the training scenes, the last ones
 
     def entries(self, split: str) -> list[Entry]:
         return [entry for name, entries in self.splits.items() if split in (name, "all") for entry in entries]
+
+    def sample(self, simulated: int) -> list[Entry]:
+        """Every scan, and so many of each split's simulated scenes, which are all alike."""
+        if "simulated" not in self.layout:
+            return self.entries("all")
+        made = [[entry for entry in entries if not entry.files] for entries in self.splits.values()]
+        return [entry for entry in self.entries("all") if entry.files] + [e for some in made for e in some[:simulated]]
 
 
 def make_scene(

@@ -38,20 +38,24 @@ def readable_scenes(entries: Sequence[Entry], problems: list[str]) -> Iterator[S
 
 
 def survey(scenes: Iterator[Scene]) -> dict[str, float]:
-    """`object_size`, a `voxel_size` that suits it and the scans' density, and `paste_onto` for stacked objects."""
+    """`object_size`, a `voxel_size` that suits it and the scans' density, `paste_onto` for stacked objects, and the
+    share of objects that are `aloft`."""
     diagonals: list[float] = []
     stacked: list[bool] = []
+    aloft: list[bool] = []
     extents, finest = [], []
     for scene in scenes:
         low, high = object_boxes(scene)
         diagonals += np.linalg.norm(high - low, axis=1).tolist()
         stacked += _stands_on_another(low, high).tolist()
+        aloft += _is_aloft(scene.points[:: len(scene.points) // 5000 + 1], low[:200], high[:200]).tolist()
         extents.append(np.linalg.norm(np.subtract(*np.quantile(scene.points, [0.99, 0.01], axis=0))))
         finest.append(_finest_voxel(scene, float(extents[-1])))
     object_size = max(np.median(diagonals) if diagonals else np.median(extents) / 6, 4 * np.median(finest))
     voxel_size = max(object_size / VOXELS_PER_OBJECT, np.median(finest))
     paste_onto = min(0.35, 6 * np.mean(stacked)) if stacked else 0.0
     values = {"voxel_size": voxel_size, "object_size": object_size, "paste_onto": paste_onto}
+    values["aloft"] = np.mean(aloft) if aloft else 0.0
     return {name: float(f"{value:.2g}") for name, value in values.items()}
 
 
@@ -87,3 +91,13 @@ def _stands_on_another(low: np.ndarray, high: np.ndarray) -> np.ndarray:
     centre = (low + high) / 2
     over = ((centre[:, None, :2] > low[:, :2]) & (centre[:, None, :2] < high[:, :2])).all(2)
     return (over & (low[:, None, 2] > centre[:, 2])).any(1)
+
+
+def _is_aloft(points: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Whether the scene goes on well below each object."""
+    found = []
+    for own_low, own_high in zip(low, high, strict=True):
+        size = np.linalg.norm(own_high - own_low)
+        near = (np.abs(points[:, :2] - (own_low + own_high)[:2] / 2) < size).all(1)
+        found.append(own_low[2] - points[near, 2].min(initial=np.inf) > 0.25 * size)
+    return np.array(found, bool)

@@ -1,6 +1,6 @@
 """The network's input and output. Scenes are encoded in the loader's workers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,11 @@ from ..geometry.normals import normal_products
 from ..geometry.voxels import bounds, cell_keys, group_means
 from ..jit import jit
 from .config import ModelConfig
+from .graph import build_graph
+from .sparse.grid import Grid, Rulebook
 from .sparse.kernels import find_neighbours
+
+MIN_EXTENT = 128  # of SSTNet's voxel grid
 
 
 @dataclass
@@ -30,6 +34,17 @@ class Batch:
     labels: Tensor  # [N] -1 where unknown
     instances: Tensor  # [N] from 0 in each scene; -1 for none
     offsets: Tensor  # [N, 3] from each point to its object's centre
+    counts: Any = None  # [S, 1 + G] points of each superpoint on no object, then on each of its scene's G objects
+    on_objects: Any = None  # the rows of the points that have an instance
+    tables: Any = None  # the U-Net's rulebooks
+    host: Any = None  # the same fields as arrays that stay on the host, which then need not wait for a GPU to read them
+    edges: Any = None  # [E, 2] superpoints that touch or lie close; this and the next two are for queries
+    contact_edges: Any = None  # [K] the edge of each contact
+    shapes: Any = None  # [S, 7] normal, three log lengths, and how steep the longest is
+
+    def to(self, device: torch.device) -> "Batch":
+        moved = {name: value.to(device) for name, value in vars(self).items() if isinstance(value, Tensor)}
+        return replace(self, **moved, tables=[table.to(device) for table in self.tables])
 
 
 @dataclass
@@ -48,6 +63,11 @@ class Output:
     members: Any = None  # [2, J'] after pruning, by ascending proposal
     proposal_probabilities: Any = None  # [P, classes]
     score_logits: Any = None  # [P]
+    host: Any = None  # `leaves` and `members` as arrays
+    graph: Any = None  # the rest is of a query decoder in training
+    queries: Any = None
+    mask_logits: Any = None  # [rounds, B, Q, C]
+    quality_logits: Any = None  # [B, Q]
 
 
 def input_width(config: ModelConfig) -> int:
@@ -88,16 +108,18 @@ def encode_scene(
     nothing = np.full(len(points), -1)
     instances = nothing if instances is None else renumber(instances)
     object_centres = group_means(positions, instances + 1, instances.max() + 2)
-    return {
+    contacts = _find_contacts(neighbours, voxel_superpoints)
+    return (build_graph(positions, superpoints, contacts) if config.decoder == "queries" else {}) | {
         "coords": coords,
         "neighbours": neighbours,
+        "levels": np.array([len(config.widths), config.drop_odd_slab]),
         "features": np.concatenate(features, 1, dtype=np.float32),
         "positions": positions.astype(np.float32),
         "colors": colors,
         "voxels": voxels,
         "superpoints": superpoints,
         "scenes": np.zeros(superpoints.max() + 1, np.int64),
-        "contacts": _find_contacts(neighbours, voxel_superpoints),
+        "contacts": contacts,
         "labels": nothing if labels is None else labels.astype(np.int64),
         "instances": instances,
         "offsets": (object_centres.take(instances + 1, 0) - positions).astype(np.float32),
@@ -105,7 +127,7 @@ def encode_scene(
 
 
 def collate(scenes: list[dict[str, Any]]) -> Batch:
-    shifted, voxels, superpoints = [], 0, 0
+    shifted, voxels, superpoints, edges = [], 0, 0, 0
     for number, scene in enumerate(scenes):
         shifts = {
             "coords": (number, 0, 0, 0),
@@ -114,10 +136,22 @@ def collate(scenes: list[dict[str, Any]]) -> Batch:
             "superpoints": superpoints,
             "scenes": number,
             "contacts": (voxels, superpoints, superpoints),
+            "edges": superpoints,
+            "contact_edges": edges,
         }
-        shifted.append(scene | {name: scene[name] + shift for name, shift in shifts.items()})
+        shifted.append(scene | {name: scene[name] + shift for name, shift in shifts.items() if name in scene})
         voxels, superpoints = voxels + len(scene["coords"]), superpoints + len(scene["scenes"])
-    return Batch(**{name: torch.from_numpy(np.concatenate([scene[name] for scene in shifted])) for name in scenes[0]})
+        edges += len(scene.get("edges", ()))
+    arrays = {name: np.concatenate([scene[name] for scene in shifted]) for name in scenes[0]}
+    columns = arrays["instances"].max() + 2
+    counts = np.bincount(arrays["superpoints"] * columns + arrays["instances"] + 1, minlength=superpoints * columns)
+    arrays["counts"] = counts.reshape(-1, columns).astype(np.float32)
+    arrays["on_objects"], (levels, drop_odd_slab, *_) = np.flatnonzero(arrays["instances"] >= 0), arrays.pop("levels")
+    batch = Batch(**{name: torch.from_numpy(array) for name, array in arrays.items()})
+    grid = Grid(batch.coords, (batch.coords[:, 1:].amax(0) + 1).clamp(min=MIN_EXTENT) if drop_odd_slab else None)
+    grid.neighbours = Rulebook(batch.neighbours, len(batch.coords))
+    host = {name: arrays[name] for name in ("scenes", "counts", "contacts", "edges") if name in arrays}
+    return replace(batch, tables=grid.tables(int(levels)), host=host)
 
 
 def renumber(ids: np.ndarray) -> np.ndarray:

@@ -38,10 +38,18 @@ class ModelConfig:
     fusion_epochs: float | None = None  # epochs before the tree starts to train; default: by stage_shares
     score_epochs: float | None = None  # epochs before the scores start to train; default: by stage_shares
     stage_shares: tuple[float, float] = (0.35, 0.7)  # the same two moments, as shares of the run
+    decoder: Literal["tree", "queries"] = "tree"  # what groups superpoints: SSTNet's tree, or a graph and queries
+    graph_width: int = 48  # of the queries and the superpoints' features
+    graph_depth: int = 3  # rounds of messages between superpoints
+    query_depth: int = 2  # times that a query redraws its mask
+    queries: int = 32  # in each training crop
+    calibrated: bool = False  # at each validation, fit the scores to how often objects are right, and their threshold
 
     def __post_init__(self) -> None:
         sizes = ("voxel_size", "object_size", "widths", "blocks", "split_widths", "refine_width", "score_grid")
-        _require("model", self, "above 0", *sizes)
+        if self.graph_width < 2:
+            raise ModelError(f"model.graph_width is {self.graph_width}, but must be 2 or more")
+        _require("model", self, "above 0", *sizes, "graph_depth", "query_depth", "queries")
         _require("model", self, "0 or more", "embedding", "fusion_epochs", "score_epochs")
         if not 0 <= self.stage_shares[0] <= self.stage_shares[1] <= 1:
             raise ModelError(f"model.stage_shares is {list(self.stage_shares)}, but must ascend between 0 and 1")
@@ -55,7 +63,9 @@ class ModelConfig:
         return self.voxel_size, self.object_size
 
     def stage_starts(self, total_steps: int, steps_per_epoch: int) -> tuple[int, int]:
-        """The steps at which the tree and the scores start to train."""
+        """The steps at which the tree and the scores start to train. Queries train from the first."""
+        if self.decoder == "queries":
+            return 0, 0
         tree, scores = (
             round(share * total_steps if epochs is None else epochs * steps_per_epoch)
             for share, epochs in zip(self.stage_shares, (self.fusion_epochs, self.score_epochs), strict=True)
@@ -90,12 +100,13 @@ class GroupingConfig:
     nms_iou: float = 0.3  # a proposal that overlaps a better one by more is dropped
     min_proposal: int = 15  # fewest points of a proposal, after thinning
     min_points: int = 25  # fewest points of an object
-    min_score: float = 0.1  # lowest score of an object
+    min_score: float | Literal["auto"] = 0.1  # lowest score of an object; auto: what counted best on validation data
+    turns: int = 1  # a scene is seen from so many sides, which then vote; in training, only at the last validation
 
     def __post_init__(self) -> None:
-        _require("group", self, "above 0", "radius", "min_proposal", "min_points")
+        _require("group", self, "above 0", "radius", "min_proposal", "min_points", "turns")
         _require("group", self, "0 or more", "class_weight")
-        _require("group", self, "between 0 and 1", "thresholds", "nms_iou", "min_score")
+        _require("group", self, "between 0 and 1", "thresholds", "nms_iou", *["min_score"] * (self.min_score != "auto"))
 
 
 @dataclass
@@ -109,6 +120,9 @@ class LossConfig:
     refine: Weight = 1.0  # the pruning network
     score: Weight = 1.0  # the scoring network
     score_ramp: tuple[float, float] = (0.25, 1.0)  # the IoUs at which a proposal's target score is 0 and 1
+    affinity: Weight = 2.0  # queries: whether an edge between superpoints lies inside one object
+    mask: Weight = 2.0  # queries: cross-entropy and dice loss of each round's masks
+    graph: Weight = 1.0  # queries: each superpoint's class and offset after the graph network
 
     def __post_init__(self) -> None:
         if not 0 <= self.score_ramp[0] < self.score_ramp[1] <= 1:
@@ -139,6 +153,7 @@ class EvalConfig:
 @dataclass
 class PredictConfig:
     las: bool = True  # a LAS or LAZ input also comes back in its own format, with the new fields
+    split: bool = False  # also write each object as a cloud of its own, <stem>/<id>.ply
 
 
 class Classes(NamedTuple):

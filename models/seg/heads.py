@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from .config import ModelConfig
-from .nodes import OWN_MEASURES, PAIR_MEASURES, Nodes, group_sum
-from .sparse.grid import Grid, occupy
+from .nodes import OWN_MEASURES, PAIR_MEASURES, Nodes, group_sum, on_device
+from .sparse.grid import Grid
 from .sparse.norm import NormReLU
 from .sparse.unet import UNet
 
@@ -89,9 +90,15 @@ class Scorer(nn.Module):
         positions = positions - _extreme(positions, owners, count, "amin").index_select(0, owners)
         longest = _extreme(positions, owners, count, "amax").amax(1, keepdim=True)
         scale = (self.cells / longest - 0.01).clamp(min=0, max=self.finest)
-        coords, voxels = occupy(torch.cat([owners[:, None], (positions * scale.index_select(0, owners)).long()], 1))
-        x = group_sum(features, voxels, len(coords)) / torch.bincount(voxels, minlength=len(coords))[:, None]
-        pooled = _extreme(self.norm(self.unet(x, Grid(coords))), coords[:, 0], count, "amax")
+        cells, side = (positions * scale.index_select(0, owners)).long().clamp(0, self.cells), self.cells + 1
+        keys, voxels = (((owners * side + cells[:, 0]) * side + cells[:, 1]) * side + cells[:, 2]).unique(
+            return_inverse=True
+        )
+        x = group_sum(features, voxels, len(keys)) / group_sum(torch.ones_like(features[:, :1]), voxels, len(keys))
+        # These voxels are few, so the host lists their neighbours in less time than it would wait for a GPU to.
+        coords = np.stack(np.unravel_index(keys.cpu().numpy(), (max(count, 1), side, side, side)), 1)
+        tables = [on_device(table.numpy(), x) for table in Grid(torch.from_numpy(coords)).tables(2)]
+        pooled = _extreme(self.norm(self.unet(x, Grid.from_tables(tables))), keys // side**3, count, "amax")
         logits = self.linear(pooled)
         if self.context is not None:
             logits = logits + self.context(torch.cat([pooled, proposals.relative(), verdicts], 1))

@@ -1,5 +1,7 @@
 """The loss terms. Each is a mean that is zero over no rows, and stays tied to the graph even then."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -16,12 +18,11 @@ def loss_terms(out: Output, batch: Batch, score_ramp: tuple[float, float], objec
     if not objects:
         return terms
     terms |= offset_losses(out.offsets, batch)
-    # counts[s, i]: points of superpoint s on its scene's object i - 1. Column 0 is the background.
-    columns = int(batch.instances.max()) + 2
-    cells = batch.superpoints * columns + batch.instances + 1
-    counts = torch.bincount(cells, minlength=len(batch.scenes) * columns).view(-1, columns).float()
+    counts = batch.counts
+    if out.graph is not None:
+        return terms | query_losses(out, batch, score_ramp)
     if out.votes.shape[1] > 3:
-        terms["embedding"] = embedding_loss(out.votes, counts, batch.scenes)
+        terms["embedding"] = embedding_loss(out.votes, batch.host["counts"], batch.host["scenes"])
     if out.split_logits is not None:
         shares = _shares(subtree_sums(counts[out.leaves].double(), out.tree).float())
         left, right = on_device(out.tree.children, shares).T
@@ -40,10 +41,55 @@ def loss_terms(out: Output, batch: Batch, score_ramp: tuple[float, float], objec
     return terms
 
 
+def query_losses(out: Output, batch: Batch, score_ramp: tuple[float, float]) -> dict[str, Tensor]:
+    graph, queries, sizes = out.graph, out.queries, out.graph.sizes[:, None]
+    by_class = group_sum(
+        (batch.labels[:, None] == torch.arange(graph.logits.shape[1], device=sizes.device)).float(),
+        batch.superpoints,
+        len(sizes),
+    )
+    classes = -(by_class * graph.logits.log_softmax(1)).sum() / by_class.sum().clamp(min=1)
+    on_objects = (batch.instances >= 0)[:, None]
+    held = group_sum(on_objects.float(), batch.superpoints, len(sizes))
+    centres = group_sum((batch.positions + batch.offsets) * on_objects, batch.superpoints, len(sizes)) / held.clamp(
+        min=1
+    )
+    offsets = (held * (graph.votes[:, :3] - centres).abs()).sum() / held.sum().clamp(min=1)
+
+    # Unlabelled points count for nothing. The edges that part two objects are few, and matter most.
+    counts = torch.cat([by_class.sum(1, keepdim=True) - held, batch.counts[:, 1:]], 1)
+    left, right = ((counts / sizes).index_select(0, ends) for ends in graph.edges.T)
+    known = left.sum(1) * right.sum(1) - left[:, 0] * right[:, 0]
+    same = (left[:, 1:] * right[:, 1:]).sum(1) / known.clamp(min=1e-6)
+    weights = known * (2 - same)
+    affinity = F.binary_cross_entropy_with_logits(graph.affinities, same.clamp(max=1), weights, reduction="sum")
+
+    counts = counts[queries.columns] * queries.real[..., None]  # [B, C, 1 + G]
+    wanted = counts.argmax(2).gather(1, queries.seeds)  # [B, Q]; a query that starts on no object should find nothing
+    labelled = counts.sum(2)[:, None]
+    truth = counts.mT.gather(1, wanted[..., None].expand(-1, -1, counts.shape[1])) * (wanted > 0)[..., None]
+    size, masks = truth.sum(2), out.mask_logits.sigmoid()
+    shares = (truth / labelled.clamp(min=1)).expand_as(masks)
+    entropy = (F.binary_cross_entropy_with_logits(out.mask_logits, shares, reduction="none") * labelled).sum(3)
+    dice = 1 - (2 * (masks * truth).sum(3) + 1) / ((masks * labelled).sum(3) + size + 1)
+    mask = dice * (wanted > 0) + entropy / (size + labelled.sum(2)) * 2
+
+    overlap = (masks[-1] > 0.5).float() @ counts  # [B, Q, 1 + G]
+    iou = overlap / (overlap.sum(2, keepdim=True) + counts.sum(1, keepdim=True) - overlap).clamp(min=1)
+    low, high = score_ramp
+    quality = ((F.pad(iou[..., 1:], (1, 0)).amax(2) - low) / (high - low)).clamp(0, 1)
+    return {
+        "graph": classes + offsets,
+        "affinity": affinity / weights.sum().clamp(min=1),
+        "mask": mask.mean(),
+        "score": _binary_loss(out.quality_logits, quality),
+    }
+
+
 def class_losses(logits: Tensor, batch: Batch) -> dict[str, Tensor]:
     """Per point, but summed by voxel, since a voxel's points share its logits."""
     columns = logits.shape[1] + 1
-    truth = torch.bincount(batch.voxels * columns + batch.labels + 1, minlength=len(logits) * columns)
+    truth = group_sum(torch.ones_like(batch.voxels), batch.voxels * columns + batch.labels + 1, len(logits) * columns)
     truth = truth.view(-1, columns).T[1:].float()  # [classes, V] labelled points; softmax is faster this way round
     log_probabilities = logits.T.contiguous().log_softmax(0)
     probabilities = log_probabilities.exp()
@@ -55,32 +101,33 @@ def class_losses(logits: Tensor, batch: Batch) -> dict[str, Tensor]:
 
 
 def offset_losses(offsets: Tensor, batch: Batch) -> dict[str, Tensor]:
-    points = (batch.instances >= 0).nonzero()[:, 0]
+    points = batch.on_objects
     predicted, truth = offsets.index_select(0, batch.voxels[points]), batch.offsets.index_select(0, points)
     cosine = (predicted * truth).sum(1) / ((predicted.square().sum(1) * truth.square().sum(1)) + 1e-8).sqrt()
     return {"offset": _mean((predicted - truth).abs().sum(1)), "direction": _mean(1 - cosine)}
 
 
-def embedding_loss(votes: Tensor, counts: Tensor, scenes: Tensor) -> Tensor:
+def embedding_loss(votes: Tensor, counts: Any, scenes: Any) -> Tensor:
     """Classify each superpoint among its scene's objects, by its distance to their mean votes, and draw it in."""
-    total = votes[:0].sum()
+    total, (counts, scenes) = votes[:0].sum(), (torch.as_tensor(x).cpu() for x in (counts, scenes))
     for scene in range(int(scenes[-1]) + 1):
         rows = ((scenes == scene) & (counts[:, 1:].sum(1) > counts[:, 0])).nonzero()[:, 0]
-        weights, own = counts[rows, 1:], votes.index_select(0, rows)
+        weights, own = counts[rows, 1:], votes.index_select(0, on_device(rows.numpy(), votes))
         weights = weights[:, weights.sum(0) > 0]
         weights = weights / weights.sum(0).sqrt()  # small objects count for more than their points
+        weights = on_device(weights.numpy(), votes)
         centres = weights.T @ own / weights.sum(0)[:, None]
         distances = ((own[:, None] - centres).square().sum(2) + 1e-6).sqrt()
         costs = distances - (-distances / TEMPERATURE).log_softmax(1)
         total = total + (weights * costs).sum() / weights.sum().clamp(min=1)
-    return total / (scenes[-1] + 1)
+    return total / (int(scenes[-1]) + 1)
 
 
 def best_iou(members: Tensor, proposals: int, counts: Tensor, scenes: Tensor) -> Tensor:
     owners, superpoints = members
     overlap = group_sum(counts[superpoints], owners, proposals)
     scene = scenes.new_zeros(proposals).index_copy_(0, owners, scenes[superpoints])
-    iou = overlap / (overlap.sum(1, keepdim=True) + group_sum(counts, scenes, int(scenes[-1]) + 1)[scene] - overlap)
+    iou = overlap / (overlap.sum(1, keepdim=True) + group_sum(counts, scenes, len(scenes))[scene] - overlap)
     iou[:, 0] = 0
     return iou.nan_to_num().amax(1)
 

@@ -26,6 +26,11 @@ class Overlaps(NamedTuple):
         shared = self.shared[np.ix_(rows, columns)]
         return rows, columns, shared / (self.sizes[rows, None] + self.true_sizes[columns] - shared)
 
+    def right(self) -> np.ndarray:
+        """[P]: whether each prediction has the class of a true object, and an IoU above a half with it."""
+        iou = self.shared / np.maximum(self.sizes[:, None] + self.true_sizes - self.shared, 1)
+        return ((iou > 0.5) & (self.classes[:, None] == self.true_classes)).any(1)
+
 
 def judge(masks: Sequence[np.ndarray], labels: np.ndarray, instances: np.ndarray, class_count: int) -> Overlaps:
     """Compare a prediction with a scene's true `labels` and `instances` [N], where -1 is unlabelled and void.
@@ -112,6 +117,34 @@ def summarise(
     return {"samples": len(scenes), **{key.replace("iou", "miou"): means[key] for key in keys}, "per_class": per_class}
 
 
+def count_scores(scenes: Sequence[Overlaps]) -> dict[str, float]:
+    """How well objects are counted, and how far their scores are from the share that is right, over five bins."""
+    errors = np.array([abs(len(scene.scores) - len(scene.true_sizes)) for scene in scenes])
+    scores = np.concatenate([scene.scores for scene in scenes]).clip(0, 1)
+    gaps = np.bincount((scores * 5).astype(np.int64).clip(max=4), scores - np.concatenate([s.right() for s in scenes]))
+    error = float(np.abs(gaps).sum() / len(scores)) if len(scores) else np.nan
+    return {
+        "count_error": float(errors.mean()),
+        "exact_counts": float((errors == 0).mean()),
+        "calibration_error": error,
+    }
+
+
+def scan_scores(scene: Overlaps) -> dict[str, Any]:
+    """One scan's row. `quality` is panoptic quality: the right objects' IoUs, over the mean of the two counts."""
+    true, found, right = len(scene.true_sizes), len(scene.scores), scene.right()
+    iou = (scene.shared / np.maximum(scene.sizes[:, None] + scene.true_sizes - scene.shared, 1)).max(1, initial=0)
+    quality = min(2 * iou[right].sum() / (true + found), 1) if true + found else 1
+    accuracy = scene.confusion.trace() / max(scene.confusion.sum(), 1)
+    counts = {"true": true, "found": found, "right": int(right.sum())}
+    return counts | {"quality": round(float(quality), 4), "point_accuracy": round(float(accuracy), 4)}
+
+
 def _mean(values: Sequence[float]) -> float:
     known = [value for value in values if not np.isnan(value)]
     return float(np.mean(known)) if known else np.nan
+
+
+def badness(scan: dict[str, Any]) -> tuple[float, float]:
+    """Sorts the rows of `scan_scores` with the worst first."""
+    return scan["quality"], scan["point_accuracy"]

@@ -4,26 +4,30 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from .batch import MIN_EXTENT as MIN_EXTENT
 from .batch import Batch, Output, input_width
+from .calibration import UNCALIBRATED
 from .clustering import cluster_by_radius
 from .config import GroupingConfig, ModelConfig
+from .graph import Graph
+from .grouper import QueryGrouper
 from .heads import Refiner, Scorer, SplitClassifier, mlp
 from .loss import loss_terms
 from .nodes import Nodes, group_sum, on_device
-from .sparse.grid import Grid, Rulebook
+from .sparse.grid import Grid
 from .sparse.norm import NormReLU
 from .sparse.unet import ResidualBlock, SparseConv, UNet
 from .tree import Tree, build_tree, expand_ranges
 
 STAGES = ("heads", "tree", "scores")
 HEADS, TREE, SCORES = range(3)
-MIN_EXTENT = 128  # of SSTNet's voxel grid
 
 
 class SSTNet(nn.Module):
     """Within a stage every layer runs in every step, if only on no rows, so ranks never wait for each other in vain."""
 
     stage: Tensor
+    calibration: Tensor
     is_stuff: Tensor
 
     def __init__(self, config: ModelConfig, grouping: GroupingConfig, stuff: list[bool]) -> None:
@@ -33,13 +37,17 @@ class SSTNet(nn.Module):
         self.stem = SparseConv(input_width(config), width, 3)
         self.unet, self.norm = UNet(config.widths, config.blocks), NormReLU(width)
         self.class_head = mlp([width, width], classes, eps=1e-4)
-        if self.finds_objects:
+        if self.finds_objects and config.decoder == "queries":
+            self.vote_head = mlp([width, width], 3, eps=1e-4)
+            self.grouper = QueryGrouper(config, classes)
+        elif self.finds_objects:
             self.vote_head = mlp([width, width], 3 + config.embedding, eps=1e-4)
             self.superpoint_layers = mlp([width] * 3)
             self.splitter = SplitClassifier(config, classes)
             self.refiner = Refiner(config, classes) if config.with_refine else None
             self.scorer = Scorer(config, classes)
         self.register_buffer("stage", torch.tensor(HEADS))  # saved with the weights: what they have been trained for
+        self.register_buffer("calibration", torch.tensor(UNCALIBRATED), persistent=config.calibrated)
         self.register_buffer("is_stuff", torch.tensor(stuff), persistent=False)
         for module in self.unet.modules():
             if isinstance(module, ResidualBlock):
@@ -52,30 +60,51 @@ class SSTNet(nn.Module):
             return loss_terms(out, batch, score_ramp, self.finds_objects)
 
     def infer(self, batch: Batch) -> Output:
-        extent = (batch.coords[:, 1:].amax(0) + 1).clamp(min=MIN_EXTENT) if self.config.drop_odd_slab else None
-        grid = Grid(batch.coords, extent)
-        grid.neighbours = Rulebook(batch.neighbours, len(batch.coords))
+        grid = Grid.from_tables(batch.tables)
         features = self.norm(self.unet(self.stem(batch.features, grid.neighbours), grid)).float()  # [V, width]
         logits = self.class_head(features).float()
         votes = self.vote_head(features).float() if self.finds_objects else features.new_zeros(len(features), 3)
 
         # A voxel's points share its outputs. Pool those, and the points' own positions and colours, by superpoint.
         by_voxel = (features, logits.detach().softmax(1), votes)
-        sizes = torch.bincount(batch.superpoints)[:, None].float()
+        sizes = batch.counts.sum(1, keepdim=True)
         pooled, probabilities, mean_votes, positions, colors = (
             group_sum(values, batch.superpoints, len(sizes)) / sizes
             for values in (*(x.index_select(0, batch.voxels) for x in by_voxel), batch.positions, batch.colors)
         )
         mean_votes = torch.cat([mean_votes[:, :3] + positions, mean_votes[:, 3:]], 1)
         out = Output(logits, votes[:, :3], mean_votes, probabilities)
+        if (
+            self.finds_objects
+            and self.config.decoder == "queries"
+            and (self.training or self.grouping.method != "radius")
+        ):
+            pooled_logits = group_sum(logits.index_select(0, batch.voxels), batch.superpoints, len(sizes)) / sizes
+            start = Graph(
+                pooled,
+                pooled_logits,
+                mean_votes,
+                positions,
+                batch.shapes[:, :3],
+                colors,
+                sizes[:, 0],
+                batch.edges,
+                sizes[:0, 0],
+            )
+            return self.grouper(batch, start, features, self.is_stuff, out)
         stage = int(self.stage)
         if not self.finds_objects or (self.training and stage == HEADS):
             return out
 
-        out.leaves = (~self.is_stuff[probabilities.argmax(1)]).nonzero()[:, 0]
+        rows = np.flatnonzero(~self.is_stuff[probabilities.argmax(1)].cpu().numpy())
+        out.leaves, out.host = on_device(rows, features), {"leaves": rows}
         no_variance = sizes.new_zeros(len(sizes), 2)
         superpoints = Nodes(sizes, pooled, probabilities, mean_votes.detach(), positions, colors, no_variance)
         leaves = superpoints.take(out.leaves)
+        if self.config.decoder == "queries":
+            proposals, _ = self.propose_by_radius(batch, leaves, out)
+            out.members, out.proposal_probabilities = out.candidates, proposals.probabilities
+            return out
         leaves = leaves._replace(features=self.superpoint_layers(leaves.features).float())
         if not self.training and (stage == HEADS or self.grouping.method == "radius"):
             proposals, verdicts = self.propose_by_radius(batch, leaves, out)
@@ -88,9 +117,10 @@ class SSTNet(nn.Module):
             members = leaves.take(torch.searchsorted(out.leaves, member_ids))
             out.refine_logits = self.refiner(proposals, members, owners)
             if self.grouping.refine:
-                out.members = out.candidates[:, out.refine_logits > 0]
+                out.host["members"] = out.host["members"][:, (out.refine_logits > 0).cpu().numpy()]
+                out.members = on_device(out.host["members"], features)
         if stage == SCORES and (self.training or self.grouping.score):
-            owners, points = member_points(out.members, batch.superpoints)
+            owners, points = _member_points(out.host["members"], batch.host["counts"].sum(1), batch.superpoints)
             inputs = features.index_select(0, batch.voxels[points]), batch.positions.index_select(0, points)
             out.score_logits = self.scorer(*inputs, owners, proposals, verdicts)
         return out
@@ -98,18 +128,17 @@ class SSTNet(nn.Module):
     def propose_from_tree(self, batch: Batch, features: Tensor, leaves: Nodes, out: Output) -> tuple[Nodes, Tensor]:
         """Returns the proposals, and for each the probabilities that it, its parent and its sibling are whole."""
         space = torch.cat([leaves.probabilities * self.grouping.class_weight, leaves.votes], 1)
-        vectors, sizes, scenes = (x.cpu().numpy() for x in (space, leaves.sizes[:, 0], batch.scenes[out.leaves]))
-        tree = out.tree = build_tree(vectors, sizes, scenes, self.grouping.linkage)
+        rows = out.host["leaves"]
+        sizes, scenes = batch.host["counts"][rows].sum(1), batch.host["scenes"][rows]
+        tree = out.tree = build_tree(space.cpu().numpy(), sizes, scenes, self.grouping.linkage)
         nodes, children = leaves.pool(tree), on_device(tree.children, features)
-        seam_voxels, seam_joins = find_seams(batch, out.leaves, tree)
+        seam_voxels, seam_joins = find_seams(batch, rows, tree)
         left, right = nodes.take(children[:, 0]), nodes.take(children[:, 1])
         out.split_logits = self.splitter(left, right, features.index_select(0, seam_voxels), seam_joins)
 
         whole = out.split_logits.detach().amin(1).sigmoid().cpu().numpy()
         chosen = np.unique(np.concatenate([tree.cut(whole > threshold) for threshold in self.grouping.thresholds]))
-        chosen = chosen[nodes.sizes[:, 0].cpu().numpy()[chosen] >= self.grouping.min_proposal]
-        owners, members = (on_device(array, features) for array in tree.leaves(chosen))
-        out.candidates = torch.stack([owners, out.leaves[members]])
+        chosen = self.list_members(chosen, tree, batch, out)
         whole = np.concatenate([np.ones(len(tree.order)), whole, [0]]).astype(np.float32)  # node -1 is no node
         verdicts = whole[np.stack([chosen, tree.parents[chosen], tree.siblings()[chosen]], 1)]
         return nodes.take(on_device(chosen, features)), on_device(verdicts, features)
@@ -118,25 +147,35 @@ class SSTNet(nn.Module):
         kinds = batch.scenes[out.leaves] * len(self.is_stuff) + leaves.probabilities.argmax(1)
         tree = cluster_by_radius(leaves.votes[:, :3].cpu().numpy(), kinds.cpu().numpy(), self.grouping.radius)
         nodes, roots = leaves.pool(tree), np.flatnonzero(tree.parents < 0)
-        roots = roots[nodes.sizes[:, 0].cpu().numpy()[roots] >= self.grouping.min_proposal]
-        owners, members = (on_device(array, kinds) for array in tree.leaves(roots))
-        out.candidates = torch.stack([owners, out.leaves[members]])
+        roots = self.list_members(roots, tree, batch, out)
         return nodes.take(on_device(roots, kinds)), leaves.sizes.new_tensor([1, 0, 0]).expand(len(roots), 3)
 
+    def list_members(self, nodes: np.ndarray, tree: Tree, batch: Batch, out: Output) -> np.ndarray:
+        """Returns the nodes that are large enough to be proposals, and fills `out.candidates` with their members."""
+        rows = out.host["leaves"]
+        running = np.append(0, batch.host["counts"][rows[tree.order]].sum(1, dtype=np.float64).cumsum())
+        nodes = nodes[running[tree.spans[nodes, 1]] - running[tree.spans[nodes, 0]] >= self.grouping.min_proposal]
+        owners, members = tree.leaves(nodes)
+        out.host["members"] = np.stack([owners, rows[members]])
+        out.candidates = on_device(out.host["members"], out.leaves)
+        return nodes
 
-def find_seams(batch: Batch, leaves: Tensor, tree: Tree) -> tuple[Tensor, Tensor]:
+
+def find_seams(batch: Batch, leaves: Tensor | np.ndarray, tree: Tree) -> tuple[Tensor, Tensor]:
     """Voxels at which two leaves touch, and the join that brings those two together."""
-    leaf_of = torch.full_like(batch.scenes, -1)
-    leaf_of[leaves] = torch.arange(len(leaves), device=leaves.device)
-    pairs = leaf_of[batch.contacts[:, 1:]]
-    on_objects = (pairs >= 0).all(1)
-    first, second = pairs[on_objects].T.contiguous().cpu().numpy()
-    return batch.contacts[on_objects, 0], on_device(tree.joins(first, second), leaves)
+    contacts, leaf_of = batch.host["contacts"], np.full(len(batch.scenes), -1)
+    leaf_of[leaves.cpu().numpy() if isinstance(leaves, Tensor) else leaves] = np.arange(len(leaves))
+    first, second = leaf_of[contacts[:, 1]], leaf_of[contacts[:, 2]]
+    rows = np.flatnonzero((first >= 0) & (second >= 0))
+    return on_device(contacts[rows, 0], batch.scenes), on_device(tree.joins(first[rows], second[rows]), batch.scenes)
 
 
 def member_points(members: Tensor, superpoints: Tensor) -> tuple[Tensor, Tensor]:
     """From (proposal, superpoint) pairs to (proposal, point) pairs."""
-    edges = np.concatenate([[0], torch.bincount(superpoints).cumsum(0).cpu().numpy()])
-    wanted = members[1].cpu().numpy()
-    pairs, places = (on_device(array, members) for array in expand_ranges(edges[wanted], edges[wanted + 1]))
-    return members[0, pairs], superpoints.argsort(stable=True)[places]
+    return _member_points(members.cpu().numpy(), torch.bincount(superpoints).cpu().numpy(), superpoints)
+
+
+def _member_points(members: np.ndarray, sizes: np.ndarray, superpoints: Tensor) -> tuple[Tensor, Tensor]:
+    edges = np.append(0, sizes.astype(np.int64).cumsum())
+    pairs, places = expand_ranges(edges[members[1]], edges[members[1] + 1])
+    return on_device(members[0, pairs], superpoints), superpoints.argsort(stable=True)[on_device(places, superpoints)]

@@ -49,7 +49,7 @@ class Nodes(NamedTuple):
         """A description that does not depend on where the node lies: [n, width + classes + OWN_MEASURES]."""
         pull = self.votes[:, :3] - self.positions  # zero for a whole object, as its offsets cancel
         lengths = torch.cat([self.variances.sqrt(), pull.norm(dim=1, keepdim=True)], 1)
-        measures = [self.sizes.log() / 2 - 2, _log_length(lengths), 4 * pull[:, 2:]]
+        measures = [self.sizes.log() / 2 - 2, log_length(lengths), 4 * pull[:, 2:]]
         return torch.cat([self.features, self.probabilities, *measures], 1)
 
     def compare(self, other: Nodes) -> Tensor:
@@ -59,7 +59,7 @@ class Nodes(NamedTuple):
         towards = F.normalize(step, dim=1)
         pulls = torch.stack([((n.votes[:, :3] - n.positions) * towards).sum(1) for n in (self, other)], 1)
         signed = torch.cat([lengths[:, :1], votes[:, 2:3], step[:, 2:], pulls], 1)
-        return torch.cat([_log_length(lengths), 4 * signed, 2 * (other.colors - self.colors).abs()], 1)
+        return torch.cat([log_length(lengths), 4 * signed, 2 * (other.colors - self.colors).abs()], 1)
 
 
 def subtree_sums(values: Tensor, tree: Tree) -> Tensor:
@@ -70,8 +70,20 @@ def subtree_sums(values: Tensor, tree: Tree) -> Tensor:
 
 
 def on_device(array: np.ndarray, like: Tensor) -> Tensor:
-    return torch.from_numpy(array).to(like.device)
+    tensor = torch.from_numpy(array)
+    return (
+        tensor if like.is_cpu else (tensor.pin_memory() if like.is_cuda else tensor).to(like.device, non_blocking=True)
+    )
 
 
-def _log_length(lengths: Tensor) -> Tensor:
+def log_length(lengths: Tensor) -> Tensor:
     return (lengths + 0.02).log() + 2
+
+
+def to_host(*tensors: Tensor) -> list[np.ndarray]:
+    """In one copy, as each one makes the host wait for the device. All are float32."""
+    if tensors[0].is_cpu:
+        return [tensor.detach().numpy() for tensor in tensors]
+    flat = torch.cat([tensor.detach().flatten().float() for tensor in tensors]).cpu()
+    parts = flat.split([tensor.numel() for tensor in tensors])
+    return [part.view(tensor.shape).numpy() for part, tensor in zip(parts, tensors, strict=True)]

@@ -1,7 +1,7 @@
 """From a cloud of any size to a class for every point and a list of objects."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,11 @@ from ..errors import ModelError
 from ..geometry.axes import turn_up
 from ..geometry.strays import find_strays
 from ..isolation import isolated
-from .batch import Batch, collate, encode_scene
+from .batch import collate, encode_scene
+from .calibration import UNCALIBRATED, calibrate, lowest_score
 from .config import Classes, GroupingConfig, ModelConfig, SuperpointConfig, TileConfig
+from .consensus import vote_on_labels, vote_on_objects
+from .measure import Ground, measure
 from .network import SSTNet
 from .sparse.probe import choose_backend
 from .sparse.unet import use_backend
@@ -23,6 +26,8 @@ from .tiles import join_objects, split_into_tiles
 log = logging.getLogger("tercet")
 
 STRAY_GAP = 0.3  # of the diagonal: a scene, unlike an object, has real things that stand apart
+COLUMNS = ["id", "class", "score", "points", "x", "y", "z", "side_1", "side_2", "side_3", "height", "base_height"]
+COLUMNS += ["length", "area", "hull_volume", "tilt"]
 
 
 @dataclass
@@ -34,6 +39,7 @@ class Segmentation:
     classes: np.ndarray  # [P]
     scores: np.ndarray  # [P] in 0..1
     dropped: int = 0  # stray points, which the network did not see
+    source: Any = field(default=None, repr=False, compare=False)  # from `predict`: its points, up axis and class names
 
     @property
     def point_scores(self) -> np.ndarray:
@@ -47,15 +53,38 @@ class Segmentation:
 
     def objects(self, points: np.ndarray, classes: Classes) -> list[dict[str, Any]]:
         """Each object's class, score, size and box, in the coordinates of `points`."""
-        order = np.argsort(self.instances, kind="stable")
-        edges = np.searchsorted(self.instances[order], np.arange(len(self.scores) + 1))
         found = []
-        for number, (label, score) in enumerate(zip(self.classes, self.scores.tolist(), strict=True)):
-            own = points[order[edges[number] : edges[number + 1]]]
+        for number, (label, score, rows) in enumerate(
+            zip(self.classes, self.scores.tolist(), self.split(), strict=True)
+        ):
+            own = points[rows]
             names = {"instance": number, "class": classes.names[label], "label": classes.ids[label]}
             box = {"min": own.min(0).tolist(), "max": own.max(0).tolist()}
             found.append({**names, "score": score, "points": len(own), "box": box})
         return found
+
+    def split(self) -> list[np.ndarray]:
+        """The rows of each object's points."""
+        order = np.argsort(self.instances, kind="stable")
+        return np.split(order, np.searchsorted(self.instances[order], np.arange(len(self.scores))))[1:]
+
+    def measurements(self) -> list[dict[str, Any]]:
+        """A row of objects.csv for each object, in the coordinates and the unit of the points that `predict` got."""
+        if self.source is None:
+            raise ModelError("only a result of `predict` knows its points, and can be measured")
+        points, up, names = self.source
+        points, free = turn_up(points, up, "z"), self.instances < 0
+        if self.dropped:
+            free &= ~find_strays(np.ascontiguousarray(points), STRAY_GAP)
+        ground, table = Ground(points[free] if free.any() else points), []
+        for number, rows in enumerate(self.split()):
+            found = measure(points[rows])
+            level, centre = ground.under(found), turn_up(found.centre, "z", up).tolist()
+            known = number, names[self.classes[number]], float(self.scores[number]), len(rows)
+            heights = found.top - level, max(found.bottom - level, 0.0)
+            shape = found.length, found.area, found.hull_volume, found.tilt
+            table.append(dict(zip(COLUMNS, (*known, *centre, *found.sides.tolist(), *heights, *shape), strict=True)))
+        return table
 
 
 class Segmenter:
@@ -63,6 +92,7 @@ class Segmenter:
 
     def __init__(self, model: SSTNet, superpoints: SuperpointConfig, tile: TileConfig) -> None:
         self.model, self.superpoints, self.tile = model, superpoints, tile
+        self.turns = model.grouping.turns
 
     def segment(
         self,
@@ -70,6 +100,27 @@ class Segmenter:
         colors: np.ndarray | None = None,
         faces: np.ndarray | None = None,
         superpoints: np.ndarray | None = None,
+        raw: bool = False,
+    ) -> Segmentation:
+        """With `raw`, scores are the network's own and the weakest objects stay: what a calibration is fitted to."""
+        grouping, calibration = self.model.grouping, UNCALIBRATED if raw else self.model.calibration.tolist()
+        views = [
+            self._segment_once(_turned(points, turn, self.turns), colors, faces, superpoints)
+            for turn in range(self.turns)
+        ]
+        found = views[0]
+        if len(views) > 1:
+            instances, scores, leaders = vote_on_objects(
+                np.stack([v.instances for v in views]), [v.scores for v in views]
+            )
+            classes = np.concatenate([view.classes for view in views])[leaders]
+            found = Segmentation(vote_on_labels(np.stack([view.labels for view in views])), instances, classes, scores)
+        found.scores = calibrate(found.scores, calibration)
+        least = 0 if raw else lowest_score(calibration, grouping)
+        return finish(found, np.arange(len(found.scores)), replace(grouping, min_score=least))
+
+    def _segment_once(
+        self, points: np.ndarray, colors: np.ndarray | None, faces: np.ndarray | None, superpoints: np.ndarray | None
     ) -> Segmentation:
         voxel_size, object_size = self.model.config.lengths
         kept, inverse, faces, ids = thin_scene(points, faces, superpoints, voxel_size, self.superpoints)
@@ -90,19 +141,19 @@ class Segmenter:
             objects += len(part.scores)
         groups = join_objects(instances, tile_of, rims, objects)
         pieces = Segmentation(labels[inverse], instances[inverse], np.concatenate(classes), np.concatenate(scores))
-        return finish(pieces, groups, self.model.grouping)
+        return finish(pieces, groups, replace(self.model.grouping, min_points=1, min_score=0), relabel=False)
 
     @torch.no_grad()
     def _segment_tile(self, points: np.ndarray, colors: np.ndarray | None, ids: np.ndarray | None) -> Segmentation:
         superpoints = find_superpoints(points, colors, None, ids, self.superpoints)
-        batch = collate([encode_scene(self.model.config, points, colors, superpoints)])
-        batch = Batch(**{name: value.to(self.model.stage.device) for name, value in vars(batch).items()})
+        batch = collate([encode_scene(self.model.config, points, colors, superpoints)]).to(self.model.stage.device)
         out = self.model.eval().infer(batch)
         if out.members is None:
             labels = out.logits.argmax(1)[batch.voxels].cpu().numpy()
             return Segmentation(labels, np.full(len(points), -1), np.empty(0, np.int64), np.empty(0, np.float32))
         confidence, classes = out.proposal_probabilities.masked_fill(self.model.is_stuff, -1).max(1)
-        scores = (confidence if out.score_logits is None else out.score_logits.sigmoid()).cpu().numpy()
+        by_class = out.score_logits is None or not self.model.grouping.score
+        scores = (confidence if by_class else out.score_logits.sigmoid()).cpu().numpy()
         proposals, members = out.members.cpu().numpy()
         owner = suppress(proposals, members, np.bincount(superpoints), scores, self.model.grouping.nms_iou)
         labels = out.probabilities.argmax(1).cpu().numpy()
@@ -159,11 +210,11 @@ class Predictor(Segmenter):
                 raise ModelError(f"{name}: faces must be shaped [F, 3], and hold rows of the points")
         if superpoints is not None and (superpoints := np.asarray(superpoints, np.int64)).shape != (len(points),):
             raise ModelError(f"{name}: superpoints must hold one id for each point")
-        points = turn_up(points, up, "z")
+        given, points = (points, up, self.classes.names), turn_up(points, up, "z")
         points = np.ascontiguousarray(points if scale == 1 else points * scale)
         strays = find_strays(points, STRAY_GAP) if faces is None else np.zeros(len(points), bool)
         if not strays.any():
-            return self._segment_with_doubts(points, colors, faces, superpoints, name)
+            return replace(self._segment_with_doubts(points, colors, faces, superpoints, name), source=given)
         log.warning(
             f"{name}: {strays.sum():,} stray points or rows of zeros are in no object; each has its nearest class"
         )
@@ -172,7 +223,7 @@ class Predictor(Segmenter):
         source, some = np.cumsum(~strays) - 1, slice(None, None, 1 + len(kept) // 200_000)
         source[strays] = np.arange(len(kept))[some][cKDTree(points[kept[some]]).query(points[strays])[1]]
         instances = np.where(strays, -1, found.instances[source])
-        return Segmentation(found.labels[source], instances, found.classes, found.scores, int(strays.sum()))
+        return Segmentation(found.labels[source], instances, found.classes, found.scores, int(strays.sum()), given)
 
     def _segment_with_doubts(
         self, points: np.ndarray, colors: np.ndarray | None, faces: Any, superpoints: Any, name: str
@@ -199,7 +250,7 @@ def suppress(
     return winner
 
 
-def finish(pieces: Segmentation, groups: np.ndarray, config: GroupingConfig) -> Segmentation:
+def finish(pieces: Segmentation, groups: np.ndarray, config: GroupingConfig, relabel: bool = True) -> Segmentation:
     """Make one object of each group of pieces, with the class of its largest piece; drop the small and the weak."""
     sizes = np.bincount(pieces.instances + 1, minlength=len(groups) + 1)[1:]
     totals = np.bincount(groups, sizes)
@@ -207,11 +258,11 @@ def finish(pieces: Segmentation, groups: np.ndarray, config: GroupingConfig) -> 
     classes, by_size = np.empty(len(totals), np.int64), np.argsort(sizes, kind="stable")
     classes[groups[by_size]] = pieces.classes[by_size]
     ranking = np.argsort(-scores, kind="stable")
-    ranking = ranking[(totals[ranking] >= config.min_points) & (scores[ranking] >= config.min_score)]
+    ranking = ranking[(totals[ranking] >= config.min_points) & (scores[ranking] >= float(config.min_score))]
     numbers = np.full(len(totals), -1)
     numbers[ranking] = np.arange(len(ranking))
     instances = np.append(numbers[groups], -1)[pieces.instances]
-    labels = np.where(instances < 0, pieces.labels, np.append(classes[ranking], 0)[instances])
+    labels = np.where((instances < 0) | (not relabel), pieces.labels, np.append(classes[ranking], 0)[instances])
     return Segmentation(labels, instances, classes[ranking], scores[ranking])
 
 
@@ -261,6 +312,14 @@ def doubts(points: np.ndarray, colors: np.ndarray | None, trained_on: dict[str, 
     if colors is None and trained_on["colors"]:
         found.append("it has no colour, but the model was trained with colour; expect worse results")
     return found
+
+
+def _turned(points: np.ndarray, turn: int, turns: int) -> np.ndarray:
+    """About the vertical, mirrored every other time, and off right angles, so that voxels and superpoints differ."""
+    if not turn:
+        return points
+    cos, sin = np.cos(angle := 2 * np.pi * (turn + 0.19 * turn / turns) / turns + 0.3), np.sin(angle)
+    return (points - points[0]) @ np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]]) * ((-1) ** turn, 1, 1)
 
 
 def _rows(values: np.ndarray | None, rows: np.ndarray) -> np.ndarray | None:

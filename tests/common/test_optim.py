@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -6,6 +8,7 @@ from torch.optim import lr_scheduler
 
 from common.config.schedules import Clock, check_schedule, restore_clock
 from common.errors import UserError
+from common.muon import orthogonalise
 from common.optim import GroupConfig, OptimConfig, build_optimizer, describe_parameters, lr_array
 
 
@@ -74,3 +77,31 @@ def test_hooks_reach_sub_modules_and_data_sets():
 
     restore_clock(Clock(7), nn.Sequential(nn.Sequential(Hooked())), Data(), object())
     assert calls == [("module", 7), ("data", 7)]
+
+
+@pytest.mark.parametrize("shape", [(16, 200), (48, 24), (16, 16)])
+def test_muon_keeps_a_matrix_s_singular_vectors_and_evens_out_its_values(shape):
+    matrix = torch.randn(shape, generator=torch.Generator().manual_seed(0)) + 3 * torch.eye(*shape)
+    left, values, right = torch.linalg.svd(matrix, full_matrices=False)
+    evened = left.T @ orthogonalise([matrix, torch.ones(16, 20)])[0] @ right.T
+    torch.testing.assert_close(evened, evened.diag().diag(), atol=1e-3, rtol=0)
+    assert evened.diag()[values > 0.003 * matrix.norm()].min() > 0.65 and evened.max() < 1.25
+
+
+def test_muon_moves_biases_as_adamw_does_and_matrices_as_torch_s_muon():
+    torch.manual_seed(0)
+    ours = torch.nn.Linear(30, 16)
+    theirs, start = copy.deepcopy(ours), ours.weight.detach().clone()
+    optimizers = [
+        build_optimizer(ours, OptimConfig("muon", lr=0.01, weight_decay=0.1)),
+        torch.optim.AdamW([theirs.bias], 0.01, (0.9, 0.95), weight_decay=0),
+        torch.optim.Muon([theirs.weight], 0.01, 0.1, 0.9, adjust_lr_fn="match_rms_adamw"),
+    ]
+    for _ in range(4):
+        for own, other in zip(ours.parameters(), theirs.parameters(), strict=True):
+            own.grad = torch.randn_like(own)
+            other.grad = own.grad.clone()
+        for optimizer in optimizers:
+            optimizer.step()
+    torch.testing.assert_close(ours.bias, theirs.bias)
+    assert (ours.weight - theirs.weight).norm() < 0.05 * (ours.weight - start).norm()  # torch's works in bfloat16

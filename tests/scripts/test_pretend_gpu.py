@@ -15,7 +15,7 @@ from common.config.cli import parse_args
 
 TESTS = Path(__file__).resolve().parents[1]
 INPUTS = TESTS / "fixtures/format-1/aa68dc0"
-MOST_SYNCS = {"mesh": 2, "cls": 2, "seg": 80}
+MOST_SYNCS = {"mesh": 2, "cls": 2, "seg": 10}
 BRIEF = {
     "mesh": [
         "train.max_steps=3",
@@ -50,6 +50,7 @@ def train(task, out, *words):
         "cls model.encoder.name=pointbert model.encoder.width=4 prompt.cached_views=0 prompt.linear=1",
         "cls task=parts prompt.part_width=4",
         "seg",
+        "seg model.decoder=queries model.graph_width=12 model.calibrated=true group.turns=2 optim.name=muon",
     ],
 )
 def test_every_stage_keeps_to_the_device_and_a_step_rarely_waits(recipe, device, tmp_path):

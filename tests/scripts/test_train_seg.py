@@ -1,3 +1,4 @@
+import csv
 import json
 import shutil
 import signal
@@ -22,6 +23,13 @@ from datasets.seg.rooms import make_room
 
 ROOT = Path(__file__).resolve().parents[2]
 TINY = ["--config", ROOT / "tests/configs/seg.yaml"]
+QUERIES = [
+    "model.decoder=queries",
+    "model.graph_width=12",
+    "model.calibrated=true",
+    "group.min_score=auto",
+    "optim.name=muon",
+]
 FAR = np.array([512_345.678, 5_412_345.678, 345.678])
 NAMES = ["floor stuff", "wall stuff", '<b>&"', "=A1", "no", "1", "shelf", "lamp"]
 
@@ -106,7 +114,7 @@ def test_predict_keeps_order_millimetres_and_las_and_lists_bad_files(trained, tm
     (inputs / "broken.ply").write_text("ply\n")
     write_cloud(inputs / "flat.ply", points * (1, 1, 0))
     assert seg("predict", "--weights", trained, "--input", inputs, "--out", out) == 2
-    expected = "ball.json ball.ply scan-2.json scan-2.las scan-2.ply scan.json scan.ply"
+    expected = "ball.json ball.ply objects.csv scan-2.json scan-2.las scan-2.ply scan.json scan.ply"
     assert sorted(path.name for path in out.glob("[!.]*")) == expected.split()
 
     cloud, objects = PlyData.read(out / "scan.ply")["vertex"], json.loads((out / "scan.json").read_text())["objects"]
@@ -155,9 +163,9 @@ def test_labels_alone_train_the_class_head_past_a_bad_file(tmp_path):
     assert scores(tmp_path / "run")["miou"] > 2 * shares.max() / len(shares)  # twice what one class for all would get
 
 
-@pytest.mark.parametrize("stop_after", [3, 4, 8])
+@pytest.mark.parametrize("stop_after", [3, 4, 8, 9])
 def test_a_resume_across_a_stage_boundary_is_exact(stop_after, tmp_path, monkeypatch):
-    settings = [*TINY, "eval.mode=none", "train.save_every=0"]
+    settings = [*TINY, *(QUERIES if stop_after == 9 else ["eval.mode=none"]), "train.save_every=0"]
     seg(*settings, "--out", tmp_path / "whole")
     count_step = TrainState.count_step
 
@@ -171,7 +179,7 @@ def test_a_resume_across_a_stage_boundary_is_exact(stop_after, tmp_path, monkeyp
         seg(*settings, "--out", tmp_path / "parts")
     seg(*settings, "--out", tmp_path / "parts")
     same_weights(tmp_path / "whole", tmp_path / "parts")
-    assert (tmp_path / "parts/after-heads.safetensors").exists()
+    assert (tmp_path / "parts/after-heads.safetensors").exists() != (stop_after == 9)
 
 
 def test_two_processes_resume_exactly_with_a_scene_of_nothing_but_floor(scans, tmp_path):
@@ -195,3 +203,44 @@ def test_every_config_takes_a_step(name, scans, tmp_path):
     settings += " model.fusion_epochs=0 model.score_epochs=0 augment.crop_points=300 log.tensorboard=false"
     seg("--config", name, "--data", scans, "--out", tmp_path, "log.copy_source=false", *settings.split())
     assert np.isfinite(metrics(tmp_path)[0]["loss_score"])
+
+
+def test_meshes_alone_train_a_model_that_measures_and_splits_what_it_finds(tmp_path):
+    (meshes := tmp_path / "meshes").mkdir()
+    trimesh.creation.box([1, 2, 3]).export(meshes / "box.stl")
+    run, out, seen = tmp_path / "run", tmp_path / "out", tmp_path / "seen"
+    words = "data.simulate.scenes=[8,2,2] data.simulate.objects=[2,3] data.simulate.spacing=[0.07,0.07] data.workers=0"
+    given = ["--config", "seg/simulated", "--data", meshes, *words.split()]
+    brief = "train.max_steps=40 model.widths=[16,16] model.backend=torch group.turns=2 train.eval_every=99"
+    seg(*given, "--out", run, *brief.split(), "eval.samples=0", "log.copy_source=false")
+    assert load_file(run / "best.safetensors")["calibration"][:2].tolist() != [1, 0]
+    seg("eval", "--weights", run, "--out", tmp_path / "val", "data.split=val", "eval.samples=1")
+    assert scores(tmp_path / "val")["count_error"] == scores(run)["count_error"] and scores(run)["ap25"] > 0.5
+    rows = list(csv.DictReader((tmp_path / "val/eval.csv").open()))
+    assert np.mean([abs(int(row["true"]) - int(row["found"])) for row in rows]) == scores(run)["count_error"]
+    worst = min(rows, key=lambda row: float(row["quality"]))["file"]
+    assert f"{worst}: true objects" in (tmp_path / "val/report.html").read_text()
+
+    seg("inspect", *given, "--out", seen)
+    assert len(list(seen.glob("scene-*.png"))) == 6
+    inputs = [
+        "--weights",
+        run,
+        "--input",
+        seen / "scene-0.ply",
+        seen / "scene-1.ply",
+        "--out",
+        out,
+        "predict.split=true",
+    ]
+    seg("predict", *inputs, "group.min_score=0")
+    rows = list(csv.DictReader((out / "objects.csv").open()))
+    assert {Path(row["file"]).name for row in rows} == {"scene-0.ply", "scene-1.ply"}
+    for row in rows:
+        piece = PlyData.read(out / Path(row["file"]).stem / f"{row['id']}.ply")["vertex"]
+        assert len(piece) == int(row["points"]) and float(row["height"]) == pytest.approx(piece["z"].max(), abs=0.012)
+    seg("predict", *inputs, "group.min_score=1")
+    assert not list(out.glob("scene-*/*.ply")) and len((out / "objects.csv").read_text().splitlines()) == 1
+    (out / "scene-0/0.ply").write_text("mine")
+    with pytest.raises(UserError, match="0.ply"):
+        seg("predict", *inputs)

@@ -1,0 +1,1 @@
+"""Labelled scans made from meshes: objects are set on a surface, and seen by depth cameras."""

@@ -1,0 +1,47 @@
+"""Settings of the simulated scenes. They stand under `data.simulate`."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ...errors import DataError
+
+Surface = Literal["table", "floor", "bin"]
+
+
+@dataclass
+class SimulateConfig:
+    enabled: bool = False  # compose scenes from the --data folders that hold unlabelled meshes, or from built-in ones
+    size: tuple[float, float] | None = (0.07, 0.3)  # range of an object's longest side; null keeps its true size
+    stretch: float = 0.35  # largest change of an object's proportions, as a share; none at true size
+    surface: list[Surface] = field(default_factory=lambda: ["table"])  # table, floor or bin; the first names the class
+    objects: tuple[int, int] = (2, 12)  # fewest and most in a scene
+    touching: float = 0.45  # share of objects that are slid against another
+    stacked: float = 0.35  # share that are dropped onto another; the rest stand apart
+    up: Literal["x", "y", "z"] = "y"  # the up axis of the meshes
+    upright: float = 0.4  # share of objects that stand as they were modelled; the rest lie as they would fall
+    classes: bool = True  # sub-folders name the classes; false makes every mesh an `object`
+    views: tuple[int, int] = (1, 3)  # fewest and most cameras; few are likelier
+    spacing: tuple[float, float] = (0.025, 0.048)  # range of the distance between points, in typical longest sides
+    noise: float = 0.002  # largest deviation of a depth, as a share of the camera's distance; 0 is a perfect camera
+    builtin: float = 0.0  # share of objects that are built-in boxes, cans and vessels, beside your meshes
+    share: float = 0.6  # of training samples that are simulated, beside labelled scans
+    scenes: tuple[int, int, int] = (
+        2000,
+        30,
+        60,
+    )  # in train, val and test; each is composed when first needed, and cached
+
+    def __post_init__(self) -> None:
+        for key in ("size", "objects", "views", "spacing"):
+            if (pair := getattr(self, key)) is not None and not 0 < pair[0] <= pair[1]:
+                raise DataError(f"data.simulate.{key} is {list(pair)}, but must be above 0, the lower end first")
+        limits = {"stretch": 0.9, "noise": 0.05, "share": 0.99, "touching": 1, "stacked": 1, "upright": 1, "builtin": 1}
+        for key, most in limits.items():
+            if not 0 <= getattr(self, key) <= most:
+                raise DataError(f"data.simulate.{key} is {getattr(self, key)}, but must be between 0 and {most}")
+        if self.touching + self.stacked > 1:
+            raise DataError("data.simulate.touching and data.simulate.stacked add up to more than 1; lower one")
+        if self.objects[1] > 200 or self.views[1] > 32 or not 0.005 <= self.spacing[0] <= self.spacing[1] <= 0.5:
+            raise DataError("data.simulate takes at most 200 objects and 32 views, and a spacing from 0.005 to 0.5")
+        if not self.surface or not 1 <= self.scenes[0] <= max(self.scenes) <= 1_000_000:
+            raise DataError("data.simulate needs a surface, and from 1 to 1,000,000 training scenes")

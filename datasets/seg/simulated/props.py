@@ -1,0 +1,99 @@
+"""One mesh, made ready to be put into many scenes: light, centred, and with the poses in which it rests."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial import ConvexHull
+
+from ...io import Geometry, turn_up
+from ...io.materials import Appearance, Material, Texture
+from ...surface import sample_surface
+
+MOST_FACES = 4000  # above this, vertices closer than a scan's points are merged
+CELLS = 40  # along the longest side, for that
+TEXTURE_SIDE = 256
+OUTLINE_POINTS = 400
+
+
+@dataclass
+class Prop:
+    """z is up, the centre of the surface is the origin, and the longest side is 1."""
+
+    name: str
+    vertices: np.ndarray  # [V, 3]
+    faces: np.ndarray  # [F, 3]
+    appearance: Appearance | None
+    outline: np.ndarray  # [K, 3] points on the surface, the outermost among them, for collisions
+    downs: np.ndarray  # [R, 3] the directions that point down when it rests
+    chances: np.ndarray  # [R] of coming to rest so, from a random turn
+    centre: np.ndarray  # [3] in the file's coordinates, turned z-up
+    size: float  # the longest side, in the file's unit
+
+
+def make_prop(name: str, geometry: Geometry, up: str) -> Prop:
+    assert geometry.faces is not None
+    used, faces = np.unique(geometry.faces, return_inverse=True)
+    vertices, faces = turn_up(geometry.points[used], up, "z"), faces.reshape(-1, 3)
+    samples = sample_surface(vertices, faces, 4 * OUTLINE_POINTS, np.random.default_rng(0))[0]
+    centre, size = samples.mean(0), float(np.ptp(vertices, axis=0).max())
+    vertices, samples, kept = (vertices - centre) / size, (samples - centre) / size, np.arange(len(faces))
+    if len(faces) > MOST_FACES:
+        vertices, faces, kept = _coarsen(vertices, faces)
+    appearance = _light_appearance(geometry, kept)
+    directions = np.random.default_rng(0).normal(size=(3, OUTLINE_POINTS // 4))
+    outline = np.concatenate([vertices[np.unique((vertices @ directions).argmax(0))], samples[:OUTLINE_POINTS]])
+    return Prop(name, vertices, faces, appearance, outline, *resting_poses(vertices), centre, size)
+
+
+def resting_poses(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The downward directions [R, 3] in which a body with its centre of mass at the origin rests, and their chances.
+
+    It lands on a triangle of its hull as often as that fills the view from the centre, and tips over the edge that the
+    centre overhangs most until there is none.
+    """
+    thick = np.concatenate([points, 1e-3 * np.eye(3), -1e-3 * np.eye(3)])  # a sheet has no hull
+    hull = ConvexHull(thick, qhull_options="QJ")
+    corners, normals = thick[hull.simplices], hull.equations[:, :3]  # [T, 3, 3], [T, 3]
+    starts, ends = np.roll(corners, -1, 1), np.roll(corners, -2, 1)  # of the edge that lies opposite each corner
+    outwards = np.cross(ends - starts, normals[:, None])
+    outwards *= np.sign(((starts - corners) * outwards).sum(2, keepdims=True))
+    overhang = -(starts * outwards).sum(2) / np.linalg.norm(outwards, axis=2).clip(1e-300)
+    rows = np.arange(len(corners))
+    target = np.where(overhang.max(1) > 0, hull.neighbors[rows, overhang.argmax(1)], rows)
+    for _ in range(12):
+        target = target[target]
+    a, b, c = (corners / np.linalg.norm(corners, axis=2, keepdims=True)).transpose(1, 0, 2)
+    solid_angles = 2 * np.arctan2(np.abs((a * np.cross(b, c)).sum(1)), 1 + (a * b + b * c + c * a).sum(1))
+    rests, basin = np.unique(target, return_inverse=True)
+    chances = np.bincount(basin, solid_angles)
+    return normals[rests], chances / chances.sum()
+
+
+def _coarsen(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Merge the vertices of each cell. Also returns the rows of the faces that survive."""
+    cells = np.floor(vertices * CELLS).astype(np.int64) @ (4 * CELLS) ** np.arange(3)
+    _, merged, counts = np.unique(cells, return_inverse=True, return_counts=True)
+    faces = merged[faces]
+    kept = np.flatnonzero((faces != np.roll(faces, 1, 1)).all(1))
+    return np.stack([np.bincount(merged, axis) / counts for axis in vertices.T], 1), faces[kept], kept
+
+
+def _light_appearance(geometry: Geometry, kept: np.ndarray) -> Appearance | None:
+    look, faces = geometry.appearance, geometry.faces
+    assert faces is not None
+    if look is not None and look.has_color:
+        materials = [Material(one.color, _shrink(one.texture), one.wrap) for one in look.materials]
+        tints = None if look.tints is None else look.tints[kept]
+        return Appearance(materials, look.face_materials[kept], look.uvs[kept], tints)
+    if geometry.colors is None:
+        return None
+    no_uvs = np.zeros((len(kept), 3, 2), np.float32)
+    return Appearance([Material()], np.zeros(len(kept), np.int64), no_uvs, geometry.colors[faces[kept]])
+
+
+def _shrink(texture: Texture | None) -> Texture | None:
+    if texture is None or texture.pixels is None:
+        return None
+    small, step = Texture(texture.name, bytes), -(-max(texture.pixels.shape) // TEXTURE_SIDE)
+    small.pixels = texture.pixels[::step, ::step].copy()
+    return small
