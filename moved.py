@@ -33,6 +33,7 @@ MOVED = {
     "common.yaml_text": "common.config.yaml_text",
     "models.sampling": "models.geometry.sampling",
     "models.cls.prepare:estimate_normals": "models.geometry.normals:pca_normals",
+    "models.seg.sparse.simd": "models.simd",
     "models.seg.clustering": "models.geometry.components",
     "models.seg.geometry": "models.geometry.voxels models.geometry.normals",
     "models.mesh.blocks": "models.geometry.blocks",

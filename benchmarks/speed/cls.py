@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import torch
 from scipy.spatial import cKDTree
-from torch.utils.flop_counter import FlopCounterMode
 
 from common.config.cli import parse_args, resolve_config
 from common.config.schedules import Clock
+from common.loader import to_device
 from common.optim import build_optimizer, choose_precision
 from datasets.cls.benchmarks import MODELNET40
 from datasets.cls.catalogue import divide, open_catalogue
@@ -26,7 +26,17 @@ from models.cls.text import ClipTower
 from models.geometry import sampling
 from train_cls import Config
 
-from .harness import MATMUL_SHARE, Row, autocast_to, compare, descend, matmul_rate, saved_bytes, seconds
+from .harness import (
+    MATMUL_SHARE,
+    Row,
+    autocast_to,
+    compare,
+    count_operations,
+    descend,
+    matmul_rate,
+    saved_bytes,
+    seconds,
+)
 
 SAMPLED = ("airplane", "chair", "lamp", "mug")
 
@@ -124,9 +134,9 @@ def alignment_steps(arguments: list[str], device: torch.device) -> Callable[[int
     dataset = Objects(catalogue, catalogue.splits["train"], Preparer(config.model), config.data.augment)
     dataset.use_captions(config.data.describe)
     order = np.random.default_rng(0).permutation(len(dataset))[: 4 * config.train.batch_size].reshape(4, -1)
-    batches = [collate([dataset[0, int(index)] for index in row]) for row in order]
-    batches = [{key: value.to(device) if key != "caption" else value for key, value in b.items()} for b in batches]
     backbone = Backbone(config.model)
+    finder = backbone.encoder.centre_finder()
+    batches = [to_device(collate([dataset[0, int(index)] for index in row], finder), device) for row in order]
     backbone.learn_vocabulary(catalogue.classes, [text for batch in batches for text in batch.get("caption", [])])
     model = Aligner(backbone, catalogue.classes, config.align).to(device)
     model.update_step(Clock())
@@ -150,9 +160,7 @@ SMALL = ["--config", "cls/small", "task=align", "model.text.name=own", "train.pr
 
 def matmul_share(device: torch.device) -> list[Row]:
     run = alignment_steps(SMALL, device)
-    with FlopCounterMode(display=False) as counter:
-        run(1)
-    rate = counter.get_total_flops() / min(seconds(lambda: run(1), device) for _ in range(5))
+    rate = count_operations(lambda: run(1)).get_total_flops() / min(seconds(lambda: run(1), device) for _ in range(5))
     return [
         Row(
             "cls training step, share of the matmul rate",

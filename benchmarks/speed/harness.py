@@ -6,8 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
+from unittest import mock
 
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 MATMUL_SHARE = 0.55  # the target of a training step
 
@@ -71,6 +73,12 @@ def matmul_rate(device: torch.device, dtype: torch.dtype = torch.float32) -> flo
     size = 8192 if device.type == "cuda" else 1024
     matrix = torch.randn(size, size, device=device, dtype=dtype)
     return 2 * size**3 / min(seconds(lambda: matrix @ matrix, device) for _ in range(6))
+
+
+def count_operations(work: Callable[[], object]) -> FlopCounterMode:
+    with FlopCounterMode(display=False) as counter, mock.patch("models.linear.IS_FASTER", False):  # it sees only torch
+        work()
+    return counter
 
 
 def saved_bytes(work: Callable[[], object]) -> int:

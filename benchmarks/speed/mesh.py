@@ -7,7 +7,6 @@ from functools import partial
 
 import numpy as np
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
 import train_mesh
 from common.config.cli import parse_args, resolve_config
@@ -23,7 +22,7 @@ from models.mesh.examples import Batch, collate, encoder_cloud
 from models.mesh.networks.face_decoder import FaceDecoder
 from models.mesh.proposals.surface import analyse_surface
 
-from .harness import MATMUL_SHARE, Row, compare, descend, matmul_rate, saved_bytes, seconds
+from .harness import MATMUL_SHARE, Row, compare, count_operations, descend, matmul_rate, saved_bytes, seconds
 from .opt import build_opt, quickest_generation
 
 TOKENS_PER_FACE = 4.34  # EdgeRunner's, on artist meshes
@@ -159,8 +158,7 @@ def tokenising(device: torch.device) -> list[Row]:
 def matmul_share(device: torch.device) -> list[Row]:
     training = Training(SMALL, device)
     batches = [training.batch(number) for number in range(8)]
-    with FlopCounterMode(display=False) as counter:
-        list(map(training.step, batches))
+    counter = count_operations(lambda: list(map(training.step, batches)))
     size, operations = training.config.model, counter.get_total_flops()
     if not any("attention" in str(name) for name in counter.get_flop_counts()["Global"]):  # it skips the CPU's kernel
         prefix = training.model.decoder.transformer.prefix

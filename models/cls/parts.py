@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ..errors import ModelError
 from ..geometry.sampling import interpolate, nearest_neighbours, neighbour_max
+from ..linear import Linear
 from .backbone import Backbone
 from .classifier import Classifier
 from .config import PromptConfig
@@ -23,10 +24,10 @@ class PartHead(nn.Module):
         super().__init__()
         self.whole = mlp(level_widths[-1], 2 * width)
         self.lift = nn.ModuleList(mlp(2 * width + level_width, 2 * width) for level_width in level_widths)
-        self.narrow = nn.Linear(2 * width, width, bias=False)
-        self.point = nn.Linear(channels + 3 * (1 + 2 * OCTAVES), width, bias=False)
+        self.narrow = Linear(2 * width, width, bias=False)
+        self.point = Linear(channels + 3 * (1 + 2 * OCTAVES), width, bias=False)
         self.fuse = nn.Sequential(BatchNorm(width), nn.ReLU(), mlp(width, width))
-        self.edge = nn.Linear(width + 3, width, bias=False)
+        self.edge = Linear(width + 3, width, bias=False)
         self.out = mlp(2 * width, width)
 
     def forward(self, point_features: Tensor, levels: list[Level]) -> Tensor:
@@ -60,7 +61,7 @@ class PartSegmenter(Classifier):
             raise ModelError("task=parts takes mode=prompt or mode=full, no prompt.adapter, and a prompt.part_width")
         super().__init__(backbone, names, mode, config)
         self.head = PartHead(backbone.encoder.channels, backbone.encoder.level_widths, config.part_width)
-        self.projection = nn.Linear(config.part_width, backbone.width)
+        self.projection = Linear(config.part_width, backbone.width)
         self.register_buffer("part_categories", torch.tensor(part_categories), persistent=False)
         backbone.projection.requires_grad_(False)
 

@@ -26,13 +26,16 @@ class Tokenizer:
         self.pieces = [bytes([byte]) for byte in _BYTES] + [bytes([byte]) + b" " for byte in _BYTES]
         for left, right in self.merged:
             self.pieces.append(self.pieces[left] + self.pieces[right])
+        self._words: dict[tuple[int, ...], tuple[int, ...]] = {}  # training sees the same ones at every step
 
     def encode(self, text: str) -> list[int]:
         ids: list[int] = []
-        for word in _split(text):
+        for spelled in _split(text):
+            word = self._words.get(spelled, spelled)
             while pairs := [pair for pair in pairwise(word) if pair in self.merged]:
                 earliest = min(pairs, key=self.merged.__getitem__)
                 word = _merge(word, earliest, self.merged[earliest])
+            self._words[spelled] = word
             ids += word
         return ids
 

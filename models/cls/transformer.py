@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..errors import ModelError
+from ..linear import Linear
 
 
 class QuickGELU(nn.Module):
@@ -21,9 +22,9 @@ class Block(nn.Module):
         if width % self.heads:
             raise ModelError(f"a transformer of width {width} cannot have {self.heads} heads; use a multiple of 64")
         self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
-        self.qkv, self.proj = nn.Linear(width, 3 * width, bias=text), nn.Linear(width, width)
+        self.qkv, self.proj = Linear(width, 3 * width, bias=text), Linear(width, width)
         activation = QuickGELU() if text else nn.GELU()
-        self.mlp = nn.Sequential(nn.Linear(width, 4 * width), activation, nn.Linear(4 * width, width))
+        self.mlp = nn.Sequential(Linear(width, 4 * width), activation, Linear(4 * width, width))
 
     def forward(self, x: Tensor, shared: int = 0, rows: int = 0) -> Tensor:
         """x is [B, T, C]. With `shared`, it is [1, shared + rows * T, C]: one opening, then each row's own tokens."""

@@ -7,9 +7,11 @@ the one before, and costs a GPU ten launches. Training does it ahead, in the loa
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ..jit import jit
+from ..lanes import LANES, load, spread, store, where
 
 
 @torch.no_grad()
@@ -51,11 +53,16 @@ def gather(values: Tensor, index: Tensor) -> Tensor:
 
 def neighbour_max(values: Tensor, index: Tensor) -> Tensor:
     """The maximum of values [B, N, C] over each neighbourhood [B, M, K], without making [B, M, K, C] on the CPU."""
-    if values.device.type != "cpu":
+    if values.device.type != "cpu" or values.shape[1] > 2**24:  # a float32 counts no further
         return gather(values, index).amax(2)
-    winners = np.empty((*index.shape[:2], values.shape[2]), np.int64)
-    _argmax(values.detach().float().contiguous().numpy(), index.contiguous().numpy(), winners)
-    return values.gather(1, torch.from_numpy(winners))
+    width, plain = values.shape[2], values.detach().float().contiguous()
+    winners = torch.empty(*index.shape[:2], max(width, LANES), dtype=torch.float32)
+    _argmax(
+        (F.pad(plain, (0, LANES - width)) if width < LANES else plain).numpy(),
+        index.contiguous().numpy(),
+        winners.numpy(),
+    )
+    return values.gather(1, winners[..., :width].long())
 
 
 def interpolate(values: Tensor, sources: Tensor, targets: Tensor) -> Tensor:
@@ -194,17 +201,13 @@ def _ball(clouds: np.ndarray, centres: np.ndarray, limit: float, found: np.ndarr
 
 @jit
 def _argmax(values: np.ndarray, index: np.ndarray, winners: np.ndarray) -> None:
-    width = values.shape[2]
-    best, who = np.empty(width, np.float32), np.empty(width, np.int32)
+    """The winners are floats, to share lanes with the values. The last lanes of a row may overlap those before."""
+    _, total, width = values.shape
     for b in range(len(values)):
         for m in range(index.shape[1]):
-            best[:] = -np.inf
-            who[:] = index[b, m, 0]
-            for neighbour in index[b, m]:
-                row, name = values[b, neighbour], np.int32(neighbour)
-                for c in range(width):
-                    better = row[c] > best[c]
-                    who[c] = name if better else who[c]
-                    best[c] = row[c] if better else best[c]
-            for c in range(width):
-                winners[b, m, c] = who[c]
+            for first in range(0, width, LANES):
+                column, best, who = min(first, width - LANES), spread(-np.inf), spread(index[b, m, 0])
+                for k in range(index.shape[2]):
+                    row = load(values, (b * total + index[b, m, k]) * width + column)
+                    best, who = where(row > best, row, best), where(row > best, index[b, m, k], who)
+                store(winners, (b * index.shape[1] + m) * width + column, who)

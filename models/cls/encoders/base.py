@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from ...geometry.sampling import ball_neighbours, farthest_points, gather, neighbour_max
+from ...linear import Linear
 from ..config import EncoderConfig
 
 Level = tuple[Tensor, Tensor]  # positions [B, M, 3] and their features [B, M, C]
@@ -123,7 +124,7 @@ def use_layer_norm(encoder: nn.Module) -> None:
 def mlp(*widths: int, last_relu: bool = True) -> nn.Sequential:
     layers: list[nn.Module] = []
     for before, after in pairwise(widths):
-        layers += [nn.Linear(before, after, bias=False), BatchNorm(after), nn.ReLU()]
+        layers += [Linear(before, after, bias=False), BatchNorm(after), nn.ReLU()]
     return nn.Sequential(*(layers if last_relu else layers[:-1]))
 
 
@@ -131,7 +132,7 @@ def dense_head(*widths: int, dropout: float) -> nn.Sequential:
     """LayerNorm where the papers have BatchNorm: here a batch of one object would have no variance."""
     layers: list[nn.Module] = []
     for before, after in pairwise(widths):
-        layers += [nn.Dropout(dropout), nn.Linear(before, after), nn.LayerNorm(after), nn.ReLU()]
+        layers += [nn.Dropout(dropout), Linear(before, after), nn.LayerNorm(after), nn.ReLU()]
     return nn.Sequential(*layers)
 
 
@@ -145,7 +146,7 @@ class BallPool(nn.Module):
     def __init__(self, channels: int, widths: list[int], radius: float, neighbours: int) -> None:
         super().__init__()
         self.radius, self.neighbours = radius, neighbours
-        self.first = nn.Linear(channels + 3, widths[0], bias=False)
+        self.first = Linear(channels + 3, widths[0], bias=False)
         nn.init.uniform_(self.first.weight[:, -3:], -0.5, 0.5)  # or many channels would drown the three offsets
         self.norm = BatchNorm(widths[0])
         self.rest = mlp(*widths, last_relu=False)

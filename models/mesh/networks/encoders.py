@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...errors import ModelError
+from ...linear import Linear
 from ..config import EncoderConfig
 
 
@@ -17,7 +18,7 @@ def waves(values: Tensor, octaves: int) -> Tensor:
 
 
 def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))
+    return nn.Sequential(Linear(inputs, hidden), nn.ReLU(), Linear(hidden, outputs))
 
 
 class Attention(nn.Module):
@@ -25,9 +26,9 @@ class Attention(nn.Module):
         super().__init__()
         self.heads = heads
         self.query, self.key_value, self.out = (
-            nn.Linear(width, width),
-            nn.Linear(width, 2 * width),
-            nn.Linear(width, width),
+            Linear(width, width),
+            Linear(width, 2 * width),
+            Linear(width, width),
         )
 
     def forward(self, x: Tensor, context: Tensor) -> Tensor:
@@ -48,7 +49,7 @@ class Resampler(nn.Module):
         self.context_norm, self.norm = nn.LayerNorm(config.width), nn.LayerNorm(config.width)
         self.attention = Attention(config.width, config.heads)
         self.mlp = mlp(config.width, 4 * config.width, config.width)
-        self.out = nn.Linear(config.width, config.latent_width)
+        self.out = Linear(config.width, config.latent_width)
 
     def forward(self, context: Tensor) -> Tensor:
         queries = self.queries.expand(len(context), -1, -1)
@@ -125,7 +126,7 @@ class ImageFeatures(nn.Module):
     def __init__(self, tower: str, width: int) -> None:
         super().__init__()
         self.tower = SmallTower(128) if tower == "builtin" else FrozenTower(tower)
-        self.out = nn.Linear(self.tower.width, width)
+        self.out = Linear(self.tower.width, width)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.out(self.tower(images.permute(0, 3, 1, 2) / 255))

@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ...linear import Linear
 from ..config import ModelConfig
 from ..proposals.columns import STEP_FEATURES, VERTEX_FEATURES
 from ..proposals.shortlists import FREE, SHORTLIST
@@ -24,8 +25,8 @@ class CoordinateHead(nn.Module):
     def __init__(self, width: int, listed_width: int, bins: int) -> None:
         super().__init__()
         self.bins = bins
-        self.from_step, self.from_choice = nn.Linear(width, 3 * width), nn.Linear(listed_width + 1, width)
-        self.from_earlier = nn.Linear(2 * (WAVES + ECHOES + 1), width)
+        self.from_step, self.from_choice = Linear(width, 3 * width), Linear(listed_width + 1, width)
+        self.from_earlier = Linear(2 * (WAVES + ECHOES + 1), width)
         self.sizes = [bins, WAVES, 2 * REACH + 1, ECHOES, listed_width]
         self.out = nn.Sequential(nn.ReLU(), mlp(width, width, sum(self.sizes)))
 
@@ -63,11 +64,11 @@ class FaceDecoder(nn.Module):
         super().__init__()
         small = config.head_width
         self.describe = mlp(VERTEX_FEATURES, small, small)
-        self.embed = nn.Linear(STEP_FEATURES + 9 * WAVES + small, config.width)
+        self.embed = Linear(STEP_FEATURES + 9 * WAVES + small, config.width)
         self.transformer = Transformer(config, prefix)
         self.sizes = [small, 3 * WAVES, 4]
-        self.query = nn.Linear(config.width, sum(self.sizes))
-        self.score = nn.Linear(small, 2)
+        self.query = Linear(config.width, sum(self.sizes))
+        self.score = Linear(small, 2)
         self.coordinates = CoordinateHead(config.width, small, bins)
         self.register_buffer("table", waves(torch.arange(bins)[:, None] * (2 / bins) - 1, OCTAVES), persistent=False)
 

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from ...linear import Linear
 from ..config import ModelConfig
 from .encoders import Attention, ImageFeatures, mlp, waves
 
@@ -11,7 +12,7 @@ class FlowBlock(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.norm = nn.LayerNorm(width, elementwise_affine=False)
-        self.modulation = nn.Linear(width, 6 * width)
+        self.modulation = Linear(width, 6 * width)
         nn.init.zeros_(self.modulation.weight)
         self.attention, self.cross_attention = Attention(width, heads), Attention(width, heads)
         self.mlp = mlp(width, 4 * width, width)
@@ -36,10 +37,10 @@ class LatentFlow(nn.Module):
         width, self.shape = config.flow.width, (config.encoder.latents, config.encoder.latent_width)
         self.features = ImageFeatures(config.encoder.tower, width)
         self.no_image = nn.Parameter(torch.zeros(1, 1, width))
-        self.embed, self.slots = nn.Linear(self.shape[1], width), nn.Parameter(torch.randn(self.shape[0], width) / 2)
+        self.embed, self.slots = Linear(self.shape[1], width), nn.Parameter(torch.randn(self.shape[0], width) / 2)
         self.time = mlp(12, width, width)
         self.blocks = nn.ModuleList(FlowBlock(width, config.flow.heads) for _ in range(config.flow.depth))
-        self.out = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, self.shape[1]))
+        self.out = nn.Sequential(nn.LayerNorm(width), Linear(width, self.shape[1]))
         self.register_buffer("mean", torch.zeros(self.shape))
         self.register_buffer("deviation", torch.ones(1))
 

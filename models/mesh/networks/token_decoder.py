@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ...linear import Linear
 from ..config import ModelConfig
 from ..decoding.sampler import Sampler
 from ..sequence.tokenizer import BEGIN, END, Tokenizer
@@ -20,7 +21,7 @@ class TokenDecoder(nn.Module):
         super().__init__()
         self.embed = nn.Embedding(tokenizer.vocabulary, config.width)
         self.transformer = Transformer(config, prefix)
-        self.head = nn.Linear(config.width, tokenizer.vocabulary, bias=False)
+        self.head = Linear(config.width, tokenizer.vocabulary, bias=False)
         self.register_buffer("grammar", torch.from_numpy(tokenizer.grammar()), persistent=False)
 
     def forward(self, condition: Tensor, steps: dict[str, Tensor], lengths: list[int]) -> Tensor:

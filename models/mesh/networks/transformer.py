@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from ...errors import ModelError
+from ...linear import Linear
 from ..config import ModelConfig
 from ..decoding.cpu_step import MAX_SEQUENCES, MAX_WIDTH, StepWeights, pack_transformer, transformer_step
 from ..decoding.gpu_step import GraphedCache
@@ -49,8 +50,8 @@ class Block(nn.Module):
         super().__init__()
         self.heads, self.window, self.prefix, self.dropout = config.heads, config.window, prefix, config.dropout
         self.attention_norm, self.mlp_norm = nn.LayerNorm(config.width), nn.LayerNorm(config.width)
-        self.qkv, self.out = nn.Linear(config.width, 3 * config.width), nn.Linear(config.width, config.width)
-        self.up, self.down = nn.Linear(config.width, 4 * config.width), nn.Linear(4 * config.width, config.width)
+        self.qkv, self.out = Linear(config.width, 3 * config.width), Linear(config.width, config.width)
+        self.up, self.down = Linear(config.width, 4 * config.width), Linear(4 * config.width, config.width)
         self.around_attention = Block.project, Block.finish
 
     def compile(self, **options: Any) -> None:  # type: ignore[override]

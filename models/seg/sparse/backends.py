@@ -11,9 +11,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ...simd import LANES
 from . import kernels
 from .grid import Rulebook
-from .simd import LANES
 
 TILE_ELEMENTS = 2**25  # gathered at a time on a GPU: bounds the memory, and is still one large product
 PRODUCTS_PER_THREAD = 50_000_000  # about a millisecond: less is not worth waking a thread for

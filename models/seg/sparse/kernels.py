@@ -7,7 +7,7 @@ stay in cache. `starts[block, tap]` to `starts[block, tap + 1]` is one group.
 import numpy as np
 
 from ...jit import jit
-from .simd import LANES, ROWS, STEPS, add_outer, load, store, tile_rows
+from ...simd import LANES, ROWS, STEPS, add_outer, load, store, tile_rows
 
 BLOCK = 512
 
@@ -49,18 +49,33 @@ def list_pairs(table: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 @jit
+def _paired_lanes(width: int) -> int:
+    """Two tiles at once share their reads, if there are registers for both."""
+    return width - width % (2 * LANES) if ROWS == 8 else 0
+
+
+@jit
 def add_products(
     starts: np.ndarray, sources: np.ndarray, targets: np.ndarray, x: np.ndarray, weight: np.ndarray, out: np.ndarray
 ) -> None:
     """out[target] += x[source] @ weight[tap]. weight is [taps, in, out], and out a multiple of 16."""
     taps, width_in, width_out = weight.shape
+    paired = _paired_lanes(width_out)
     for block in range(len(starts)):
         for tap in range(taps):
             end = starts[block, tap + 1]
             for pair in range(starts[block, tap], end, ROWS):
                 reads = tile_rows(sources, pair, end - 1, width_in)
                 writes = tile_rows(targets, pair, end - 1, width_out)
-                for lane in range(0, width_out, LANES):
+                for lane in range(0, paired, 2 * LANES):
+                    tile, other = load(out, writes, lane), load(out, writes, lane + LANES)
+                    for channel in range(width_in):
+                        at = (tap * width_in + channel) * width_out + lane
+                        tile = add_outer(tile, x, reads, channel, weight, at)
+                        other = add_outer(other, x, reads, channel, weight, at + LANES)
+                    store(out, writes, lane, tile)
+                    store(out, writes, lane + LANES, other)
+                for lane in range(paired, width_out, LANES):
                     tile = load(out, writes, lane)
                     for channel in range(width_in):
                         tile = add_outer(tile, x, reads, channel, weight, (tap * width_in + channel) * width_out + lane)
@@ -74,11 +89,20 @@ def sum_outer_products(
     """The weight gradient [taps, in, out]: sum of outer(x[source], grad[target]). Widths are multiples of 16."""
     width_in, width_out = x.shape[1], grad.shape[1]
     total = np.zeros((taps, width_in, width_out), np.float32)
-    rows = tile_rows(np.arange(ROWS), 0, ROWS, width_out)
+    rows, paired = tile_rows(np.arange(ROWS), 0, ROWS, width_out), _paired_lanes(width_out)
     for block in range(len(starts)):
         for tap in range(taps):
             for channel in range(0, width_in, ROWS):
-                for lane in range(0, width_out, LANES):
+                for lane in range(0, paired, 2 * LANES):
+                    corner = (tap * width_in + channel) * width_out + lane
+                    tile, other = load(total, rows, corner), load(total, rows, corner + LANES)
+                    for pair in range(np.uint64(starts[block, tap]), np.uint64(starts[block, tap + 1])):
+                        read, write = sources[pair] * width_in + channel, targets[pair] * width_out + lane
+                        tile = add_outer(tile, x, STEPS, read, grad, write)
+                        other = add_outer(other, x, STEPS, read, grad, write + LANES)
+                    store(total, rows, corner, tile)
+                    store(total, rows, corner + LANES, other)
+                for lane in range(paired, width_out, LANES):
                     corner = (tap * width_in + channel) * width_out + lane
                     tile = load(total, rows, corner)
                     for pair in range(np.uint64(starts[block, tap]), np.uint64(starts[block, tap + 1])):
