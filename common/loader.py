@@ -2,13 +2,16 @@
 
 import dataclasses
 import gc
+import io
 import os
 import pickle
 import shutil
 import signal
+import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,6 +22,8 @@ from .errors import UserError, explains_itself
 from .sampler import Key, Request
 
 Collate = Callable[[list[Any]], Any]
+Place = tuple[int, torch.dtype, torch.Size]  # of a tensor in a block of bytes
+ALIGNMENT = 64
 SHARED_BYTES = 1 << 30  # free in /dev/shm for batches to travel that way; Docker gives 64 MB
 
 
@@ -116,7 +121,7 @@ def loader_options(workers: int, device: torch.device | None = None) -> dict[str
         "num_workers": workers,
         "persistent_workers": workers > 0,  # they keep what they have read
         "pin_memory": device is not None and device.type == "cuda",  # in a thread of its own, if there are workers
-        "collate_fn": _ThroughPipe if short else None,
+        "collate_fn": partial(_Packed, shared=not short) if workers else None,
         "worker_init_fn": _leave_signals_to_parent,
         "generator": torch.Generator(),  # or each new loader would draw from the training's random stream
     }
@@ -141,18 +146,51 @@ def _map_tensors(value: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> 
     return value
 
 
-class _ThroughPipe:
-    """Arrives as the step that it holds, copied in place of shared."""
+class _Packed(pickle.Pickler):
+    """Arrives as the step that it holds. Its tensors travel in one block, as each block costs a handshake."""
 
-    def __init__(self, step: Step) -> None:
-        self.pickled = pickle.dumps(step)
+    def __init__(self, step: Step, shared: bool) -> None:
+        super().__init__(rest := io.BytesIO())
+        self.tensors: list[tuple[torch.Tensor, Place]] = []
+        self.size = 0
+        self.dump(step)
+        block = torch.empty(self.size, dtype=torch.uint8)
+        for tensor, place in self.tensors:
+            _tensor_in(block, place).copy_(tensor)
+        self.contents = rest.getvalue(), block if shared else block.numpy()
+
+    def persistent_id(self, value: Any) -> Place | None:
+        if type(value) is not torch.Tensor or value.layout != torch.strided or value.requires_grad:
+            return None
+        self.tensors.append((value, place := (self.size, value.dtype, value.shape)))
+        self.size += value.nbytes + -value.nbytes % ALIGNMENT
+        return place
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return pickle.loads, (self.pickled,)
+        return _unpack, self.contents
+
+
+def _unpack(rest: bytes, block: Any) -> Step:
+    return _Unpacker(rest, torch.as_tensor(block)).load()
+
+
+class _Unpacker(pickle.Unpickler):
+    def __init__(self, rest: bytes, block: torch.Tensor) -> None:
+        super().__init__(io.BytesIO(rest))
+        self.block = block
+
+    def persistent_load(self, place: Place) -> torch.Tensor:
+        return _tensor_in(self.block, place)
+
+
+def _tensor_in(block: torch.Tensor, place: Place) -> torch.Tensor:
+    offset, dtype, shape = place
+    return torch.empty(0, dtype=dtype).set_(block.untyped_storage(), offset // dtype.itemsize, shape)  # type: ignore[call-overload]
 
 
 def _leave_signals_to_parent(_: int) -> None:
     """Ctrl-C and SLURM signal every process. A worker must live on until its parent has saved."""
+    sys.setswitchinterval(0.0002)  # the thread that hands over a step must not wait while the next is made
     gc.freeze()  # a forked process that collects its parent's CUDA garbage aborts
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if hasattr(signal, "sigwaitinfo"):

@@ -21,7 +21,8 @@ from . import cls, mesh, seg
 from .harness import Row
 from .stopwatch import GO
 
-WORDS = {"mesh": mesh.SMALL, "cls": cls.SMALL, "seg": seg.STEADY}
+# The classifier's scans are made once and then kept, which a short turn would mistake for the cost of a step.
+WORDS = {"mesh": mesh.SMALL, "cls": [*cls.SMALL, "data.augment.scans=0"], "seg": seg.STEADY}
 TURNS, STEPS = 9, 16
 READ_AHEAD = 4  # steps that do not count: a loader process has read them while the script stood still
 

@@ -13,7 +13,7 @@ from common.config.schedules import Clock
 from common.config.settings import TrainConfig
 from common.distributed import World, _fresh_prefix, launch_variables
 from common.errors import UserError
-from common.loader import Steps, loader_options, to_device
+from common.loader import Part, Step, Steps, loader_options, to_device
 from common.sampler import ResumableSampler, StepSampler, evaluation_requests
 from common.state import TrainState
 
@@ -140,3 +140,16 @@ def test_ranks_agree_on_a_new_prefix_whatever_dead_attempts_left_behind():
             [prefix] = set(pool.map(lambda rank: _fresh_prefix(store, rank, 3), range(3)))
         seen.add(prefix)
     assert len(seen) == 2
+
+
+@pytest.mark.parametrize("needed", [0, 2**62], ids=["shared memory", "pipe"])
+def test_a_step_arrives_from_a_worker_as_it_was_made(needed, monkeypatch):
+    monkeypatch.setattr("common.loader.SHARED_BYTES", needed)
+    batch = {
+        "odd": torch.tensor([True, False, True]),
+        "turned": torch.arange(6.0, dtype=torch.float64).view(2, 3).T,
+        "nested": [torch.tensor(7), torch.zeros(0, 3), torch.ones(5, dtype=torch.bfloat16)],
+    }
+    [step] = DataLoader([Step([Part(batch, ["a"])])], **loader_options(1))
+    torch.testing.assert_close(step.parts[0].batch, batch, rtol=0, atol=0)
+    assert step.parts[0].names == ["a"] and step.parts[0].batch["odd"].is_shared() == (needed == 0)
