@@ -3,3 +3,4 @@ base: small
 data:
   simulate: {enabled: true}
 augment: {attached: false, paste_onto: 0.35}
+train: {max_steps: 8000}

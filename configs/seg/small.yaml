@@ -11,7 +11,7 @@ train:
   log_every: 100
   save_every: 500
 for_new_runs:
-  augment: {paste: 3, attached: null, thin_out: 0.3}
+  augment: {paste: 3, attached: null, thin_out: 0.3, focus: 0.75}
   model: {decoder: queries, calibrated: true}
   group: {min_score: auto, turns: 8}
-  optim: {lr: 6e-3}
+  optim: {name: muon}

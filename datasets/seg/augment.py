@@ -30,9 +30,10 @@ class AugmentConfig:
     paste_shadow: float = 0.6  # share of scenes in which pasted objects hide what is behind them, as in a single view
     attached: bool | None = False  # objects grow on something, as leaves do, and turn about it; null: by the data
     thin_out: float = 0.0  # largest share of a labelled scan's points that are dropped; its superpoints are then redone
+    focus: float = 0.0  # share of crops that leave out the stuff far from any object, and so hold more objects
 
     def __post_init__(self) -> None:
-        for key in ("scale", "color_drop", "paste_onto", "paste_scale", "paste_shadow", "thin_out"):
+        for key in ("scale", "color_drop", "paste_onto", "paste_scale", "paste_shadow", "thin_out", "focus"):
             if not 0 <= (getattr(self, key) or 0) <= 1:
                 raise DataError(f"augment.{key} is {getattr(self, key)}, but must be between 0 and 1")
         for key in STRENGTHS:
@@ -51,6 +52,14 @@ def crop(scene: Scene, count: int, rng: np.random.Generator) -> Scene:
     x, y, _ = scene.points[centre]
     distances = (scene.points[:, 0] - x) ** 2 + (scene.points[:, 1] - y) ** 2
     return scene.take(np.sort(np.argpartition(distances, count)[:count]))
+
+
+def focus(scene: Scene, cell: float) -> Scene:
+    """Only what lies, seen from above, in or beside a cell that holds some object."""
+    cells = np.floor((scene.points[:, :2] - scene.points[0, :2]) / cell).astype(np.int64) @ (1 << 31, 1)
+    taken = np.unique(cells[scene.instances >= 0])
+    near = (taken[:, None, None] + np.arange(-1, 2)[:, None] * (1 << 31) + np.arange(-1, 2)).ravel()
+    return scene.take(np.flatnonzero(np.isin(cells, near))) if len(taken) else scene
 
 
 def paste(scene: Scene, objects: list[Scene], config: AugmentConfig, voxel: float, rng: np.random.Generator) -> Scene:

@@ -11,7 +11,7 @@ import numpy as np
 from ..cache import cached, contents_digest, digest
 from ..errors import DataError
 from .attached import regrow
-from .augment import STRENGTHS, AugmentConfig, crop, paste, transform
+from .augment import STRENGTHS, AugmentConfig, crop, focus, paste, transform
 from .scene import DataConfig, Entry, Scene, Source
 from .sources import open_source as open_source
 from .survey import count_voxels
@@ -94,6 +94,8 @@ class TrainingScenes(WholeScenes):
         simulated, mean_pasted = key[1] >= self.scanned, np.asarray(augment.paste).item()
         if augment.attached and not simulated:
             scene = regrow(scene, self.draw_scenes(2, rng), mean_pasted, self.object_size, rng)
+        elif augment.focus and rng.random() < augment.focus:
+            scene = focus(scene, self.object_size * rng.uniform(0.05, 0.15))
         scene = crop(scene, size, rng)
         if simulated:  # it is crowded already, and one of thousands
             return transform(scene, augment, self.object_size, rng)

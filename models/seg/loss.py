@@ -72,7 +72,7 @@ def query_losses(out: Output, batch: Batch, score_ramp: tuple[float, float]) -> 
     shares = (truth / labelled.clamp(min=1)).expand_as(masks)
     entropy = (F.binary_cross_entropy_with_logits(out.mask_logits, shares, reduction="none") * labelled).sum(3)
     dice = 1 - (2 * (masks * truth).sum(3) + 1) / ((masks * labelled).sum(3) + size + 1)
-    mask = dice * (wanted > 0) + entropy / (size + labelled.sum(2)) * 2
+    mask = dice * (wanted > 0) + 2 * entropy / (size + labelled.sum(2)).clamp(min=1)
 
     overlap = (masks[-1] > 0.5).float() @ counts  # [B, Q, 1 + G]
     iou = overlap / (overlap.sum(2, keepdim=True) + counts.sum(1, keepdim=True) - overlap).clamp(min=1)

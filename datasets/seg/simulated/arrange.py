@@ -48,9 +48,17 @@ class Heights:
 
 
 def arrange(
-    props: list[tuple[Prop, int]], config: SimulateConfig, unit: float, bin_side: float | None, rng: np.random.Generator
+    props: list[tuple[Prop, int]],
+    config: SimulateConfig,
+    unit: float,
+    bin_side: float | None,
+    azimuth: float,
+    rng: np.random.Generator,
 ) -> list[Placed]:
-    """`unit` is a typical object's longest side. In a bin, whose inside is a square, all of them are dropped."""
+    """`unit` is a typical object's longest side. In a bin, whose inside is a square, all of them are dropped.
+
+    Those that stand apart often do so towards `azimuth`, the camera's side, where they cut others in two.
+    """
     shapes: list[np.ndarray] = []
     for number, (prop, _) in enumerate(props):
         twin = number and prop is props[number - 1][0]
@@ -83,6 +91,7 @@ def arrange(
             assert anchor is not None
             along = anchor.heading + rng.integers(4) * np.pi / 2 if in_line else rng.uniform(0, 2 * np.pi)
             gap = 0.0 if way < config.stacked + config.touching else unit * rng.uniform(0.05, 0.6)
+            along = azimuth + rng.normal(0, 0.15) if gap and rng.random() < 0.6 else along
             start = anchor.offset[:2] + rng.normal(0, 0.15 * unit, 2)
             if (offset := _slide(points, start, _turn(along)[0], gap, heights)) is None:
                 continue  # no room in that direction
@@ -101,7 +110,9 @@ def _resting_shape(prop: Prop, config: SimulateConfig, rng: np.random.Generator)
         sizes *= np.exp(rng.uniform(*np.log(config.size))) / (np.ptp(prop.vertices, axis=0) * sizes).max()
     if rng.random() < config.upright:
         return np.diag(sizes)
-    down = prop.downs[rng.choice(len(prop.chances), p=prop.chances)] / sizes
+    # Dropped, a box lands flat. People also set it on a narrow side, where that is firm enough.
+    chances = prop.chances if rng.random() < 0.5 else prop.chances.clip(max=0.02)
+    down = prop.downs[rng.choice(len(chances), p=chances / chances.sum())] / sizes
     down /= np.linalg.norm(down)
     hint = np.eye(3)[np.abs(down).argmin()]  # keeps a box's edges along x and y
     x = hint - down * (hint @ down)

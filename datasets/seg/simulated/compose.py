@@ -23,18 +23,20 @@ class Simulated(NamedTuple):
 
 def compose(library: Library, config: SimulateConfig, rng: np.random.Generator) -> Simulated:
     unit, surface = library.unit(config), rng.choice(config.surface)
-    props = [library.draw(rng)]
+    azimuth = rng.uniform(0, 2 * np.pi)
+    blocky = config.blocky + min(config.blocky, 1 - config.blocky) * rng.uniform(-1, 1)
+    props = [library.draw(rng, rng.random() < blocky)]
     for _ in range(rng.integers(*config.objects, endpoint=True) - 1):
-        props.append(props[-1] if rng.random() < TWINS else library.draw(rng))
+        props.append(props[-1] if rng.random() < TWINS else library.draw(rng, rng.random() < blocky))
     longest = max(prop.size for prop, _ in props) if config.size is None else config.size[1]
-    bin_side = max(1.2 * longest, unit * np.sqrt(len(props)) * rng.uniform(0.7, 1.1)) if surface == "bin" else None
-    objects = arrange(props, config, unit, bin_side, rng)
+    bin_side = max(1.2 * longest, unit * np.sqrt(len(props)) * rng.uniform(0.95, 1.35)) if surface == "bin" else None
+    objects = arrange(props, config, unit, bin_side, azimuth, rng)
 
     meshes = [(one.vertices, one.prop.faces) for one in objects]
     outline = np.concatenate([one.prop.outline @ one.matrix + one.offset for one in objects])
     target = (outline.min(0) + outline.max(0)) / 2 * (1, 1, 0.7)
     radius = max(np.linalg.norm(outline - target, axis=1).max(), 0.75 * (bin_side or 0)) + unit * rng.uniform(0.1, 0.5)
-    azimuth, views = rng.uniform(0, 2 * np.pi), rng.integers(*config.views, size=2, endpoint=True).min()
+    views = rng.integers(*config.views, size=3, endpoint=True).min()
     meshes += _surroundings(surface, outline, radius, bin_side, unit, azimuth, rng)
     starts = np.cumsum([0, *(len(vertices) for vertices, _ in meshes)])
     vertices = np.concatenate([vertices for vertices, _ in meshes])
@@ -46,6 +48,7 @@ def compose(library: Library, config: SimulateConfig, rng: np.random.Generator) 
     directions = np.stack([np.cos(rise) * np.cos(azimuths), np.cos(rise) * np.sin(azimuths), np.sin(rise)], 1)
     cameras = target + directions * max(unit * rng.uniform(4, 7), 2 * radius)
     spacing, paint = unit * rng.uniform(*config.spacing), None
+    spacing = max(spacing, min(radius / 65, unit * config.spacing[1]))  # a wide scene is seen from further away
     if library.colored:
         coats = [_coat(one.prop.appearance is not None, unit, rng) for one in objects]
         for number in range(1, len(objects)):

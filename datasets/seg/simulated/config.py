@@ -11,12 +11,13 @@ Surface = Literal["table", "floor", "bin"]
 @dataclass
 class SimulateConfig:
     enabled: bool = False  # compose scenes from the --data folders that hold unlabelled meshes, or from built-in ones
-    size: tuple[float, float] | None = (0.07, 0.3)  # range of an object's longest side; null keeps its true size
+    size: tuple[float, float] | None = (0.08, 0.32)  # range of an object's longest side; null keeps its true size
     stretch: float = 0.35  # largest change of an object's proportions, as a share; none at true size
     surface: list[Surface] = field(default_factory=lambda: ["table"])  # table, floor or bin; the first names the class
-    objects: tuple[int, int] = (2, 12)  # fewest and most in a scene
-    touching: float = 0.45  # share of objects that are slid against another
-    stacked: float = 0.35  # share that are dropped onto another; the rest stand apart
+    objects: tuple[int, int] = (3, 12)  # fewest and most in a scene
+    touching: float = 0.35  # share of objects that are slid against another
+    stacked: float = 0.4  # share that are dropped onto another; the rest stand apart
+    blocky: float = 0.7  # mean share of objects that are drawn by how well they stack; the rest are drawn evenly
     up: Literal["x", "y", "z"] = "y"  # the up axis of the meshes
     upright: float = 0.4  # share of objects that stand as they were modelled; the rest lie as they would fall
     classes: bool = True  # sub-folders name the classes; false makes every mesh an `object`
@@ -25,17 +26,14 @@ class SimulateConfig:
     noise: float = 0.002  # largest deviation of a depth, as a share of the camera's distance; 0 is a perfect camera
     builtin: float = 0.0  # share of objects that are built-in boxes, cans and vessels, beside your meshes
     share: float = 0.6  # of training samples that are simulated, beside labelled scans
-    scenes: tuple[int, int, int] = (
-        2000,
-        30,
-        60,
-    )  # in train, val and test; each is composed when first needed, and cached
+    scenes: tuple[int, int, int] = (1500, 30, 60)  # in train, val and test; each is composed when first needed
 
     def __post_init__(self) -> None:
         for key in ("size", "objects", "views", "spacing"):
             if (pair := getattr(self, key)) is not None and not 0 < pair[0] <= pair[1]:
                 raise DataError(f"data.simulate.{key} is {list(pair)}, but must be above 0, the lower end first")
-        limits = {"stretch": 0.9, "noise": 0.05, "share": 0.99, "touching": 1, "stacked": 1, "upright": 1, "builtin": 1}
+        limits = dict.fromkeys(("touching", "stacked", "blocky", "upright", "builtin"), 1.0)
+        limits |= {"stretch": 0.9, "noise": 0.05, "share": 0.99}
         for key, most in limits.items():
             if not 0 <= getattr(self, key) <= most:
                 raise DataError(f"data.simulate.{key} is {getattr(self, key)}, but must be between 0 and {most}")

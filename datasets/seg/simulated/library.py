@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,9 +14,10 @@ from ...folders import SPLIT_FOLDERS, named_split
 from ...io import MESH_SUFFIXES, ReadOptions, find_files, read_geometry
 from .config import SimulateConfig
 from .household import make_thing
-from .props import Prop, make_prop
+from .props import Prop, blockiness, make_prop
 
 BUILT_IN = {"train": range(1100), "val": range(1100, 1320), "test": range(1320, 1540)}
+FACTS = ("size", "colored", "blockiness")
 UNLABELLED = ("unlabelled", "unlabeled")
 
 
@@ -26,6 +27,7 @@ class MeshFile(NamedTuple):
     kind: str | None  # the name of its class folder
     size: float  # its longest side
     colored: bool
+    blockiness: float
 
 
 @dataclass
@@ -44,6 +46,11 @@ class Library:
     def colored(self) -> bool:
         return not self.groups or any(file.colored for group in self.groups for file, _ in group)
 
+    @cached_property
+    def blocky_chances(self) -> list[np.ndarray]:
+        weights = [np.array([file.blockiness for file, _ in group]) ** 1.3 + 0.005 for group in self.groups]
+        return [own / own.sum() for own in weights]
+
     def unit(self, config: SimulateConfig) -> float:
         """A typical object's longest side."""
         if config.size is not None:
@@ -51,11 +58,11 @@ class Library:
         sizes = [np.median([file.size for file, _ in group]) * self.scale for group in self.groups]
         return float(np.median(sizes)) if sizes else 0.15
 
-    def draw(self, rng: np.random.Generator) -> tuple[Prop, int]:
+    def draw(self, rng: np.random.Generator, blocky: bool = False) -> tuple[Prop, int]:
         if not self.groups or rng.random() < self.builtin:
             return _built_in(int(rng.choice(BUILT_IN[self.split]))), self.builtin_label
-        group = self.groups[rng.integers(len(self.groups))]
-        file, label = group[rng.integers(len(group))]
+        group = self.groups[number := rng.integers(len(self.groups))]
+        file, label = group[rng.choice(len(group), p=self.blocky_chances[number] if blocky else None)]
         return _from_file(file.path, file_stamp(file.path), self.up, self.scale), label
 
 
@@ -77,7 +84,7 @@ def holds_meshes(root: Path, options: ReadOptions) -> bool:
 def list_meshes(root: Path, notes: list[str]) -> list[MeshFile]:
     """Every mesh is read once now, so that no scene fails later. Those that cannot be used are named in `notes`."""
     paths = find_files(root, MESH_SUFFIXES)
-    key = digest(1, [file_stamp(path.absolute()) for path in paths])
+    key = digest(2, [file_stamp(path.absolute()) for path in paths])
     facts = cached("scene-meshes", key, lambda: _measure(paths))
     notes += [f"{problem} (it is left out of the scenes)" for problem in facts["problems"] if problem]
     relatives = [path.relative_to(root) for path in paths]
@@ -86,7 +93,7 @@ def list_meshes(root: Path, notes: list[str]) -> list[MeshFile]:
         folders = [part for part in relatives[row].parts[:-1] if part.lower() not in SPLIT_FOLDERS]
         split = (named_split(relatives[row]) or "train") if has_splits else None
         kind = folders[0] if folders else None
-        files.append(MeshFile(paths[row], split, kind, float(facts["sizes"][row]), bool(facts["colored"][row])))
+        files.append(MeshFile(paths[row], split, kind, *(facts[name][row].item() for name in FACTS)))
     return files
 
 
@@ -101,10 +108,10 @@ def _measure(paths: list[Path]) -> dict[str, np.ndarray]:
     for path in paths:
         try:
             prop = _read_prop(path, "z", 1.0)
-            rows.append((prop.size, prop.appearance is not None, ""))
+            rows.append((prop.size, prop.appearance is not None, blockiness(prop), ""))
         except DataError as error:
-            rows.append((0.0, False, str(error)))
-    return dict(zip(("sizes", "colored", "problems"), map(np.array, zip(*rows, strict=True)), strict=True))
+            rows.append((0.0, False, 0.0, str(error)))
+    return dict(zip((*FACTS, "problems"), map(np.array, zip(*rows, strict=True)), strict=True))
 
 
 def _read_prop(path: Path, up: str, scale: float) -> Prop:

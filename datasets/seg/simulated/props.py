@@ -97,3 +97,15 @@ def _shrink(texture: Texture | None) -> Texture | None:
     small, step = Texture(texture.name, bytes), -(-max(texture.pixels.shape) // TEXTURE_SIDE)
     small.pixels = texture.pixels[::step, ::step].copy()
     return small
+
+
+def blockiness(prop: Prop) -> float:
+    """1 for a box, about 0.6 for a can, and near 0 for what is round, hollow or intricate: how well it stacks."""
+    hull = ConvexHull(np.concatenate([prop.vertices, 1e-2 * np.eye(3), -1e-2 * np.eye(3)]), qhull_options="QJ")
+    depths = -(prop.outline[-OUTLINE_POINTS:] @ hull.equations[:, :3].T + hull.equations[:, 3]).max(1)
+    down = prop.downs[prop.chances.argmax()]
+    u, v = np.linalg.svd(down[None])[2][1:]
+    angles, corners = np.radians(np.arange(0, 180, 5))[:, None], hull.points[hull.vertices]
+    widths = np.ptp((np.cos(angles) * u + np.sin(angles) * v) @ corners.T, axis=1)
+    box = (widths[:18] * widths[18:]).min() * (height := np.ptp(corners @ down))
+    return float(((depths < 0.02).mean() * hull.volume / box) ** 2 * min(height / 0.15, 1) ** 2)

@@ -15,6 +15,7 @@ from .config import SimulateConfig
 from .library import UNLABELLED, Library, MeshFile, class_folders, list_meshes
 
 VERSION = 1  # raised when a seed gives another scene
+NOT_IN_A_SCENE = ("scenes", "share", "enabled", "classes")
 FEWEST_POINTS = 20  # an object of which less is seen is left unlabelled
 
 
@@ -72,7 +73,7 @@ def simulated_splits(
             [file.path for group in groups for file, _ in group],
             [[label for _, label in g] for g in groups],
         )
-        recipe = {key: value for key, value in asdict(settings).items() if key not in ("scenes", "share", "enabled")}
+        recipe = {key: value for key, value in asdict(settings).items() if key not in NOT_IN_A_SCENE}
         made_of = digest(VERSION, recipe, contents_digest(paths), labels)
         splits[split] = [
             Entry(f"{stem} ({made_of[:12]})", stem, [], partial(_simulate, library, settings, classes, (number, index)))

@@ -1,3 +1,4 @@
+import copy
 from dataclasses import asdict
 
 import numpy as np
@@ -74,6 +75,8 @@ def test_scenes_of_a_batch_do_not_see_each_other(model):
 @pytest.mark.parametrize("others", [0, 1])
 def test_a_scene_without_objects_gives_every_weight_a_finite_gradient(model, dtype, others):
     floor = ROOM.take(np.flatnonzero(ROOM.labels == 0))
+    model = copy.deepcopy(model)
+    model.grouper.graph.node_out.bias.data[0] = 1000  # no candidate at all
     model.zero_grad()
     with torch.autocast("cpu", dtype, enabled=dtype != torch.float32):
         terms = model.train()(collate([encode(floor), *[encode(ROOM)] * others]), (0.25, 1))

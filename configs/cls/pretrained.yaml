@@ -1,0 +1,5 @@
+# The shipped model: cls/small without anything that needs `transformers`, or that ties it to one library's units.
+base: small
+model:
+  text: {name: own}
+trust: {views: 0, size: false, color: false}
