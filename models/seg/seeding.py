@@ -8,7 +8,7 @@ import torch
 CANDIDATE = 0.03  # a superpoint that is less likely to be on an object takes no part
 SEEDS_A_PASS = 96
 MOST_PASSES = 200
-SAME = 0.5  # two masks are of one object if this share of the smaller lies in the other
+SAME = 0.7  # times its score: the share of a mask that better ones may cover before it counts as one of them
 FAINTEST = 0.02  # the probability at which the best mask still gets a superpoint that is surely on some object
 
 
@@ -44,13 +44,14 @@ def find_objects(
         waiting[seeds] = False
         waiting &= ~(masks[scores > 0.5] > 0.5).any(0)
 
-    best, owners, taken = np.zeros(len(sizes)), np.full(len(sizes), -1), np.zeros(len(sizes), bool)
+    best, owners, taken = np.zeros(len(sizes)), np.full(len(sizes), -1), np.zeros(len(sizes))
     kept: list[float] = []
     for score, rows, mask in sorted(found, key=lambda one: -one[0]):
         inside = rows[mask > 0.5]
-        if sizes[inside[taken[inside]]].sum() < SAME * sizes[inside].sum():
+        if taken[inside] @ sizes[inside] < SAME * score * sizes[inside].sum():
             wins = mask * score > best[rows]
-            best[rows[wins]], owners[rows[wins]], taken[inside] = mask[wins] * score, len(kept), True
+            best[rows[wins]], owners[rows[wins]] = mask[wins] * score, len(kept)
+            taken[rows] = np.maximum(taken[rows], mask)
             kept.append(score)
     return np.where(on_object > 0.5, owners, -1), np.array(kept, np.float32)
 
