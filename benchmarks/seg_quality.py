@@ -1,8 +1,8 @@
-"""Score a scene run beside its ablations, the other back end, and plane removal with Euclidean clustering.
+"""Score a scene run beside its ablations, connected pieces, and plane removal with Euclidean clustering.
 
-    python -m benchmarks.seg_quality runs/s [test]
+    python -m benchmarks.seg_quality runs/s [test [FOLDER]]
 
-The run's own data is used. The radius is tuned on the val split, and plane removal on train and val.
+Without FOLDER, the run's own data is used. Radii are tuned on the val split, and plane removal on train and val.
 """
 
 import itertools
@@ -15,17 +15,19 @@ import numpy as np
 from common.config import apply_overrides, from_dict, to_dict
 from common.weights import read_weights
 from datasets.seg.dataset import open_source
-from datasets.seg.scene import Scene
-from models.errors import ModelError
+from datasets.seg.scene import ClassList, Scene
 from models.geometry.components import euclidean_clusters
 from models.seg.config import GroupingConfig
-from models.seg.metrics import judge, summarise
-from models.seg.predictor import Predictor, Segmentation, finish
+from models.seg.metrics import count_scores, judge, summarise
+from models.seg.predictor import Predictor, Segmentation, finish, measure_scene
 from models.seg.references import cluster_classes
 from train_seg import Config
 
-VARIANTS = ["model.backend=torch", "group.refine=false", "group.score=false"]
-VARIANTS += ["group.linkage=average", "model.backend=spconv"]
+VARIANTS = {
+    "tree": ["", "group.refine=false", "group.score=false", "group.linkage=average"],
+    "queries": ["", "group.turns=1", "group.turns=1 group.score=false group.min_score=0"],
+}
+SHOWN = ("ap", "ap50", "ap25", "miou", "exact_counts", "calibration_error")
 
 
 def remove_plane_and_cluster(points: np.ndarray, thickness: float, radius: float) -> Segmentation:
@@ -46,22 +48,22 @@ def remove_plane_and_cluster(points: np.ndarray, thickness: float, radius: float
     return finish(pieces, np.arange(len(sizes)), GroupingConfig(min_score=0))
 
 
-def main(run: str, split: str = "test") -> None:
+def main(run: str, split: str = "test", folder: str | None = None) -> None:
     weights = read_weights(Path(run), "seg")
     config = from_dict(Config, weights.config)
-    source, voxel = open_source(config.data), config.model.lengths[0]
+    config.data.path = folder or config.data.path
+    source, voxel = open_source(config.data, ClassList(**weights.metadata["classes"])), config.model.lengths[0]
     names, stuff, _ = source.classes
     scenes = [entry.read() for entry in source.splits[split]]
 
     def score(scenes: list[Scene], found: list[Segmentation]) -> dict:
         pairs = zip(scenes, found, strict=True)
-        return summarise([judge(f.masks, s.labels, s.instances, len(names)) for s, f in pairs], names, stuff)
+        judged = [judge(f.masks, s.labels, s.instances, len(names)) for s, f in pairs]
+        return summarise(judged, names, stuff) | count_scores(judged)
 
-    def report(name: str, method: Callable[[Scene], Segmentation]) -> list[Segmentation]:
-        found = [method(scene) for scene in scenes]
-        scores = score(scenes, found)
-        print(f"| {name} | " + " | ".join(f"{scores[key]:.3f}" for key in ("ap", "ap50", "ap25", "miou")) + " |")
-        return found
+    def report(name: str, method: Callable[[Scene], Segmentation]) -> None:
+        scores = score(scenes, [method(scene) for scene in scenes])
+        print(f"| {name or 'as trained'} | " + " | ".join(f"{scores[key]:.3f}" for key in SHOWN) + " |", flush=True)
 
     def model(variant: str) -> Callable[[Scene], Segmentation]:
         values = apply_overrides(weights.config, ["model.backend=torch", *variant.split()])
@@ -69,18 +71,17 @@ def main(run: str, split: str = "test") -> None:
         return lambda scene: predictor.segment(scene.points, scene.colors, scene.faces, scene.superpoints)
 
     validation = [entry.read() for entry in source.splits["val"]]
-    radii = [f"group.method=radius group.radius={radius}" for radius in (0.04, 0.06, 0.08, 0.11, 0.15, 0.2)]
+    radii = [
+        f"group.turns=1 group.min_score=0 group.method=radius group.radius={radius}"
+        for radius in (0.04, 0.06, 0.08, 0.11, 0.15, 0.2)
+    ]
     by_radius = max(radii, key=lambda variant: score(validation, list(map(model(variant), validation)))["ap"])
-    print(f"| {len(scenes)} {split} scenes | AP | AP50 | AP25 | mIoU |")
-    results = {}
-    for variant in (*VARIANTS, by_radius):
-        try:
-            results[variant] = report(variant, model(variant))
-        except ModelError as error:
-            print(error)
+    print(f"| {len(scenes)} {split} scenes | {' | '.join(SHOWN)} |")
+    for variant in (*VARIANTS[config.model.decoder], by_radius):
+        report(variant, model(variant))
     report("connected pieces of the true classes", lambda s: cluster_classes(s.points, s.labels, stuff, voxel))
 
-    if stuff == [True, False]:
+    if stuff == [True, False] and measure_scene(scenes[0].points)["tallness"] < 1:  # a plant has no plane
         known = [entry.read() for entry in source.splits["train"]] + validation
         grid = itertools.product(voxel * np.array([0.3, 0.5, 0.75, 1]), voxel * np.array([0.8, 0.9, 1, 1.2, 1.5, 2]))
         best = max(
@@ -89,10 +90,6 @@ def main(run: str, split: str = "test") -> None:
         report(
             f"plane removal {best[0]:.3g}, clusters {best[1]:.3g}", lambda s: remove_plane_and_cluster(s.points, *best)
         )
-    if "model.backend=spconv" in results:
-        pairs = zip(results["model.backend=torch"], results["model.backend=spconv"], strict=True)
-        differing = sum(int(((a.labels != b.labels) | (a.instances != b.instances)).sum()) for a, b in pairs)
-        print(f"the back ends differ on {differing} of {sum(len(scene.points) for scene in scenes):,} points")
 
 
 if __name__ == "__main__":

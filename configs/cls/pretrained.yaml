@@ -3,3 +3,5 @@ base: small
 model:
   text: {name: own}
 trust: {views: 0, size: false, color: false}
+align: {max_steps: 3000, lr: 0.004}
+optim: {name: muon}

@@ -9,6 +9,7 @@ from scipy.spatial import cKDTree
 from torch import Tensor, nn
 
 from ..geometry.voxels import group_means
+from ..linear import Linear
 from .nodes import group_sum, log_length
 
 NEAREST = 4  # superpoints that each is joined to even if they do not touch
@@ -55,9 +56,9 @@ class GraphNetwork(nn.Module):
         super().__init__()
         edge_width = width // 2
         self.node_in = two_layers(voxel_width + SHAPE_WIDTH - 2 + 3, width, width)
-        self.edge_in = nn.Linear(voxel_width + EDGE_MEASURES, edge_width)
+        self.edge_in = Linear(voxel_width + EDGE_MEASURES, edge_width)
         self.layers = nn.ModuleList(MessageLayer(width, edge_width) for _ in range(layers))
-        self.norm, self.node_out = nn.LayerNorm(width), nn.Linear(width, classes + 3 + EMBEDDING)
+        self.norm, self.node_out = nn.LayerNorm(width), Linear(width, classes + 3 + EMBEDDING)
         self.edge_out = two_layers(edge_width, edge_width, 1)
         with torch.no_grad():  # it starts out by agreeing with the voxels
             self.node_out.weight *= 0.1
@@ -95,9 +96,9 @@ class GraphNetwork(nn.Module):
 class MessageLayer(nn.Module):
     def __init__(self, width: int, edge_width: int) -> None:
         super().__init__()
-        self.norm, self.ends = nn.LayerNorm(width), nn.Linear(width, 2 * edge_width)
-        self.edge = nn.Linear(edge_width, edge_width)
-        self.gate = nn.Linear(edge_width, 1)
+        self.norm, self.ends = nn.LayerNorm(width), Linear(width, 2 * edge_width)
+        self.edge = Linear(edge_width, edge_width)
+        self.gate = Linear(edge_width, 1)
         self.update = two_layers(width + 2 * edge_width, 2 * width, width)
 
     def forward(
@@ -113,7 +114,7 @@ class MessageLayer(nn.Module):
 
 
 def two_layers(width_in: int, hidden: int, width_out: int) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(width_in, hidden), nn.ReLU(inplace=True), nn.Linear(hidden, width_out))
+    return nn.Sequential(Linear(width_in, hidden), nn.ReLU(inplace=True), Linear(hidden, width_out))
 
 
 @torch.no_grad()

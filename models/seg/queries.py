@@ -12,6 +12,7 @@ from scipy.sparse import csr_matrix
 from scipy.sparse.csgraph import dijkstra
 from torch import Tensor, nn
 
+from ..linear import Linear
 from .graph import Graph, two_layers
 from .nodes import group_sum, log_length, on_device
 
@@ -98,9 +99,9 @@ class Round(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.query = nn.Sequential(two_layers(2 * width + 3, width, width), nn.LayerNorm(width))
-        self.from_query, self.from_node = (nn.Linear(width, PAIR_WIDTH + width // HEADS * HEADS) for _ in range(2))
-        self.from_pair = nn.Linear(PAIR_MEASURES, PAIR_WIDTH, bias=False)
-        self.hidden, self.logit = nn.Linear(PAIR_WIDTH, PAIR_WIDTH), nn.Linear(PAIR_WIDTH, 1)
+        self.from_query, self.from_node = (Linear(width, PAIR_WIDTH + width // HEADS * HEADS) for _ in range(2))
+        self.from_pair = Linear(PAIR_MEASURES, PAIR_WIDTH, bias=False)
+        self.hidden, self.logit = Linear(PAIR_WIDTH, PAIR_WIDTH), Linear(PAIR_WIDTH, 1)
 
     def forward(self, nodes: Graph, seed_features: Tensor, masks: Tensor, known: Tensor) -> tuple[Tensor, ...]:
         weights = masks * nodes.sizes[:, None]
