@@ -1,8 +1,8 @@
 # The shipped model: a seg/simulated run, given as --weights, goes on with floors, bins and built-in things.
 base: simulated
 data:
-  simulate: {surface: [table, table, floor, bin], builtin: 0.4, classes: false, scenes: [1000, 30, 60]}
+  simulate: {surface: [table, table, floor, bin], builtin: 0.4, classes: false, scenes: [700, 24, 60]}
 model: {voxel_size: 0.008, object_size: 0.22}
 group: {turns: 4}
-train: {max_steps: 3500}
+train: {max_steps: 2500, eval_every: 9}
 optim: {lr: 5e-3}

@@ -14,4 +14,5 @@ for_new_runs:
   augment: {paste: 3, attached: null, thin_out: 0.3, focus: 0.75}
   model: {decoder: queries, calibrated: true}
   group: {min_score: auto, turns: 8}
+  tile: {points: 100000}  # each query looks at its whole tile
   optim: {name: muon}

@@ -113,6 +113,8 @@ def find_predictions(inputs: list[Path]) -> dict[str, Path]:
             raise DataError(f"{root}: no such file or folder")
         indexes = [path for folder in sorted(root.glob("**/predicted_masks")) for path in folder.parent.glob("*.txt")]
         for path in indexes or find_files(root, CLOUD_SUFFIXES):
+            if path.stem.isdecimal() and path.parent != root and Path(f"{path.parent}.json").exists():
+                continue  # one object, from predict.split
             other = found.setdefault(path.stem, path)
             if other != path and {other.suffix, path.suffix} not in ({".ply", ".las"}, {".ply", ".laz"}):
                 raise DataError(f"{other} and {path} are both predictions for '{path.stem}'; keep one")

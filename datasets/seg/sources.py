@@ -17,7 +17,7 @@ def open_source(config: DataConfig, trained: ClassList | None = None) -> Source:
     """Detect the layouts. With `trained`, labels index that model's classes."""
     roots = [Path(path) for path in ([config.path] if isinstance(config.path, str) else config.path or [])]
     simulate = config.simulate
-    meshes = [root for root in roots if simulate.enabled and holds_meshes(root, config.read)]
+    meshes = [root for root in roots if simulate.enabled and _is_library(root, config)]
     source = None if roots or simulate.enabled else _of_classes(open_rooms(config), trained, "the built-in data")
     for root in (root for root in roots if root not in meshes):
         own = _open_scans(root, config, source.classes if source else trained)
@@ -34,7 +34,7 @@ def open_source(config: DataConfig, trained: ClassList | None = None) -> Source:
         source.notes.append("no --data folder holds unlabelled meshes, so no scene is simulated")
 
     for root in map(Path, config.val if trained is None or config.split in ("val", "all") else []):
-        if holds_meshes(root, config.read):
+        if _is_library(root, config):
             notes = []
             own = Source("simulated", *simulated_splits([root], config, source.classes, notes), notes)
         else:
@@ -42,6 +42,10 @@ def open_source(config: DataConfig, trained: ClassList | None = None) -> Source:
         splits = {"train": [], "val": own.splits["val"] or own.splits["train"], "test": []}
         source = _joined(source, replace(own, splits=splits), root.name)
     return source
+
+
+def _is_library(root: Path, config: DataConfig) -> bool:
+    return not open_scannet(root) and holds_meshes(root, config.read)  # ScanNet keeps its labels beside its meshes
 
 
 def _open_scans(root: Path, config: DataConfig, classes: ClassList | None) -> Source:

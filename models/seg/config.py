@@ -90,15 +90,15 @@ class SuperpointConfig:
 
 @dataclass
 class GroupingConfig:
-    method: Literal["tree", "radius"] = "tree"  # radius: join shifted points that lie close, as a baseline
-    linkage: Literal["average", "centroid"] = "centroid"  # distance between clusters: of members, or of their means
+    method: Literal["tree", "radius"] = "tree"  # tree: by model.decoder; radius: by shifted points, as a baseline
+    linkage: Literal["average", "centroid"] = "centroid"  # the tree's distance: of members, or of their means
     radius: float = 0.06  # for that method, and until the tree has been trained; in object sizes
     class_weight: float = 0.25  # of class probabilities in the tree's distance, against positions in object sizes
     thresholds: list[float] = field(default_factory=lambda: [0.3, 0.5, 0.7])  # each walk down the tree adds proposals
-    refine: bool = True  # prune proposals, if the model was trained with_refine
+    refine: bool = True  # prune the tree's proposals, if the model was trained with_refine
     score: bool = True  # rank proposals by the scoring network; false: by class probability
-    nms_iou: float = 0.3  # a proposal that overlaps a better one by more is dropped
-    min_proposal: int = 15  # fewest points of a proposal, after thinning
+    nms_iou: float = 0.3  # a proposal of the tree that overlaps a better one by more is dropped
+    min_proposal: int = 15  # fewest points of such a proposal, after thinning
     min_points: int = 25  # fewest points of an object
     min_score: float | Literal["auto"] = 0.1  # lowest score of an object; auto: what counted best on validation data
     turns: int = 1  # a scene is seen from so many sides, which then vote; in training, only at the last validation

@@ -120,7 +120,7 @@ def summarise(
 def count_scores(scenes: Sequence[Overlaps]) -> dict[str, float]:
     """How well objects are counted, and how far their scores are from the share that is right, over five bins."""
     errors = np.array([abs(len(scene.scores) - len(scene.true_sizes)) for scene in scenes])
-    scores = np.concatenate([scene.scores for scene in scenes]).clip(0, 1)
+    scores = np.nan_to_num(np.concatenate([scene.scores for scene in scenes])).clip(0, 1)
     gaps = np.bincount((scores * 5).astype(np.int64).clip(max=4), scores - np.concatenate([s.right() for s in scenes]))
     error = float(np.abs(gaps).sum() / len(scores)) if len(scores) else np.nan
     return {

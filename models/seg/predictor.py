@@ -26,6 +26,7 @@ from .tiles import join_objects, split_into_tiles
 log = logging.getLogger("tercet")
 
 STRAY_GAP = 0.3  # of the diagonal: a scene, unlike an object, has real things that stand apart
+MOST_VIEWED = 3_000_000  # points, over all turns of a scene
 COLUMNS = ["id", "class", "score", "points", "x", "y", "z", "side_1", "side_2", "side_3", "height", "base_height"]
 COLUMNS += ["length", "area", "hull_volume", "tilt"]
 
@@ -104,10 +105,10 @@ class Segmenter:
     ) -> Segmentation:
         """With `raw`, scores are the network's own and the weakest objects stay: what a calibration is fitted to."""
         grouping, calibration = self.model.grouping, UNCALIBRATED if raw else self.model.calibration.tolist()
-        views = [
-            self._segment_once(_turned(points, turn, self.turns), colors, faces, superpoints)
-            for turn in range(self.turns)
-        ]
+        turns = min(self.turns, max(MOST_VIEWED // len(points), 1))
+        if turns < self.turns:
+            log.info(f"a scene of {len(points):,} points is seen from {turns} of group.turns={self.turns} sides")
+        views = [self._segment_once(_turned(points, turn, turns), colors, faces, superpoints) for turn in range(turns)]
         found = views[0]
         if len(views) > 1:
             instances, scores, leaders = vote_on_objects(

@@ -19,6 +19,7 @@ from common.errors import UserError
 from common.exits import Stopped
 from common.state import TrainState
 from datasets.io import write_cloud
+from datasets.seg.predictions import find_predictions
 from datasets.seg.rooms import make_room
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -239,6 +240,7 @@ def test_meshes_alone_train_a_model_that_measures_and_splits_what_it_finds(tmp_p
     for row in rows:
         piece = PlyData.read(out / Path(row["file"]).stem / f"{row['id']}.ply")["vertex"]
         assert len(piece) == int(row["points"]) and float(row["height"]) == pytest.approx(piece["z"].max(), abs=0.012)
+    assert {"scene-0", "scene-1"} <= find_predictions([out]).keys() and "0" not in find_predictions([out])
     seg("predict", *inputs, "group.min_score=1")
     assert not list(out.glob("scene-*/*.ply")) and len((out / "objects.csv").read_text().splitlines()) == 1
     (out / "scene-0/0.ply").write_text("mine")

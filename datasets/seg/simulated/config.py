@@ -12,6 +12,7 @@ Surface = Literal["table", "floor", "bin"]
 class SimulateConfig:
     enabled: bool = False  # compose scenes from the --data folders that hold unlabelled meshes, or from built-in ones
     size: tuple[float, float] | None = (0.08, 0.32)  # range of an object's longest side; null keeps its true size
+    scale: float = 1.0  # multiplies those true sizes: 0.001 for CAD files in millimetres and scans in metres
     stretch: float = 0.35  # largest change of an object's proportions, as a share; none at true size
     surface: list[Surface] = field(default_factory=lambda: ["table"])  # table, floor or bin; the first names the class
     objects: tuple[int, int] = (3, 12)  # fewest and most in a scene
@@ -37,6 +38,8 @@ class SimulateConfig:
         for key, most in limits.items():
             if not 0 <= getattr(self, key) <= most:
                 raise DataError(f"data.simulate.{key} is {getattr(self, key)}, but must be between 0 and {most}")
+        if not self.scale > 0 or (self.scale != 1 and self.size is not None):
+            raise DataError("data.simulate.scale must be above 0, and is for true sizes; set data.simulate.size=null")
         if self.touching + self.stacked > 1:
             raise DataError("data.simulate.touching and data.simulate.stacked add up to more than 1; lower one")
         if self.objects[1] > 200 or self.views[1] > 32 or not 0.005 <= self.spacing[0] <= self.spacing[1] <= 0.5:

@@ -68,7 +68,7 @@ def simulated_splits(
         if roots and not groups:
             raise DataError(f"{', '.join(map(str, roots))}: no mesh is in train; put some in a folder of that name")
         builtin = label_of(None) if settings.builtin or not roots else -1
-        library = Library(groups, split, settings.builtin, builtin, surface, settings.up, config.scale)
+        library = Library(groups, split, settings.builtin, builtin, surface, settings.up, settings.scale)
         paths, labels = (
             [file.path for group in groups for file, _ in group],
             [[label for _, label in g] for g in groups],

@@ -104,6 +104,10 @@ def test_folders_give_classes_and_colour_comes_only_from_meshes_that_have_it(mes
     assert source(meshes, classes=False).classes.names == source(meshes / "can").classes.names == ["table", "object"]
     assert source(meshes / "can").splits["val"][0].read().colors is None
 
+    true, large = (source(meshes / "box", size=None, scale=scale).splits["val"][0] for scale in (1, 1000))
+    assert np.ptp(large.read().points) == pytest.approx(1000 * np.ptp(true.read().points), rel=0.05)
+    assert true.content() != large.content()
+
     trimesh.creation.cylinder(0.05, 0.15).export(meshes / "can/b.stl")  # or a cache would serve the old scenes
     assert source(meshes).splits["train"][0].content() != found.splits["train"][0].content()
 
