@@ -68,16 +68,8 @@ from datasets.seg import scannet
 from datasets.seg.augment import STRENGTHS, AugmentConfig
 from datasets.seg.dataset import TrainingScenes, WholeScenes, open_source
 from datasets.seg.folder import SUFFIXES
-from datasets.seg.predictions import (
-    find_predictions,
-    read_prediction,
-    read_scan,
-    write_objects,
-    write_prediction,
-    write_sample,
-    write_scene,
-    write_table,
-)
+from datasets.seg.predictions import find_predictions, read_prediction, read_scan, write_prediction, write_sample
+from datasets.seg.results import score_tables, write_objects, write_scenes, write_table
 from datasets.seg.scene import ClassList, DataConfig, Entry, Scene, Source
 from datasets.seg.survey import readable_scenes, some_scenes, survey
 from models.seg.batch import collate, encode_scene
@@ -93,9 +85,10 @@ from models.seg.config import (
 )
 from models.seg.metrics import Overlaps, badness, count_scores, judge, scan_scores, summarise
 from models.seg.network import STAGES, SSTNet
-from models.seg.predictor import COLUMNS, Predictor, Segmenter, leaning_floor, measure_scene
+from models.seg.predictor import Predictor, Segmenter, leaning_floor, measure_scene
 from models.seg.references import cluster_classes
 from models.seg.released import is_released, translate_released
+from models.seg.segmentation import COLUMNS
 from models.seg.sparse.norm import synchronise_norms
 from models.seg.sparse.probe import choose_backend
 from models.seg.sparse.unet import ResidualBlock, use_backend
@@ -342,13 +335,8 @@ def evaluate(
     doubt, floor = {name: intervals(some, score) for name, some in scenes.items()}, score(scenes[BASELINE])
     scores, own = score(scenes["prediction"]), doubt["prediction"]
     if world.is_main:
-        keys = ["ap", "ap50", "ap25", "coverage", "precision", "recall"]
-        rows = [[name, *map(some.get, [*keys, "exact_counts"])] for name, some in doubt.items()]
-        save_table(out, "1-scores", "Objects", ["", *keys, "exact_counts"], rows)
-        rows = [[name, *(own.get(f"per_class.{name}.{key}") for key in ["iou", *keys])] for name in scores["per_class"]]
-        save_table(out, "2-classes", "By class", ["class", "iou", *keys], rows)
-        rows = [list(scan.values()) for scan in sorted(scans, key=badness)[:10]]
-        save_table(out, "2-scans", "The worst scans", list(scans[0]), rows)
+        for table in score_tables(doubt, classes, sorted(scans, key=badness)):
+            save_table(out, *table)
         save_gallery(out, "3-scenes", "The worst scans, by class and by object", gallery)
     own |= {f"baseline_{key}": entry for key, entry in doubt[BASELINE].items() if key in ("ap", "ap50")}
     scores |= {"baseline_ap": floor["ap"], "baseline_ap50": floor["ap50"]}
@@ -453,9 +441,8 @@ def describe_data(config: Config, world: World, out: Path | None = None, overwri
         outputs, shown = Outputs(out, "seg", world, overwrite), source.splits["train"][::-1][:SHOWN] or entries[:SHOWN]
         files = [out / f"scene-{number}{suffix}" for number in range(len(shown)) for suffix in (".ply", ".png")]
         outputs.claim(files)
-        with outputs.writing(*files):
-            for target, scene in zip(files[::2] * world.is_main, readable_scenes(shown, []), strict=False):
-                write_scene(target, scene, classes)
+        with outputs.writing(*files * world.is_main):
+            write_scenes(files[::2] * world.is_main, readable_scenes(shown, []), classes)
     derive_lengths(config, source, world, source.splits["train"] or entries)
     scenes = readable_scenes(entries, problems)
     found = describe_scenes(scenes, classes, config.model.lengths, config.superpoints, config.eval.min_points, problems)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import DataError
-from ..io import CLOUD_SUFFIXES, Geometry, ReadOptions, find_files, read_geometry, write_cloud, write_csv, write_las
+from ..io import CLOUD_SUFFIXES, Geometry, ReadOptions, find_files, read_geometry, write_cloud, write_las
 from ..io.text import read_text
 from ..render import palette, render_points, save_sheet
 from .scene import ClassList, Scene, index_labels
@@ -76,33 +76,6 @@ def write_prediction(
     write_cloud(cloud, scan.points, scan.colors, fields)
     for target in surveys:
         write_las(target, source, fields)
-
-
-def write_objects(targets: list[Path], earlier: list[Path], scan: Geometry, rows: list[np.ndarray]) -> None:
-    """A cloud an object. Those of an `earlier` prediction that found more would pass for this one's, so they go."""
-    for path in set(earlier) - set(targets):
-        if path.stem.isdecimal():
-            path.unlink()
-    for target, own in zip(targets, rows, strict=True):
-        write_cloud(target, scan.points[own], None if scan.colors is None else scan.colors[own])
-
-
-def write_table(path: Path, columns: list[str], rows: list[dict[str, Any]]) -> None:
-    """Positions keep every digit, as a survey's are far from the origin."""
-
-    def cell(name: str, value: Any) -> Any:
-        return float(f"{value:.5g}") if isinstance(value, float) and name not in ("x", "y", "z") else value
-
-    write_csv(path, [columns, *([cell(name, row[name]) for name in columns] for row in rows)])
-
-
-def write_scene(base: Path, scene: Scene, classes: ClassList) -> None:
-    """A labelled scene as training would read it, and a picture of it."""
-    fields = {"label": np.array([*classes.ids, -1])[scene.labels], "instance": scene.instances}
-    write_cloud(base.with_suffix(".ply"), scene.points, scene.colors, fields)
-    paints = {"as scanned": scene.colors, "classes": palette(scene.labels), "objects": palette(scene.instances)}
-    pictures = [render_points(scene.points, colors, 480, 60, 40, "z") for colors in paints.values()]
-    save_sheet(base.with_suffix(".png"), [pictures], list(paints))
 
 
 def find_predictions(inputs: list[Path]) -> dict[str, Path]:

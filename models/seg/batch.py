@@ -37,10 +37,24 @@ class Batch:
     counts: Any = None  # [S, 1 + G] points of each superpoint on no object, then on each of its scene's G objects
     on_objects: Any = None  # the rows of the points that have an instance
     tables: Any = None  # the U-Net's rulebooks
-    host: Any = None  # the same fields as arrays that stay on the host, which then need not wait for a GPU to read them
+    host: Any = None  # some fields as arrays, so that the host need not wait for a GPU to read them
     edges: Any = None  # [E, 2] superpoints that touch or lie close; this and the next two are for queries
     contact_edges: Any = None  # [K] the edge of each contact
     shapes: Any = None  # [S, 7] normal, three log lengths, and how steep the longest is
+
+    def __post_init__(self) -> None:
+        if self.counts is None:
+            columns = int(self.instances.max()) + 2
+            cells = self.superpoints * columns + self.instances + 1
+            self.counts = torch.bincount(cells, minlength=len(self.scenes) * columns).view(-1, columns).float()
+            self.on_objects = (self.instances >= 0).nonzero()[:, 0]
+            known = {name: getattr(self, name) for name in ("scenes", "counts", "contacts", "edges")}
+            self.host = {name: tensor.cpu().numpy() for name, tensor in known.items() if tensor is not None}
+
+    def find_tables(self, levels: int, drop_odd_slab: bool) -> list[Tensor]:
+        grid = Grid(self.coords, (self.coords[:, 1:].amax(0) + 1).clamp(min=MIN_EXTENT) if drop_odd_slab else None)
+        grid.neighbours = Rulebook(self.neighbours, len(self.coords))
+        return grid.tables(levels)
 
     def to(self, device: torch.device) -> "Batch":
         moved = {name: value.to(device) for name, value in vars(self).items() if isinstance(value, Tensor)}
@@ -143,15 +157,10 @@ def collate(scenes: list[dict[str, Any]]) -> Batch:
         voxels, superpoints = voxels + len(scene["coords"]), superpoints + len(scene["scenes"])
         edges += len(scene.get("edges", ()))
     arrays = {name: np.concatenate([scene[name] for scene in shifted]) for name in scenes[0]}
-    columns = arrays["instances"].max() + 2
-    counts = np.bincount(arrays["superpoints"] * columns + arrays["instances"] + 1, minlength=superpoints * columns)
-    arrays["counts"] = counts.reshape(-1, columns).astype(np.float32)
-    arrays["on_objects"], (levels, drop_odd_slab, *_) = np.flatnonzero(arrays["instances"] >= 0), arrays.pop("levels")
+    levels, drop_odd_slab, *_ = arrays.pop("levels").tolist()
     batch = Batch(**{name: torch.from_numpy(array) for name, array in arrays.items()})
-    grid = Grid(batch.coords, (batch.coords[:, 1:].amax(0) + 1).clamp(min=MIN_EXTENT) if drop_odd_slab else None)
-    grid.neighbours = Rulebook(batch.neighbours, len(batch.coords))
-    host = {name: arrays[name] for name in ("scenes", "counts", "contacts", "edges") if name in arrays}
-    return replace(batch, tables=grid.tables(int(levels)), host=host)
+    batch.tables = batch.find_tables(levels, drop_odd_slab)
+    return batch
 
 
 def renumber(ids: np.ndarray) -> np.ndarray:

@@ -60,7 +60,7 @@ class SSTNet(nn.Module):
             return loss_terms(out, batch, score_ramp, self.finds_objects)
 
     def infer(self, batch: Batch) -> Output:
-        grid = Grid.from_tables(batch.tables)
+        grid = Grid.from_tables(batch.tables or batch.find_tables(len(self.config.widths), self.config.drop_odd_slab))
         features = self.norm(self.unet(self.stem(batch.features, grid.neighbours), grid)).float()  # [V, width]
         logits = self.class_head(features).float()
         votes = self.vote_head(features).float() if self.finds_objects else features.new_zeros(len(features), 3)
@@ -74,24 +74,11 @@ class SSTNet(nn.Module):
         )
         mean_votes = torch.cat([mean_votes[:, :3] + positions, mean_votes[:, 3:]], 1)
         out = Output(logits, votes[:, :3], mean_votes, probabilities)
-        if (
-            self.finds_objects
-            and self.config.decoder == "queries"
-            and (self.training or self.grouping.method != "radius")
-        ):
+        by_queries = self.finds_objects and self.config.decoder == "queries"
+        if by_queries and (self.training or self.grouping.method != "radius"):
             pooled_logits = group_sum(logits.index_select(0, batch.voxels), batch.superpoints, len(sizes)) / sizes
-            start = Graph(
-                pooled,
-                pooled_logits,
-                mean_votes,
-                positions,
-                batch.shapes[:, :3],
-                colors,
-                sizes[:, 0],
-                batch.edges,
-                sizes[:0, 0],
-            )
-            return self.grouper(batch, start, features, self.is_stuff, out)
+            nodes = pooled, pooled_logits, mean_votes, positions, batch.shapes[:, :3], colors, sizes[:, 0]
+            return self.grouper(batch, Graph(*nodes, batch.edges, sizes[:0, 0]), features, self.is_stuff, out)
         stage = int(self.stage)
         if not self.finds_objects or (self.training and stage == HEADS):
             return out
@@ -101,7 +88,7 @@ class SSTNet(nn.Module):
         no_variance = sizes.new_zeros(len(sizes), 2)
         superpoints = Nodes(sizes, pooled, probabilities, mean_votes.detach(), positions, colors, no_variance)
         leaves = superpoints.take(out.leaves)
-        if self.config.decoder == "queries":
+        if by_queries:
             proposals, _ = self.propose_by_radius(batch, leaves, out)
             out.members, out.proposal_probabilities = out.candidates, proposals.probabilities
             return out

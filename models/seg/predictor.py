@@ -1,7 +1,7 @@
 """From a cloud of any size to a class for every point and a list of objects."""
 
 import logging
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,8 @@ from .batch import collate, encode_scene
 from .calibration import UNCALIBRATED, calibrate, lowest_score
 from .config import Classes, GroupingConfig, ModelConfig, SuperpointConfig, TileConfig
 from .consensus import vote_on_labels, vote_on_objects
-from .measure import Ground, measure
 from .network import SSTNet
+from .segmentation import STRAY_GAP, Segmentation, finish
 from .sparse.probe import choose_backend
 from .sparse.unet import use_backend
 from .superpoints import find_superpoints, thin_scene
@@ -25,67 +25,7 @@ from .tiles import join_objects, split_into_tiles
 
 log = logging.getLogger("tercet")
 
-STRAY_GAP = 0.3  # of the diagonal: a scene, unlike an object, has real things that stand apart
 MOST_VIEWED = 3_000_000  # points, over all turns of a scene
-COLUMNS = ["id", "class", "score", "points", "x", "y", "z", "side_1", "side_2", "side_3", "height", "base_height"]
-COLUMNS += ["length", "area", "hull_volume", "tilt"]
-
-
-@dataclass
-class Segmentation:
-    """Objects do not overlap, and are numbered by falling score."""
-
-    labels: np.ndarray  # [N] index into the class names
-    instances: np.ndarray  # [N] -1 outside any object
-    classes: np.ndarray  # [P]
-    scores: np.ndarray  # [P] in 0..1
-    dropped: int = 0  # stray points, which the network did not see
-    source: Any = field(default=None, repr=False, compare=False)  # from `predict`: its points, up axis and class names
-
-    @property
-    def point_scores(self) -> np.ndarray:
-        return np.append(self.scores, np.float32(0))[self.instances]
-
-    @property
-    def masks(self) -> tuple[np.ndarray, ...]:
-        """Labels, then (object, point) pairs, classes and scores: what `metrics.judge` takes."""
-        points = np.flatnonzero(self.instances >= 0)
-        return self.labels, self.instances[points], points, self.classes, self.scores
-
-    def objects(self, points: np.ndarray, classes: Classes) -> list[dict[str, Any]]:
-        """Each object's class, score, size and box, in the coordinates of `points`."""
-        found = []
-        for number, (label, score, rows) in enumerate(
-            zip(self.classes, self.scores.tolist(), self.split(), strict=True)
-        ):
-            own = points[rows]
-            names = {"instance": number, "class": classes.names[label], "label": classes.ids[label]}
-            box = {"min": own.min(0).tolist(), "max": own.max(0).tolist()}
-            found.append({**names, "score": score, "points": len(own), "box": box})
-        return found
-
-    def split(self) -> list[np.ndarray]:
-        """The rows of each object's points."""
-        order = np.argsort(self.instances, kind="stable")
-        return np.split(order, np.searchsorted(self.instances[order], np.arange(len(self.scores))))[1:]
-
-    def measurements(self) -> list[dict[str, Any]]:
-        """A row of objects.csv for each object, in the coordinates and the unit of the points that `predict` got."""
-        if self.source is None:
-            raise ModelError("only a result of `predict` knows its points, and can be measured")
-        points, up, names = self.source
-        points, free = turn_up(points, up, "z"), self.instances < 0
-        if self.dropped:
-            free &= ~find_strays(np.ascontiguousarray(points), STRAY_GAP)
-        ground, table = Ground(points[free] if free.any() else points), []
-        for number, rows in enumerate(self.split()):
-            found = measure(points[rows])
-            level, centre = ground.under(found), turn_up(found.centre, "z", up).tolist()
-            known = number, names[self.classes[number]], float(self.scores[number]), len(rows)
-            heights = found.top - level, max(found.bottom - level, 0.0)
-            shape = found.length, found.area, found.hull_volume, found.tilt
-            table.append(dict(zip(COLUMNS, (*known, *centre, *found.sides.tolist(), *heights, *shape), strict=True)))
-        return table
 
 
 class Segmenter:
@@ -249,22 +189,6 @@ def suppress(
         if not (shared > max_iou * (totals[proposal] + totals[rivals] - shared)).any():
             winner[own[winner[own] < 0]] = proposal
     return winner
-
-
-def finish(pieces: Segmentation, groups: np.ndarray, config: GroupingConfig, relabel: bool = True) -> Segmentation:
-    """Make one object of each group of pieces, with the class of its largest piece; drop the small and the weak."""
-    sizes = np.bincount(pieces.instances + 1, minlength=len(groups) + 1)[1:]
-    totals = np.bincount(groups, sizes)
-    scores = (np.bincount(groups, sizes * pieces.scores) / np.maximum(totals, 1)).astype(np.float32)
-    classes, by_size = np.empty(len(totals), np.int64), np.argsort(sizes, kind="stable")
-    classes[groups[by_size]] = pieces.classes[by_size]
-    ranking = np.argsort(-scores, kind="stable")
-    ranking = ranking[(totals[ranking] >= config.min_points) & (scores[ranking] >= float(config.min_score))]
-    numbers = np.full(len(totals), -1)
-    numbers[ranking] = np.arange(len(ranking))
-    instances = np.append(numbers[groups], -1)[pieces.instances]
-    labels = np.where((instances < 0) | (not relabel), pieces.labels, np.append(classes[ranking], 0)[instances])
-    return Segmentation(labels, instances, classes[ranking], scores[ranking])
 
 
 def measure_scene(points: np.ndarray) -> dict[str, float]:

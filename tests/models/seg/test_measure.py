@@ -9,7 +9,7 @@ from datasets.io import turn_up
 from datasets.scanner import scan_mesh
 from models.errors import ModelError
 from models.seg.measure import measure
-from models.seg.predictor import COLUMNS, Segmentation
+from models.seg.segmentation import COLUMNS, Segmentation
 
 AROUND = np.array(
     [[1, 0.7, 0.2], [-0.6, 0.7, 0.9], [-0.5, 0.7, -0.9], [-1, -0.7, -0.2], [0.6, -0.7, -0.9], [0.5, -0.7, 0.9]]

@@ -1,0 +1,51 @@
+"""What the stages show a user beside the labelled clouds: tables, single objects, and scenes to look at."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..io import Geometry, write_cloud, write_csv
+from ..render import palette, render_points, save_sheet
+from .scene import ClassList, Scene
+
+
+def write_objects(targets: list[Path], earlier: list[Path], scan: Geometry, rows: list[np.ndarray]) -> None:
+    """A cloud an object. Those of an `earlier` prediction that found more would pass for this one's, so they go."""
+    for path in set(earlier) - set(targets):
+        if path.stem.isdecimal():
+            path.unlink()
+    for target, own in zip(targets, rows, strict=True):
+        write_cloud(target, scan.points[own], None if scan.colors is None else scan.colors[own])
+
+
+def write_table(path: Path, columns: list[str], rows: list[dict[str, Any]]) -> None:
+    """Positions keep every digit, as a survey's are far from the origin."""
+
+    def cell(name: str, value: Any) -> Any:
+        return float(f"{value:.5g}") if isinstance(value, float) and name not in ("x", "y", "z") else value
+
+    write_csv(path, [columns, *([cell(name, row[name]) for name in columns] for row in rows)])
+
+
+def write_scenes(targets: list[Path], scenes: Iterable[Scene], classes: ClassList) -> None:
+    """Labelled scenes as training would read them, each with a picture beside it."""
+    for target, scene in zip(targets, scenes, strict=False):
+        fields = {"label": np.array([*classes.ids, -1])[scene.labels], "instance": scene.instances}
+        write_cloud(target, scene.points, scene.colors, fields)
+        paints = {"as scanned": scene.colors, "classes": palette(scene.labels), "objects": palette(scene.instances)}
+        pictures = [render_points(scene.points, colors, 480, 60, 40, "z") for colors in paints.values()]
+        save_sheet(target.with_suffix(".png"), [pictures], list(paints))
+
+
+def score_tables(methods: dict[str, dict], classes: ClassList, worst_first: list[dict[str, Any]]) -> list[tuple]:
+    """The report's tables, as name, title, header and rows. `methods` has each one's intervals, the model's first."""
+    keys, own = ["ap", "ap50", "ap25", "coverage", "precision", "recall"], next(iter(methods.values()))
+    overall = [[name, *map(scores.get, [*keys, "exact_counts"])] for name, scores in methods.items()]
+    by_class = [[name, *(own.get(f"per_class.{name}.{key}") for key in ["iou", *keys])] for name in classes.names]
+    return [
+        ("1-scores", "Objects", ["", *keys, "exact_counts"], overall),
+        ("2-classes", "By class", ["class", "iou", *keys], by_class),
+        ("2-scans", "The worst scans", list(worst_first[0]), [list(scan.values()) for scan in worst_first[:10]]),
+    ]
