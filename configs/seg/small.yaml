@@ -11,7 +11,7 @@ train:
   log_every: 100
   save_every: 500
 for_new_runs:
-  augment: {paste: 3, attached: null, thin_out: 0.3, focus: 0.75}
+  augment: {paste: 3, attached: null, thin_out: 0.3, focus: 0.75, cut: 0.8}
   model: {decoder: queries, calibrated: true}
   group: {min_score: auto, turns: 8}
   tile: {points: 100000}  # each query looks at its whole tile

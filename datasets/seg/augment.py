@@ -9,7 +9,7 @@ from .contact import distance_to_touch, hidden_from
 from .scene import Scene
 
 Strength = float | list[int | float]
-STRENGTHS = ("paste", "jitter", "elastic", "color_shift")
+STRENGTHS = ("paste", "jitter", "elastic", "color_shift", "cut")
 UP = np.array([0.0, 0.0, 1.0])
 
 
@@ -31,6 +31,7 @@ class AugmentConfig:
     attached: bool | None = False  # objects grow on something, as leaves do, and turn about it; null: by the data
     thin_out: float = 0.0  # largest share of a labelled scan's points that are dropped; its superpoints are then redone
     focus: float = 0.0  # share of crops that leave out the stuff far from any object, and so hold more objects
+    cut: Strength = 0.0  # mean number of objects, unless attached, that a strip of shadow cuts in two
 
     def __post_init__(self) -> None:
         for key in ("scale", "color_drop", "paste_onto", "paste_scale", "paste_shadow", "thin_out", "focus"):
@@ -60,6 +61,23 @@ def focus(scene: Scene, cell: float) -> Scene:
     taken = np.unique(cells[scene.instances >= 0])
     near = (taken[:, None, None] + np.arange(-1, 2)[:, None] * (1 << 31) + np.arange(-1, 2)).ravel()
     return scene.take(np.flatnonzero(np.isin(cells, near))) if len(taken) else scene
+
+
+def cut(scene: Scene, count: int, rng: np.random.Generator) -> Scene:
+    """Take an upright slab out of some objects, and out of the ground under them, as if something stood in front."""
+    kept, on_objects = np.ones(len(scene.points), bool), scene.instances[scene.instances >= 0]
+    for number in np.unique(rng.choice(on_objects, count)) if len(on_objects) else []:
+        own = scene.points[scene.instances == number, :2]
+        spread = np.cov(own.T, bias=True)
+        across = np.linalg.eigh(spread)[1][:, 1] if rng.random() < 0.5 else np.zeros(2)  # its long side, or any
+        across = across + 0.4 * _heading(rng)[:2]
+        frame = np.array([across, (-across[1], across[0])]).T / np.linalg.norm(across)
+        low, high = (own @ frame).min(0), (own @ frame).max(0)
+        middle, sides = (low + high) / 2, high - low
+        away = np.abs(scene.points[:, :2] @ frame - middle - (sides[0] * rng.uniform(-0.15, 0.15), 0))
+        inside = (away[:, 0] < sides[0] * rng.uniform(0.05, 0.22)) & (away[:, 1] < sides[1] / 2 + sides[0] / 2)
+        kept &= ~(inside & ((scene.instances == number) | (scene.instances < 0)))
+    return scene.take(np.flatnonzero(kept)) if kept.any() else scene
 
 
 def paste(scene: Scene, objects: list[Scene], config: AugmentConfig, voxel: float, rng: np.random.Generator) -> Scene:

@@ -11,7 +11,7 @@ import numpy as np
 from ..cache import cached, contents_digest, digest
 from ..errors import DataError
 from .attached import regrow
-from .augment import STRENGTHS, AugmentConfig, crop, focus, paste, transform
+from .augment import STRENGTHS, AugmentConfig, crop, cut, focus, paste, transform
 from .scene import DataConfig, Entry, Scene, Source
 from .sources import open_source as open_source
 from .survey import count_voxels
@@ -97,6 +97,8 @@ class TrainingScenes(WholeScenes):
         elif augment.focus and rng.random() < augment.focus:
             scene = focus(scene, self.object_size * rng.uniform(0.05, 0.15))
         scene = crop(scene, size, rng)
+        if augment.cut and not augment.attached:
+            scene = cut(scene, rng.poisson(augment.cut), rng)
         if simulated:  # it is crowded already, and one of thousands
             return transform(scene, augment, self.object_size, rng)
         if (count := round(2 * rng.random() * mean_pasted)) and not augment.attached:

@@ -86,7 +86,9 @@ def test_a_users_copy_of_a_released_script_trains_as_todays_script_does(task, sc
     stopped = launch(task, [*words, tmp_path / "copy", "train.time_limit=1e-6"], 2, scripts=copy).finish()
     assert "saved step 1" in stopped
     launch(task, [*words, tmp_path / "copy"], 2, scripts=copy).finish()
-    assert outcome(tmp_path / "copy") == outcome(tmp_path / "today")
+    (weights, records), (todays_weights, todays_records) = outcome(tmp_path / "copy"), outcome(tmp_path / "today")
+    assert weights == todays_weights  # today's script may report more scores, but no other values
+    assert all(old.items() <= new.items() for old, new in zip(records, todays_records, strict=True))
     launch(
         task, ["predict", "--weights", tmp_path / "copy", "--input", scan, "--out", tmp_path / "out"], scripts=copy
     ).finish()

@@ -6,6 +6,7 @@ from scipy.spatial import cKDTree
 from datasets.errors import DataError
 from datasets.io import write_cloud
 from datasets.seg.attached import regrow
+from datasets.seg.augment import cut, focus
 from datasets.seg.scene import DataConfig, Scene
 from datasets.seg.simulated.compose import compose
 from datasets.seg.simulated.config import SimulateConfig
@@ -13,6 +14,7 @@ from datasets.seg.simulated.library import Library, list_meshes
 from datasets.seg.simulated.props import resting_poses
 from datasets.seg.sources import open_source
 from datasets.seg.survey import survey
+from models.geometry.components import euclidean_clusters
 
 SIDES = np.array([0.1, 0.2, 0.05])
 
@@ -150,3 +152,15 @@ def test_leaves_are_known_to_be_attached_and_stay_on_their_stem():
     for scene in grown:
         for number in set(scene.instances) - {-1}:
             assert np.linalg.norm(scene.points[scene.instances == number, :2], axis=1).min() < 0.04
+
+
+def test_a_cut_parts_an_object_and_focus_keeps_every_object_and_the_ground_beside_it():
+    rng, instances = np.random.default_rng(0), np.repeat([-1, 0], 3000)
+    points = np.vstack([rng.uniform(-1, 1, (3000, 3)) * (1, 1, 0), rng.uniform(0, 1, (3000, 3)) * (0.3, 0.1, 0)])
+    scene = Scene(points, None, instances + 1, instances)
+    for _ in range(5):
+        parted = cut(scene, 1, rng)
+        assert np.sort(np.bincount(euclidean_clusters(parted.points[parted.instances == 0], 0.009)))[-2] > 100
+    near = focus(scene, 0.05)
+    gaps = cKDTree(points[3000:]).query(points[:3000])[0]
+    assert (near.instances == 0).sum() == 3000 and (gaps < 0.05).sum() <= len(near.points) - 3000 <= (gaps < 0.15).sum()
