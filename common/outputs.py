@@ -96,8 +96,9 @@ class Outputs:
     def _refuse(self, files: list[Path]) -> None:
         if files:
             more = f" and {len(files) - 1} more" * (len(files) > 1)
+            writer = "tercet scene" if self.task == "scene" else f"train_{self.task}.py"
             raise UserError(
-                f"{files[0]}{more} would be replaced, and train_{self.task}.py did not write that, or it has been "
+                f"{files[0]}{more} would be replaced, and {writer} did not write that, or it has been "
                 "changed since; choose another --out, or add --overwrite"
             )
 
@@ -115,7 +116,7 @@ class Outputs:
     def _is_ours(self, path: Path) -> bool:
         if self._name(path) in self.written:
             return path.is_file() and f"{self.task} {sha256(path)}" in self.written[self._name(path)]
-        return self._from_first_release(path)
+        return self.task != "scene" and self._from_first_release(path)
 
     def _from_first_release(self, path: Path) -> bool:
         """It kept no ledger, so the content has to tell. A mesh's OBJ or PLY cannot: it holds nothing but the mesh."""

@@ -18,6 +18,7 @@ from .config import mend_stored
 from .config.schedules import Clock
 from .errors import UserError
 from .files import replacing, to_json
+from .shipped import FOLDER, refuse_unshipped, resolve_name
 
 FORMAT_VERSION = 1
 
@@ -64,7 +65,9 @@ def write_weights(path: Path, tensors: dict[str, torch.Tensor], metadata: dict[s
 
 def find_weights(path: Path) -> Path:
     """A run folder stands for its best weights, or for its latest if it is not being validated."""
-    if not path.exists():
+    path = resolve_name(path)
+    if not path.exists() or path.resolve() == FOLDER:
+        refuse_unshipped(path)
         raise UserError(f"{path}: no such run folder or weights file")
     if not path.is_dir():
         return path
@@ -82,7 +85,7 @@ def read_weights(path: Path | None, task: str | None = None, foreign: bool = Fal
     With `task`, it must be Tercet's own file for that task or, with `foreign`, another program's.
     """
     if path is None:
-        raise UserError("this stage needs --weights: a run folder or a weights file")
+        raise UserError("this stage needs --weights: a run folder, a weights file, or pretrained")
     path = find_weights(path)
     if path.suffix.lower() == ".safetensors":
         weights = _read_safetensors(path, True)

@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import logging
 import os
 import re
 import sys
@@ -11,6 +12,7 @@ from typing import Any, TypeVar, get_args, get_type_hints
 
 from ..errors import UserError
 from ..files import read_marker, run_task
+from ..shipped import default_weights, resolve_name
 from . import (
     apply_overrides,
     config_names,
@@ -26,7 +28,7 @@ from . import (
 STAGES = """stages:
   train     the default; an --out that holds a run resumes it, --weights warm-starts a new one
   eval      score --weights on data.split of --data, and write <out>/eval.json
-  predict   run --weights on the --input files or folders
+  predict   run --weights, or else the shipped ones, on the --input files or folders
   inspect   describe the --input files, or the data set in --data, as JSON
 """
 
@@ -51,7 +53,7 @@ def parse_args(task: str, description: str | None, argv: Sequence[str] | None = 
     parser.add_argument("--config", metavar="NAME_OR_FILE", help="one of the configs below, or a YAML file")
     parser.add_argument("--data", metavar="PATH", help="a folder of your files (default: built-in data)", **many)
     parser.add_argument("--out", metavar="DIR", type=Path, help=f"where results go (default: runs/{task})")
-    parser.add_argument("--weights", metavar="RUN_OR_FILE", type=Path, help="a run folder or a weights file")
+    parser.add_argument("--weights", metavar="RUN_OR_FILE", type=Path, help="a run, a weights file, or pretrained")
     parser.add_argument("--input", metavar="PATH", type=Path, help="files or folders to work on", **many)
     parser.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda"], help="default: auto")
     parser.add_argument("--overwrite", action="store_true", help="let results replace files that Tercet did not write")
@@ -66,7 +68,11 @@ def parse_args(task: str, description: str | None, argv: Sequence[str] | None = 
         and not os.path.exists(word)
     ]
     args = parser.parse_args([word for word in words if word not in overrides])
-    args.task, args.overrides = task, overrides
+    args.task, args.overrides, args.weights_note = task, overrides, None
+    if args.weights:
+        args.weights = resolve_name(args.weights, task)
+    elif args.stage == "predict" and args.input and not args.config:
+        args.weights, args.weights_note = default_weights(task, out_folder(args))
     return args
 
 
@@ -118,6 +124,8 @@ def resolve_config(kind: type[T], args: argparse.Namespace, stored: dict[str, An
         for key, value, meaning in describe_keys(config):
             print(f"{key:<30} {value:<18} {meaning}")
         sys.exit(0)
+    if note := getattr(args, "weights_note", None):
+        logging.getLogger("tercet").info(note)
     return config
 
 
