@@ -13,7 +13,7 @@ EXTRAS = {
     "wandb": ["wandb"],
 }
 CHECKS = ["pytest", "pytest-xdist", "hypothesis", "ruff", "mypy", "types-PyYAML", "types-tqdm", "setuptools>=68"]
-PEERS = ["plyfile", "scikit-learn"]  # independent writers and baselines
+PEERS = ["plyfile", "scikit-learn", "mujoco"]  # independent writers and baselines
 
 setup(
     name="tercet",

@@ -43,7 +43,10 @@ SECTIONS = {
 
 @isolated
 def load_predictor(path: Path, device: str, settings: dict[str, Any]) -> Any:
-    weights = read_weights(path)
+    return predictor_of(read_weights(path), device, settings)
+
+
+def predictor_of(weights: Weights, device: str, settings: dict[str, Any]) -> Any:
     task = weights.metadata.get("task")
     if task not in SECTIONS:
         raise UserError(f"{weights.path}: holds no Tercet settings; give a run folder or one of its weights files")

@@ -8,7 +8,7 @@ import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar, get_args, get_type_hints
+from typing import Any, NoReturn, TypeVar, get_args, get_type_hints
 
 from ..errors import UserError
 from ..files import read_marker, run_task
@@ -32,13 +32,20 @@ STAGES = """stages:
   inspect   describe the --input files, or the data set in --data, as JSON
 """
 
+SCENE = """Turn a scan into named, closed, textured objects, each where it stood. It writes <stem>.glb, .csv and .html.
+
+examples:
+  tercet scene --input scan.ply --out out
+  tercet scene --input scan.ply scene.format=mjcf data.scale=0.001
+  tercet scene --input scans --seg runs/parts 'predict.classes=[mug,bowl,cereal box]'
+"""
+MANY: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+TAKE_PATHS = ("--config", "--data", "--out", "--weights", "--input", "--seg", "--cls", "--mesh")
+
 T = TypeVar("T")
 
 
 def parse_args(task: str, description: str | None, argv: Sequence[str] | None = None) -> argparse.Namespace:
-    # Before torch loads OpenMP: threads that spin while they wait crawl as soon as another program takes a core.
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    gc.set_threshold(50_000)  # at Python's 700, a quarter of the time of the imports goes on looking for garbage
     parser = argparse.ArgumentParser(
         prog=f"train_{task}.py",
         usage="%(prog)s [train|eval|predict|inspect] [options] [key.sub=value ...]",
@@ -47,32 +54,52 @@ def parse_args(task: str, description: str | None, argv: Sequence[str] | None = 
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    many: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
     stages = ["train", "eval", "predict", "inspect"]
     parser.add_argument("stage", nargs="?", default="train", choices=stages, metavar="stage", help="see below")
     parser.add_argument("--config", metavar="NAME_OR_FILE", help="one of the configs below, or a YAML file")
-    parser.add_argument("--data", metavar="PATH", help="a folder of your files (default: built-in data)", **many)
+    parser.add_argument("--data", metavar="PATH", help="a folder of your files (default: built-in data)", **MANY)
     parser.add_argument("--out", metavar="DIR", type=Path, help=f"where results go (default: runs/{task})")
     parser.add_argument("--weights", metavar="RUN_OR_FILE", type=Path, help="a run, a weights file, or pretrained")
-    parser.add_argument("--input", metavar="PATH", type=Path, help="files or folders to work on", **many)
-    parser.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda"], help="default: auto")
-    parser.add_argument("--overwrite", action="store_true", help="let results replace files that Tercet did not write")
-    parser.add_argument("--keys", action="store_true", help="print every key with its value and meaning")
-
-    words = list(sys.argv[1:] if argv is None else argv)
-    overrides = [
-        word
-        for before, word in zip(["", *words], words, strict=False)
-        if re.match(r"[A-Za-z_][\w.]*=", word)
-        and before not in ("--config", "--data", "--out", "--weights", "--input")
-        and not os.path.exists(word)
-    ]
-    args = parser.parse_args([word for word in words if word not in overrides])
-    args.task, args.overrides, args.weights_note = task, overrides, None
+    parser.add_argument("--input", metavar="PATH", type=Path, help="files or folders to work on", **MANY)
+    args = _parse(parser, sys.argv[1:] if argv is None else argv)
+    args.task, args.weights_note = task, None
     if args.weights:
         args.weights = resolve_name(args.weights, task)
     elif args.stage == "predict" and args.input and not args.config:
         args.weights, args.weights_note = default_weights(task, out_folder(args))
+    return args
+
+
+def parse_scene_args(argv: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="tercet scene",
+        usage="%(prog)s --input PATH ... [options] [key.sub=value ...]",
+        description=SCENE,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--input", metavar="PATH", type=Path, help="scans, or folders of them", **MANY)
+    parser.add_argument("--out", metavar="DIR", type=Path, default=Path("out"), help="where results go (default: out)")
+    for task, job in (("seg", "finds the objects"), ("cls", "names them"), ("mesh", "makes their meshes")):
+        parser.add_argument(f"--{task}", metavar="RUN_OR_FILE", type=Path, help=f"what {job} (default: pretrained)")
+    return _parse(parser, argv)
+
+
+def _parse(parser: argparse.ArgumentParser, argv: Sequence[str]) -> argparse.Namespace:
+    """Adds the flags that every command has, and takes the `key=value` words out as `overrides`."""
+    # Before torch loads OpenMP: threads that spin while they wait crawl as soon as another program takes a core.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    gc.set_threshold(50_000)  # at Python's 700, a quarter of the time of the imports goes on looking for garbage
+    parser.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda"], help="default: auto")
+    parser.add_argument("--overwrite", action="store_true", help="let results replace files that Tercet did not write")
+    parser.add_argument("--keys", action="store_true", help="print every key with its value and meaning")
+    overrides = [
+        word
+        for before, word in zip(["", *argv], argv, strict=False)
+        if re.match(r"[A-Za-z_][\w.]*=", word) and before not in TAKE_PATHS and not os.path.exists(word)
+    ]
+    args = parser.parse_args([word for word in argv if word not in overrides])
+    args.overrides = overrides
     return args
 
 
@@ -121,12 +148,16 @@ def resolve_config(kind: type[T], args: argparse.Namespace, stored: dict[str, An
         if given := getattr(data, key, None):
             setattr(data, key, [*map(_absolute, given)] if isinstance(given, list) else _absolute(given))
     if args.keys:
-        for key, value, meaning in describe_keys(config):
-            print(f"{key:<30} {value:<18} {meaning}")
-        sys.exit(0)
+        print_keys(config)
     if note := getattr(args, "weights_note", None):
         logging.getLogger("tercet").info(note)
     return config
+
+
+def print_keys(config: Any) -> NoReturn:
+    for key, value, meaning in describe_keys(config):
+        print(f"{key:<30} {value:<18} {meaning}")
+    sys.exit(0)
 
 
 def out_folder(args: argparse.Namespace) -> Path:

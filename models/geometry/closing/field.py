@@ -30,27 +30,45 @@ def solid_surface(surfels: Surfels, sides: Sides, voxel: float) -> Mesh:
     centres, normals, thin = (surfels.centres[seen] - origin) / voxel, sides.normals[seen], sides.thin[seen]
     shape = tuple(np.ceil(centres.max(0)).astype(int) + MARGIN + 1)
 
-    heights, away = _near_field(shape, centres, normals, radii, thin)
+    heights, away = near_field(shape, centres, normals, radii, thin)
     state = np.where(away < BAND, np.where(heights < 0, np.int8(1), np.int8(0)), np.int8(-1))
-    votes = np.zeros(shape, np.uint8)
+    votes = ndimage.uniform_filter(count_votes(state), 3, np.float32)
+    field = np.maximum((votes - 13.2) / 3, 2 * SKIN - away)  # positive inside
+    field = np.where(state >= 0, np.minimum(field, -heights), field)
+    mesh = grid_surface(with_walls(field, centres, normals, radii, thin), centres)
+    return Mesh(mesh.vertices * voxel + origin, mesh.faces)
+
+
+def count_votes(state: np.ndarray) -> np.ndarray:
+    """For each voxel, the sum over 26 lines of the first `state` on each that is not -1."""
+    votes = np.zeros(state.shape, np.uint8)
     for step in product((-1, 0, 1), repeat=3):
         if any(step):
-            _vote(state, *step, np.zeros(shape, np.int8), votes)
-    field = np.maximum((ndimage.uniform_filter(votes, 3, np.float32) - 13.2) / 3, 2 * SKIN - away)  # positive inside
-    field = np.where(state >= 0, np.minimum(field, -heights), field)
+            _vote(state, *step, np.zeros(state.shape, np.int8), votes)
+    return votes
 
+
+def with_walls(
+    field: np.ndarray, centres: np.ndarray, normals: np.ndarray, radii: np.ndarray, thin: np.ndarray
+) -> np.ndarray:
+    """A thin wall for each disc that has no solid behind it."""
     depths = [ndimage.map_coordinates(field, (centres - depth * normals).T, order=1) for depth in (SKIN, 2 * SKIN)]
     bare = thin | (np.maximum(*depths) < 0.1)
-    if bare.any():
-        walls = centres[bare] - np.where(thin[bare, None], 0, SKIN * normals[bare])
-        field = np.maximum(field, SKIN - _near_field(shape, walls, normals[bare], radii[bare], thin[bare])[1])
+    if not bare.any():
+        return field
+    walls = centres[bare] - np.where(thin[bare, None], 0, SKIN * normals[bare])
+    return np.maximum(field, SKIN - near_field(field.shape, walls, normals[bare], radii[bare], thin[bare])[1])
+
+
+def grid_surface(field: np.ndarray, centres: np.ndarray) -> Mesh:
+    """In voxels: a sound surface round the positive part of `field`, without pieces that too few discs vouch for."""
     inside = _tidy(field > 0, centres)
     field = np.abs(field).clip(0.08, 1.0)  # so that no vertex comes near a corner of its cell
     vertices, faces = marching_cubes(np.where(inside, field, -field), 0.0, gradient_direction="ascent")[:2]
-    return Mesh(vertices.astype(np.float64) * voxel + origin, faces.astype(np.int64))
+    return Mesh(vertices.astype(np.float64), faces.astype(np.int64))
 
 
-def _near_field(
+def near_field(
     shape: tuple[int, ...], centres: np.ndarray, normals: np.ndarray, radii: np.ndarray, thin: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each voxel's height over the discs near it, and its distance to the nearest."""

@@ -29,10 +29,11 @@ class Surfels(NamedTuple):
         return self.noise < 0.05 * self.spacing
 
 
-def cloud_surfels(points: np.ndarray, normals: np.ndarray | None = None) -> Surfels:
-    """`points` are distinct and in random order; `normals`, if any, have unit length."""
+def cloud_surfels(points: np.ndarray, normals: np.ndarray | None = None, most: int | None = None) -> Surfels:
+    """`points` are distinct and in random order; `normals`, if any, are unit. `most` caps the points of a plane."""
     tree = cKDTree(points, balanced_tree=False)
     noise, count = _noise(points, normals, tree)
+    count = min(count, most or count)
     distances, neighbours = np.empty((len(points), count)), np.empty((len(points), count), np.int64)
     distances[tree.indices], neighbours[tree.indices] = tree.query(points[tree.indices], count)
     around = points[neighbours]

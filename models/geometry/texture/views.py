@@ -48,12 +48,13 @@ class Camera:
             colors = colors * (1 - ink) + INK * ink
         return self._picture(rows, columns, colors)
 
-    def cloud(self, points: np.ndarray, colors: np.ndarray | None) -> np.ndarray:
+    def cloud(self, points: np.ndarray, colors: np.ndarray | None, largest: int = 3) -> np.ndarray:
+        """Each point is a square of at most `largest` pixels a side."""
         stride = len(points) // (2 * self.size**2) + 1
         pixels = self._pixels(points[::stride])
         depth = pixels[:, 2:] / self.size
         shaded = CLAY * (0.7 + 0.6 * depth) if colors is None else colors[::stride] * (0.9 + 0.2 * depth)
-        dot, order = int(np.clip(round(1.2 * self.size / len(pixels) ** 0.5), 1, 3)), np.argsort(pixels[:, 2])
+        dot, order = int(np.clip(round(1.2 * self.size / len(pixels) ** 0.5), 1, largest)), np.argsort(pixels[:, 2])
         cells = (pixels[order, None, :2] + np.argwhere(np.ones((dot, dot))) - dot // 2).reshape(-1, 2)
         inside = ((cells >= 0) & (cells < self.size)).all(1)
         columns, rows = cells[inside].astype(int).T
