@@ -64,21 +64,22 @@ from common.warm_start import WarmStartConfig, load_own_weights, warm_start
 from common.weights import read_weights
 from datasets import io
 from datasets import mesh as meshes
+from datasets.mesh.dataset import require_meshes
 from datasets.mesh.predictions import match_predictions, read_input
 from datasets.mesh.results import result_files, write_result
 from datasets.mesh.samples import gallery_row, shapes_to_show
 from models.geometry.decimate import decimate
-from models.mesh import Frame, LossConfig, Mesh, MeshModel, MeshPredictor, ModelConfig, PredictConfig, Result
+from models.mesh import LossConfig, Mesh, MeshModel, ModelConfig, PredictConfig, Result
 from models.mesh.assets import figures, pictures, without_maps
 from models.mesh.config import EvalConfig
-from models.mesh.examples import collate, make_example
+from models.mesh.examples import collate, fit_unit_cube, make_example
 from models.mesh.images import frame_image
 from models.mesh.metrics import score_against, summarize
 from models.mesh.networks.encoders import is_stored
 from models.mesh.networks.flow import FlowBlock
 from models.mesh.networks.transformer import Block
 from models.mesh.result import describe_result, now_and_then, result_table
-from models.mesh.scoring import baseline_table, chamfer_beside_hull, generate_and_score, round_trip
+from models.mesh.scoring import baseline_table, build_predictor, chamfer_beside_hull, generate_and_score, round_trip
 from models.mesh.sequence.tokenizer import Tokenizer, TokenizerConfig
 
 
@@ -120,21 +121,8 @@ def build_dataset(
     )
     source = meshes.open_source(config.data, split, indexes, decimate)
     limit = None if training else config.eval.limit or limit
-    return meshes.MeshDataset(
-        source, config.data, model, config.seed, training, limit, config.eval.shuffle and not training
-    )
-
-
-def fit_unit_cube(vertices: np.ndarray) -> np.ndarray:
-    return Frame.around(vertices).to_unit(vertices)
-
-
-def require_meshes(dataset: meshes.MeshDataset, split: str, config: Config) -> None:
-    if len(dataset) == 0:
-        raise UserError(
-            f"{', '.join(config.data.path)}: no {split} mesh has at most data.max_faces={config.data.max_faces} "
-            f"triangles; add some under {split}/, raise that limit, or set data.oversize=decimate"
-        )
+    shuffled = config.eval.shuffle and not training
+    return meshes.MeshDataset(source, config.data, model, config.seed, training, limit, shuffled)
 
 
 # Training
@@ -169,7 +157,7 @@ def fit(
 ) -> None:
     """From the first step, or the last checkpoint, to the end."""
     source, shown = train_set.source, val_set if len(val_set) else train_set
-    draws = source.weights, source.costs
+    draws = source.weights, source.costs, config.data.alike
     sampler = ResumableSampler(train_set, world, config.train.batch_size, config.train.accumulate, config.seed, *draws)
     state = TrainState(config.train, len(train_set), sampler.samples_per_step)
     options = loader_options(world.workers(config.data.workers), world.device)
@@ -293,9 +281,8 @@ def loss_terms(
 def initialize(
     model: MeshModel, start_from: Path | None, train_set: meshes.MeshDataset, config: Config, world: World
 ) -> None:
-    weights = (
-        read_weights(start_from, None if config.warm_start.remap else "mesh", foreign=True) if start_from else None
-    )
+    task = None if config.warm_start.remap else "mesh"
+    weights = read_weights(start_from, task, foreign=True) if start_from else None
     missing = warm_start(model, weights, config.warm_start)["missing"] if weights else list(model.state_dict())
     if model.flow is None:
         return
@@ -306,9 +293,7 @@ def initialize(
             "alone (model.local=false): train --config mesh/latent, then give that run as --weights"
         )
     if "flow.mean" in missing:
-        some = meshes.MeshDataset(
-            train_set.source, config.data, train_set.model, config.seed, training=False, limit=256
-        )
+        some = meshes.MeshDataset(train_set.source, config.data, train_set.model, config.seed, False, limit=256)
         model.to(world.device)
         with torch.no_grad():
             batches = EvaluationBatches(some, partial(collate, keep_shapes=True), config, world)
@@ -318,16 +303,6 @@ def initialize(
 
 
 # Evaluation
-
-
-def build_predictor(model: MeshModel, config: Config, stop: StopSignals | None = None, **changes: Any) -> MeshPredictor:
-    if stop:  # a run is judged by what its own decoder makes
-        changes |= {"route": "decoder", "closed": False, "quads": False}
-    settings = replace(config.predict, **changes)
-    predictor = MeshPredictor(model, settings, config.data.points, config.data.image_size, config.seed, config.data.up)
-    if stop:
-        predictor.interrupted = lambda: bool(stop.reason())
-    return predictor
 
 
 @torch.no_grad()
@@ -378,10 +353,8 @@ def save_samples(
     stop: StopSignals | None,
 ) -> None:
     """Input, truth and result of a few meshes, evenly spaced through the data set."""
-    rows = []
-    for index, shape in shapes_to_show(
-        dataset, config.eval.pictures, world.rank, min(config.train.sample_ranks, world.size)
-    ):
+    rows, ranks = [], min(config.train.sample_ranks, world.size)
+    for index, shape in shapes_to_show(dataset, config.eval.pictures, world.rank, ranks):
         quick = {"candidates": 1, "max_faces": 2 * len(shape.faces) + 50} if stop and not stop.state.at_end else {}
         predictor = build_predictor(model, config, stop, **quick)
         made = predictor.generate(shape.points, shape.normals, shape.image, shape.seed).mesh
@@ -415,11 +388,8 @@ def score_predictions(config: Config, inputs: list[Path], world: World) -> dict[
 def predict(
     model: MeshModel, config: Config, inputs: list[Path], out: Path, world: World, overwrite: bool = False
 ) -> int:
-    predictor, settings, outputs = (
-        build_predictor(model, config),
-        config.predict,
-        Outputs(out, "mesh", world, overwrite),
-    )
+    predictor, settings = build_predictor(model, config), config.predict
+    outputs = Outputs(out, "mesh", world, overwrite)
     partial_mesh = meshes.read_mesh(Path(settings.start), config.data.read) if settings.start else None
     start = None if partial_mesh is None else (partial_mesh.points, np.asarray(partial_mesh.faces))
     if config.model.condition != "none":
@@ -462,21 +432,12 @@ def predict(
 def inspect(config: Config, inputs: list[Path], out: Path | None, overwrite: bool = False) -> int:
     tokenizer, outputs = Tokenizer(config.tokenizer), out and Outputs(out, "mesh", World(), overwrite)
     find = partial(io.find_files, suffixes={*io.MESH_SUFFIXES, *io.CLOUD_SUFFIXES})
-    files = (
-        list_inputs(inputs, lambda folder: outputs.without_results(find(folder)) if outputs else find(folder))
-        if inputs
-        else []
-    )
+    found = (lambda folder: outputs.without_results(find(folder))) if outputs else find
+    files = list_inputs(inputs, found) if inputs else []
     names = [f"{stem}.obj" for stem in unique_stems(files)]
     if outputs:
-        outputs.claim(
-            [
-                outputs.out / name
-                for path, name in zip(files, names, strict=True)
-                if path.suffix.lower() in io.MESH_SUFFIXES
-            ],
-            files,
-        )
+        kept = [name for path, name in zip(files, names, strict=True) if path.suffix.lower() in io.MESH_SUFFIXES]
+        outputs.claim([outputs.out / name for name in kept], files)
 
     def describe(path: Path, name: str) -> dict[str, Any]:
         line = io.describe(path, config.data.read)

@@ -19,6 +19,7 @@ from .state import TrainState
 
 Key = tuple[int, int]
 Request = tuple[Clock | None, list[list[Key]]]  # a step's time, and its batches
+POOLED_RUNS = 64  # are sorted by cost at a time, so that a sample has other neighbours in each epoch
 REPEAT_STRIDE = 1_000_003  # added to the epoch of a sample's second draw within one epoch, for fresh randomness
 
 
@@ -27,7 +28,8 @@ class ResumableSampler(DistributedSampler):
 
     Step k takes the k-th run of `samples_per_step` from one shuffled order, so 2 ranks of 4 see what 1 rank
     of 8 sees. The last step is filled from the start of the order. `weights` sets how often each sample is
-    drawn; `costs` lets the ranks share a step's work evenly.
+    drawn; `costs` lets the ranks share a step's work evenly, and more so if samples come in runs of `alike` that
+    cost about the same.
     """
 
     def __init__(
@@ -39,11 +41,12 @@ class ResumableSampler(DistributedSampler):
         seed: int = 0,
         weights: np.ndarray | None = None,
         costs: np.ndarray | None = None,
+        alike: int = 1,
     ) -> None:
         if len(dataset) == 0:
             raise UserError("the training split holds no sample")
         super().__init__(dataset, num_replicas=world.size, rank=world.rank, seed=seed)
-        self.batch_size, self.weights, self.costs = batch_size, weights, costs
+        self.batch_size, self.weights, self.costs, self.alike = batch_size, weights, costs, alike
         self.epoch_size = len(dataset)
         self.samples_per_step = batch_size * accumulate * world.size
         self.steps_per_epoch = math.ceil(self.epoch_size / self.samples_per_step)
@@ -51,12 +54,16 @@ class ResumableSampler(DistributedSampler):
     def order(self) -> np.ndarray:
         rng = np.random.default_rng([self.seed, self.epoch])
         order = rng.permutation(self.epoch_size)
-        if self.weights is None:
-            return order
-        # Systematic sampling: each sample is drawn its expected number of times, rounded up or down.
-        edges = np.cumsum(self.weights[order])
-        marks = (np.arange(self.epoch_size) + rng.random()) * edges[-1] / self.epoch_size
-        return rng.permutation(order[np.searchsorted(edges, marks, side="right").clip(max=self.epoch_size - 1)])
+        if self.weights is not None:
+            # Systematic sampling: each sample is drawn its expected number of times, rounded up or down.
+            edges = np.cumsum(self.weights[order])
+            marks = (np.arange(self.epoch_size) + rng.random()) * edges[-1] / self.epoch_size
+            order = rng.permutation(order[np.searchsorted(edges, marks, side="right").clip(max=self.epoch_size - 1)])
+        if self.alike > 1 and self.costs is not None:
+            runs = order[: len(order) - len(order) % self.alike]
+            pools = np.arange(len(runs)) // (POOLED_RUNS * self.alike)
+            runs[:] = rng.permutation(runs[np.lexsort((self.costs[runs], pools))].reshape(-1, self.alike)).ravel()
+        return order
 
     def steps(self, position: int = 0) -> Iterator[list[list[Key]]]:
         """This rank's batches, step by step, after the epoch's first `position` samples."""

@@ -19,9 +19,9 @@ from common.distributed import keep_freed_memory
 from common.files import write_json
 from common.meters import peak_memory_gb
 
-from . import cls, mesh, remesh, scripts, seg
+from . import cls, compiled, mesh, remesh, scripts, seg
 
-ROWS = {**mesh.ROWS, **remesh.ROWS, **cls.ROWS, **seg.ROWS, **scripts.ROWS}
+ROWS = {**mesh.ROWS, **remesh.ROWS, **cls.ROWS, **seg.ROWS, **scripts.ROWS, **compiled.ROWS}
 
 
 def measure(name: str, device_name: str, threads: int) -> list[dict[str, Any]]:

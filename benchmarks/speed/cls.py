@@ -11,15 +11,17 @@ from scipy.spatial import cKDTree
 
 from common.config.cli import parse_args, resolve_config
 from common.config.schedules import Clock
+from common.distributed import World
 from common.loader import to_device
 from common.optim import build_optimizer, choose_precision
+from common.parallel import shard_and_compile
 from datasets.cls.benchmarks import MODELNET40
 from datasets.cls.catalogue import divide, open_catalogue
 from datasets.cls.objects import Objects, collate
 from datasets.shapes import make_shape
 from datasets.surface import sample_surface
 from models.cls.align import Aligner
-from models.cls.backbone import Backbone
+from models.cls.backbone import BLOCKS, Backbone
 from models.cls.classifier import Classifier
 from models.cls.prepare import Preparer
 from models.cls.text import ClipTower
@@ -139,6 +141,7 @@ def alignment_steps(arguments: list[str], device: torch.device) -> Callable[[int
     batches = [to_device(collate([dataset[0, int(index)] for index in row], finder), device) for row in order]
     backbone.learn_vocabulary(catalogue.classes, [text for batch in batches for text in batch.get("caption", [])])
     model = Aligner(backbone, catalogue.classes, config.align).to(device)
+    shard_and_compile(model, BLOCKS, config.train, World())
     model.update_step(Clock())
     optimizer, autocast = (
         build_optimizer(model, config.optim),

@@ -14,12 +14,14 @@ from common.config.schedules import Clock
 from common.distributed import World
 from common.loader import to_device
 from common.optim import build_optimizer, lr_array
+from common.parallel import shard_and_compile
 from datasets.mesh.dataset import Shape
 from models.mesh import Mesh, MeshModel, PredictConfig, Tokenizer, TokenizerConfig, snap
 from models.mesh.decoding.generate_faces import generate_faces
 from models.mesh.decoding.sampler import Sampler
 from models.mesh.examples import Batch, collate, encoder_cloud
 from models.mesh.networks.face_decoder import FaceDecoder
+from models.mesh.networks.transformer import Block
 from models.mesh.proposals.surface import analyse_surface
 
 from .harness import MATMUL_SHARE, Row, compare, count_operations, descend, matmul_rate, saved_bytes, seconds
@@ -42,6 +44,7 @@ class Training:
         self.order, self.device = np.random.default_rng([config.seed, 0]).permutation(len(self.data)), device
         torch.manual_seed(0)
         self.model = MeshModel(config.model, Tokenizer(config.tokenizer)).to(device)
+        shard_and_compile(self.model, (Block,), config.train, World())
         self.optimizer = build_optimizer(self.model, config.optim)
 
     def batch(self, number: int) -> Batch:

@@ -87,10 +87,9 @@ def two_processes(task: str, device: torch.device) -> list[Row]:
     gains, ceilings = [], []
     with ExitStack() as stack:
         player = partial(warm_player, stack, task, device, with_bare_loop=False)
-        pair = player(2, "data.workers=0", skipped=1, timed=STEPS // 2)
-        alone, *strangers = (
-            player(1, "data.workers=0", skipped=2, timed=STEPS) for _ in range(3 if device.type == "cpu" else 1)
-        )
+        words = ["data.workers=0", *["data.alike=2"] * (task == "mesh")]
+        pair = player(2, *words, skipped=1, timed=STEPS // 2)
+        alone, *strangers = (player(1, *words, skipped=2, timed=STEPS) for _ in range(3 if device.type == "cpu" else 1))
         for _ in range(TURNS):
             two, one = pair.start().result(), alone.start().result()
             if one["samples"] != two["samples"]:

@@ -14,13 +14,15 @@ import train_seg
 from common.config.cli import parse_args, resolve_config
 from common.config.schedules import Clock
 from common.distributed import World
+from common.loader import to_device
 from common.optim import build_optimizer
+from common.parallel import shard_and_compile
 from datasets.seg.rooms import make_room
 from models.seg.batch import collate
 from models.seg.network import SCORES, SSTNet
 from models.seg.sparse.grid import Grid, occupy
 from models.seg.sparse.probe import remembered_trial
-from models.seg.sparse.unet import SparseConv, UNet
+from models.seg.sparse.unet import ResidualBlock, SparseConv, UNet
 from models.seg.tree import build_tree
 
 from .harness import MATMUL_SHARE, Row, compare, matmul_rate, saved_bytes, seconds
@@ -150,10 +152,11 @@ def ready_steps(device: torch.device, arguments: list[str], count: int) -> tuple
     dataset, size = train_seg.training_scenes(config, source), config.train.batch_size
     dataset.update_step(Clock())
     batches = [collate([dataset[i, (i * size + j) % len(dataset)] for j in range(size)]) for i in range(count)]
-    batches = [type(batch)(**{name: value.to(device) for name, value in vars(batch).items()}) for batch in batches]
+    batches = [to_device(batch, device) for batch in batches]
     torch.manual_seed(config.seed)
     model = SSTNet(config.model, config.group, source.classes.stuff).to(device)
     model.stage.fill_(SCORES)
+    shard_and_compile(model, (ResidualBlock,), config.train, world)
     optimizer = build_optimizer(model, config.optim)
 
     def run(steps: int) -> None:

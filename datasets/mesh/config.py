@@ -38,9 +38,10 @@ class DataConfig:
     augment: bool = True  # false trains on the meshes exactly as they are
     augmentation: AugmentConfig = field(default_factory=AugmentConfig)
     read: ReadOptions = field(default_factory=ReadOptions)
+    alike: int = 1  # draw a folder's meshes in runs of this many of like size; at the number of ranks, they wait least
 
     def __post_init__(self) -> None:
-        for key, least in (("max_faces", 1), ("points", 64), ("image_size", 16), ("shapes", 1)):
+        for key, least in (("max_faces", 1), ("points", 64), ("image_size", 16), ("shapes", 1), ("alike", 1)):
             if getattr(self, key) < least:
                 raise DataError(f"data.{key} is {getattr(self, key)}, but must be at least {least}")
         if self.weights and min(self.weights) <= 0:

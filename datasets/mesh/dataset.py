@@ -123,3 +123,11 @@ def _recolor(view: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Photographs come in any colour."""
     tint = np.append(rng.uniform(0.7, 1.1) * rng.uniform(0.75, 1.1, 3), 1)
     return (view * tint).clip(0, 255).astype(np.uint8)
+
+
+def require_meshes(dataset: MeshDataset, split: str, config: Any) -> None:
+    if len(dataset) == 0:
+        raise DataError(
+            f"{', '.join(config.data.path)}: no {split} mesh has at most data.max_faces={config.data.max_faces} "
+            f"triangles; add some under {split}/, raise that limit, or set data.oversize=decimate"
+        )

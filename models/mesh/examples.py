@@ -12,7 +12,7 @@ from .config import ModelConfig
 from .proposals.shortlists import FREE, SHORTLIST
 from .proposals.surface import analyse_surface, empty_surface
 from .proposals.targets import training_targets
-from .sequence.grid import snap
+from .sequence.grid import Frame, snap
 from .sequence.tokenizer import Tokenizer
 
 COUNT_BUCKETS = 18
@@ -103,3 +103,7 @@ def voxel_outline(points: np.ndarray, bins: int) -> np.ndarray:
     outline = np.zeros(bins**3, np.float32)
     outline[voxels @ [bins**2, bins, 1]] = 1
     return outline
+
+
+def fit_unit_cube(vertices: np.ndarray) -> np.ndarray:
+    return Frame.around(vertices).to_unit(vertices)

@@ -1,10 +1,12 @@
 """The figures that are shown of a result: its scores beside a baseline's, and what it costs as a sequence."""
 
 import time
+from dataclasses import replace
 from typing import Any
 
 from ..geometry.triangles import Mesh, convex_hull
 from .metrics import compare, score_against
+from .model import MeshModel
 from .predictor import MeshPredictor
 from .routes import ROUTES
 from .sequence.grid import Frame, grid_to_unit, snap
@@ -49,3 +51,14 @@ def round_trip(given: Mesh, tokenizer: Tokenizer, decoder: str) -> tuple[dict[st
         "steps": len(walk(mesh) if decoder == "face" else tokens),
     }
     return counts, Mesh(frame.to_own(grid_to_unit(cells, tokenizer.bins)), faces)
+
+
+def build_predictor(model: MeshModel, config: Any, stop: Any = None, **changes: Any) -> MeshPredictor:
+    """`config` is the script's, and `stop` a training run's signals."""
+    if stop:  # a run is judged by what its own decoder makes
+        changes |= {"route": "decoder", "closed": False, "quads": False}
+    settings = replace(config.predict, **changes)
+    predictor = MeshPredictor(model, settings, config.data.points, config.data.image_size, config.seed, config.data.up)
+    if stop:
+        predictor.interrupted = lambda: bool(stop.reason())
+    return predictor

@@ -53,6 +53,19 @@ def test_weights_set_how_often_a_sample_is_drawn_and_epochs_differ():
     assert [index for _, index in sampler] != [index for _, index in first]
 
 
+def test_runs_of_like_cost_even_out_the_ranks_and_leave_out_no_sample():
+    costs = np.random.default_rng(0).exponential(size=1001)
+
+    def waiting(alike):
+        samplers = [ResumableSampler(costs, World(rank, 2), 2, costs=costs, alike=alike) for rank in range(2)]
+        assert sorted(samplers[0].order()) == list(range(1001))
+        loads = [costs[[index for _, index in sampler]].reshape(-1, 2).sum(1) for sampler in samplers]
+        assert abs(np.corrcoef(loads[0], np.arange(251) % 32)[0, 1]) < 0.2  # sizes do not rise through a pool
+        return np.abs(loads[0] - loads[1]).mean()
+
+    assert waiting(2) < waiting(1) / 4
+
+
 def test_steps_start_where_the_state_stands_and_end_with_the_epoch_or_the_run():
     sampler, state = ResumableSampler(range(10), World(), 4), TrainState(TrainConfig(max_steps=5), 10, 4)
     steps = StepSampler(sampler, state)
