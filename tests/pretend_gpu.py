@@ -168,11 +168,11 @@ class Graph:
     def __init__(self, operators):
         self.operators = operators
 
-    def capture_begin(self, **_):
+    @contextmanager
+    def capture(self, **_):
         self.recorded = self.operators.recording = []
         self.fresh = True
-
-    def capture_end(self):
+        yield
         self.operators.recording = None
 
     def replay(self):
@@ -229,10 +229,10 @@ def pretend_gpu():
         "torch.is_autocast_enabled": on_cpu(torch.is_autocast_enabled),
         "torch.get_autocast_dtype": on_cpu(torch.get_autocast_dtype),
         "torch.cuda.CUDAGraph": lambda: Graph(operators),
-        "torch.cuda.Stream": mock.Mock(),
+        "torch.cuda.graph": Graph.capture,
+        "models.mesh.decoding.gpu_step._side_stream": mock.Mock(),
         "torch.cuda.current_stream": mock.Mock(),
         "torch.cuda.stream": nullcontext,
-        "torch.cuda.device": lambda _: nullcontext(),
         "torch.cuda.get_device_capability": lambda *_: (9, 0),
         "torch.cuda.get_device_name": lambda *_: "pretend",
         "torch.cuda.is_bf16_supported": lambda **_: True,

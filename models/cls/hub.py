@@ -102,8 +102,17 @@ class HubTower(TextTower):
             if self.is_siglip:
                 return model(input_ids=ids.clamp(min=0)).pooler_output
             mask = torch.arange(length, device=ids.device) < lengths[:, None]
-            states = model(input_ids=ids.clamp(min=0), attention_mask=mask.long()).last_hidden_state
+            states = model(input_ids=ids.clamp(min=0), attention_mask=_attention_mask(model, mask)).last_hidden_state
         return (states * mask[..., None]).sum(1) / lengths[:, None]
+
+
+def _attention_mask(model: Any, seen: Tensor) -> Tensor:
+    """transformers looks into a plain mask, which makes a GPU wait. From version 5, its BERT takes a finished one."""
+    import transformers
+
+    if seen.is_cuda and model.config.model_type == "bert" and not transformers.__version__.startswith("4."):
+        return seen.float().log()[:, None, None].repeat(1, 1, seen.shape[1], 1)
+    return seen.long()
 
 
 class ImageTower:

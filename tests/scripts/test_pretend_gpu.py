@@ -9,6 +9,7 @@ import pytest
 import torch
 from mesh_examples import cuda
 from pretend_gpu import CUDA, pretend_gpu
+from tiny_models import hub_models  # noqa: F401
 
 from benchmarks.launch import launch
 from common.config.cli import parse_args
@@ -17,15 +18,9 @@ TESTS = Path(__file__).resolve().parents[1]
 INPUTS = TESTS / "fixtures/format-1/aa68dc0"
 MOST_SYNCS = {"mesh": 2, "cls": 2, "seg": 10}
 BRIEF = {
-    "mesh": [
-        "train.max_steps=3",
-        "train.accumulate=2",
-        "predict.max_faces=6",
-        "predict.clean=false",
-        "model.dropout=0",
-    ],
-    "cls": ["train.max_steps=3", "train.accumulate=2"],
-    "seg": ["train.max_steps=6", "data.rooms=[6,1,1]"],
+    "mesh": "train.max_steps=3 train.accumulate=2 model.dropout=0 predict.max_faces=6 predict.clean=false",
+    "cls": "train.max_steps=3 train.accumulate=2",
+    "seg": "train.max_steps=6 data.rooms=[6,1,1]",
 }
 
 
@@ -34,7 +29,8 @@ def run(task, *words):
 
 
 def train(task, out, *words):
-    run(task, "--config", TESTS / f"configs/{task}.yaml", "--out", out, *BRIEF[task], "train.log_every=1", *words)
+    words = *BRIEF[task].split(), "train.log_every=1", *words
+    run(task, "--config", TESTS / f"configs/{task}.yaml", "--out", out, *words)
     lines = map(json.loads, (out / "metrics.jsonl").read_text().splitlines())
     return [line["loss"] for line in lines if line["split"] == "train" and "loss" in line]
 
@@ -46,18 +42,30 @@ def train(task, out, *words):
         "mesh",
         "mesh model.decoder=token model.window=200 model.checkpointing=true",
         "mesh model.condition=image model.outline_bins=2",
+        "mesh model.condition=flow model.decoder=token",
         "cls data.describe=true",
         "cls model.encoder.name=pointbert model.encoder.width=4 prompt.cached_views=0 prompt.linear=1",
         "cls task=parts prompt.part_width=4",
+        "cls model.text.name={bert} align.views=1 align.view_size=32 align.image_tower={siglip} trust.calibrate=true "
+        "trust.views=1 trust.view_size=32 trust.image_tower={siglip} "
+        "data.builtin_classes=[mug,table]",
         "seg",
         "seg model.decoder=queries model.graph_width=12 model.calibrated=true group.turns=2 optim.name=muon",
     ],
 )
-def test_every_stage_keeps_to_the_device_and_a_step_rarely_waits(recipe, device, tmp_path):
-    task, *words = recipe.split()
+def test_every_stage_keeps_to_the_device_and_a_step_rarely_waits(recipe, device, tmp_path, request, monkeypatch):
+    task, *words = recipe.format_map(request.getfixturevalue("hub_models") if "{" in recipe else {}).split()
+    if "model.condition=flow" in words:
+        train(
+            task, tmp_path / "latent", "--device", "cpu", "model.decoder=token", "eval.mode=none", "train.max_steps=12"
+        )
+        words += ["--weights", tmp_path / "latent", "predict.greedy=false", "predict.top_k=0"]
+    monkeypatch.setattr("datasets.cls.catalogue.FEW", 2)  # objects that calibration takes
+    if "model.condition=image" in words:
+        monkeypatch.setattr("models.mesh.networks.transformer.MAX_WIDTH", 0)  # too wide to decode on the host
     expected = train(task, tmp_path / "cpu", "--device", "cpu", *words)
     given = INPUTS / ("room.ply" if task == "seg" else "table.npy")
-    if "model.condition=image" in words:
+    if "model.condition" in recipe:
         pytest.importorskip("PIL.Image").radial_gradient("L").save(given := tmp_path / "photo.png")
     with pretend_gpu() if device == "pretend" else nullcontext((None, None)) as (steps, _):
         losses = train(task, tmp_path / "run", *words)

@@ -176,6 +176,11 @@ def test_both_image_routes_train_and_predict_from_a_photo(run, tmp_path):
         assert blue > red + 8  # the photograph's clay
     given, kept = (load_file(tmp_path / name / "model.safetensors") for name in ("latent", "flow"))
     assert all(value.equal(kept[name]) for name, value in given.items())
+    start = ["--weights", tmp_path / "latent", "--out", tmp_path / "two", "eval.mode=none"]
+    mesh(*blind, "model.condition=flow", *start, ranks=2)  # each rank calibrates on its half
+    assert kept["flow.mean"].any() and load_file(tmp_path / "two/model.safetensors")["flow.mean"].equal(
+        kept["flow.mean"]
+    )
 
 
 def test_a_model_with_no_condition_makes_different_meshes(tmp_path):

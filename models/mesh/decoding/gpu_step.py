@@ -5,6 +5,7 @@ gets one more column: 1 in the query, 0 in a filled key, and in a free key so lo
 """
 
 import copy
+from functools import cache
 from typing import Any
 
 import torch
@@ -20,6 +21,11 @@ KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBacken
 def generation_dtype(precision: str, device: torch.device) -> torch.dtype:
     has_bf16 = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
     return torch.bfloat16 if precision == "auto" and has_bf16 else torch.float32
+
+
+@cache  # each stream gets a workspace of its own, for good
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
 
 
 class GraphedCache:
@@ -56,15 +62,13 @@ class GraphedCache:
     def _capture(self, x: Tensor) -> torch.cuda.CUDAGraph:
         self.input = x.float().clone()
         self.query = self.memory.new_ones(*self.memory.shape[2:4], 1, self.memory.shape[5])
-        graph, stream, dtype = torch.cuda.CUDAGraph(), torch.cuda.Stream(x.device), self.memory.dtype
+        graph, stream, dtype = torch.cuda.CUDAGraph(), _side_stream(x.device), self.memory.dtype
         autocast = torch.autocast("cuda", dtype, enabled=dtype != torch.float32, cache_enabled=False)
         stream.wait_stream(torch.cuda.current_stream(x.device))
         with torch.cuda.stream(stream), sdpa_kernel(KERNELS), autocast:
             self._run()  # libraries set themselves up in a first call, which cannot be captured
-            graph.capture_begin(capture_error_mode="thread_local")  # a loader's thread may be pinning memory
-            self.output = self._run()
-            graph.capture_end()
-        torch.cuda.current_stream(x.device).wait_stream(stream)
+            with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):  # a loader may be pinning
+                self.output = self._run()
         return graph
 
     def _run(self) -> Tensor:
