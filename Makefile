@@ -4,7 +4,7 @@ SOURCE := common models datasets benchmarks console.py moved.py legacy.py train_
 
 .PHONY: demo test lint bench gpu lowest newest keys
 
-demo: .venv/.base  # train all three on built-in data, and write runs/demo/report.html
+demo: .venv/.base  # make a scene, train all three on built-in data, and write runs/demo/report.html
 	$(BIN)/python -m benchmarks.demo
 
 test: lint

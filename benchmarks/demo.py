@@ -1,4 +1,4 @@
-"""Train all three scripts on built-in data, score them on unseen data, and show the results on one page."""
+"""Make a scene with the shipped weights; then train all three scripts on built-in data, and score them on one page."""
 
 import json
 import subprocess
@@ -6,7 +6,13 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
+
 from common.report import write_report
+from datasets.io import write_cloud
+from datasets.seg.simulated.compose import compose
+from datasets.seg.simulated.config import SimulateConfig
+from datasets.seg.simulated.library import Library
 
 from .launch import ROOT
 
@@ -15,8 +21,21 @@ SCORES = {"mesh": ("chamfer", "watertight", "completed"), "cls": ("accuracy",), 
 EVALUATION = {"mesh": ["eval.mode=generate", "eval.limit=60"]}
 
 
+def first_scene() -> int:
+    """One simulated depth image of built-in things that the shipped weights were not trained on."""
+    config = SimulateConfig(objects=(5, 5), views=(1, 1), stacked=0.15, touching=0.3)
+    scan = compose(Library(split="test"), config, np.random.default_rng(0)).scene
+    write_cloud(path := OUT / "table.ply", scan.points, scan.colors)
+    words = ["scene", "--input", str(path), "--out", str(OUT / "scene")]
+    print(f"$ tercet {' '.join(words)}", flush=True)
+    return subprocess.call([sys.executable, "-c", "from tercet.console import main; main()", *words])
+
+
 def main() -> None:
     began = time.monotonic()
+    if status := first_scene():
+        sys.exit(status)
+    print(f"The first scene, after {time.monotonic() - began:.0f} s: {(OUT / 'scene/table.html').resolve()}")
     for task in SCORES:
         script, out = [sys.executable, str(ROOT / f"train_{task}.py")], str(OUT / task)
         for words in (["--out", out], ["eval", "--weights", out, *EVALUATION.get(task, [])]):

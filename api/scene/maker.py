@@ -165,7 +165,7 @@ class SceneMaker:
                 raise UserError("it shows neither an object nor a support; check data.scale and data.up")
             plate = slab(outline, height, 0.03 * np.ptp(outline, axis=0).max())
             plate = Mesh(scene.to_level.undo(plate.vertices), plate.faces)
-            maps = self._paint(plate, scene, own) if len(own) >= FEWEST_POINTS else None
+            maps = self._paint(plate, scene, own[_is_inland(level[own])]) if len(own) >= FEWEST_POINTS else None
             name = "support" + f" {len(scene.supports) + 1}" * bool(scene.supports)
             scene.supports.append(SceneObject(name, "support", *plate, maps, own))
             for one, _ in standing:
@@ -174,6 +174,14 @@ class SceneMaker:
 
 def _weights(run: Run, task: str) -> Weights:
     return read_weights(resolve_name(Path(run or "pretrained"), task), task)
+
+
+def _is_inland(points: np.ndarray) -> np.ndarray:
+    """[N]: away from the edges of shadows, where a depth camera gives the table the colour of the object in front."""
+    distances, near = cKDTree(points).query(points, 21)
+    at_edge = np.linalg.norm(points[near].mean(1) - points, axis=1) > 0.3 * distances[:, -1]
+    inland = ~at_edge[near].any(1)
+    return inland | (inland.sum() < FEWEST_POINTS)
 
 
 def _measures(mesh: Mesh, base: float, scene: Scene, density: float) -> dict[str, float]:

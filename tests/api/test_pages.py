@@ -1,0 +1,78 @@
+"""The commands of the users' pages, as they stand there, with settings added that make them short."""
+
+import csv
+import re
+import shlex
+
+import numpy as np
+import pytest
+import trimesh
+from table_top import scan, solids
+
+from benchmarks.launch import ROOT, launch
+from common.shipped import FOLDER
+from datasets.io import write_cloud, write_mesh
+from datasets.seg.rooms import NAMES, make_room
+
+TRAINING = ["train.max_steps=2", "train.batch_size=1", "eval.mode=none", "data.workers=0", "log.copy_source=false"]
+SHORTER = {
+    "mesh train": [*TRAINING, "eval.pictures=0", "data.points=512"],
+    "mesh predict": ["predict.candidates=1", "predict.max_faces=30"],
+    "seg train": [*TRAINING, "data.simulate.scenes=[4,1,1]", "data.simulate.objects=[2,2]"],
+    "seg eval": ["group.turns=1", "eval.samples=0"],
+    "seg predict": ["group.turns=1"],
+    "scene": ["predict.texture=0", "predict.faces=100", "predict.route=classical"],
+}
+# `tercet scene` is no script, so it takes the place of the one that `launch` is about to run.
+CONSOLE = "import sys, tercet.console; sys.argv = ['tercet', 'scene', *sys.argv[1:]]; tercet.console.main()"
+
+
+@pytest.fixture
+def files(tmp_path):
+    points, colors, instances = scan()
+    kept = (instances < 0) | (instances > 2) | (instances == 0)
+    write_cloud(tmp_path / "table.ply", points[kept], colors[kept])
+    statue = trimesh.sample.sample_surface(solids()["can"], 1500, seed=0)[0]
+    write_cloud(tmp_path / "statue.ply", statue, np.full(statue.shape, 0.5))
+    for name, solid in solids().items():
+        for folder in ("models/train", f"parts/{name}"):
+            write_mesh(tmp_path / folder / f"{name}.obj", solid.vertices, solid.faces)
+    for number, folder in enumerate(("plants/train", "plants/val", "plants/test", "new_plants")):
+        room = make_room((7, number), 1500)
+        fields = {"label": room.labels, "instance": room.instances}
+        write_cloud(tmp_path / folder / f"{number}.ply", room.points, room.colors, fields)
+    (tmp_path / "plants/classes.txt").write_text("\n".join(NAMES))
+    return tmp_path
+
+
+def follow(page, folder):
+    text = (ROOT / "docs" / page).read_text()
+    if "--weights pretrained" in text and not (FOLDER / "seg.safetensors").exists():
+        pytest.skip("this copy has no shipped weights")
+    said = ""
+    for _, task, *words in (shlex.split(line) for line in re.findall(r"^tercet .*", text, re.MULTILINE)):
+        stage = task if task == "scene" else f"{task} {'train' if words[0].startswith('-') else words[0]}"
+        before = f"import os; os.chdir({str(folder)!r}); " + CONSOLE * (task == "scene")
+        said += launch(task, [*words, *SHORTER.get(stage, [])], before=before).finish()
+    return said
+
+
+def test_an_artist_gets_assets_with_the_shipped_weights(files):
+    assert "no --weights, so the shipped pretrained ones are used" in follow("artists.md", files)
+    for name, most in (("assets/statue.glb", 800), ("assets/statue.lod200.glb", 200), ("styled/statue.obj", 2000)):
+        assert 0 < len(trimesh.load(files / name, force="mesh").faces) <= most
+    assert len(trimesh.load(files / "props/table.glb").geometry) >= 3
+
+
+def test_a_roboticist_gets_a_simulation(files):
+    follow("robotics.md", files)
+    rows = list(csv.DictReader((files / "sim/table.csv").read_text().splitlines()))
+    can = min(rows, key=lambda row: abs(float(row["x"]) - 0.15))
+    assert float(can["mass"]) == pytest.approx(300 * solids()["can"].volume, rel=0.2)
+    assert f'<body name="{can["name"]}"' in (files / "sim/table.xml").read_text() and (files / "own/table.xml").exists()
+
+
+def test_a_plant_scientist_gets_tables(files):
+    follow("plants.md", files)
+    assert {"true", "found"} <= set((files / "runs/leaves/eval.csv").read_text().splitlines()[0].split(","))
+    assert {"length", "area", "tilt"} <= set((files / "leaves/objects.csv").read_text().splitlines()[0].split(","))
