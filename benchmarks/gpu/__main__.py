@@ -69,10 +69,14 @@ def start_short_runs(folder: Path) -> dict[tuple[str, str], Job]:
 
 def compare_losses(jobs: dict[tuple[str, str], Job], folder: Path) -> dict[str, float]:
     """For each script, the largest difference between the devices' losses, as a share of the loss."""
-    for job in jobs.values():
-        job.finish()
     differences = {}
     for task in COMPARED:
+        try:
+            jobs[task, "cpu"].finish()
+            jobs[task, "cuda"].finish()
+        except (AssertionError, TimeoutError) as error:  # the other checks are still wanted
+            print(f"{task}: FAILED: {str(error)[-1500:]}", flush=True)
+            continue
         cpu, cuda = ([line["loss"] for line in read_metrics(folder / f"{task}-{name}")] for name in ("cpu", "cuda"))
         differences[task] = max(abs(a / b - 1) for a, b in zip(cuda, cpu, strict=True))
         print(f"{task}: losses of {len(cpu)} steps are within {differences[task]:.1e} of the CPU's", flush=True)
@@ -126,7 +130,7 @@ def main() -> int:
             )
             stack.callback(tests.kill)
             results["losses"] = compare_losses(start_short_runs(Path(folder)), Path(folder))
-            passed = tests.wait() == 0 and max(results["losses"].values()) < TOLERANCE
+            passed = tests.wait() == 0 and all(results["losses"].get(task, 1) < TOLERANCE for task in COMPARED)
             print(f"CUDA tests: {(args.out / 'tests.txt').read_text().splitlines()[-1]}", flush=True)
         results["training"] = time_recipes(early)
     for name in [name for name in recipes if name not in early]:
