@@ -24,7 +24,7 @@ from models.seg.references import cluster_classes
 from train_seg import Config
 
 VARIANTS = {
-    "tree": ["", "group.refine=false", "group.score=false", "group.linkage=average"],
+    "tree": ["", "group.score=false", "group.linkage=average"],
     "queries": ["", "group.turns=1", "group.turns=1 group.score=false group.min_score=0"],
 }
 SHOWN = ("ap", "ap50", "ap25", "miou", "exact_counts", "calibration_error")
@@ -77,7 +77,8 @@ def main(run: str, split: str = "test", folder: str | None = None) -> None:
     ]
     by_radius = max(radii, key=lambda variant: score(validation, list(map(model(variant), validation)))["ap"])
     print(f"| {len(scenes)} {split} scenes | {' | '.join(SHOWN)} |")
-    for variant in (*VARIANTS[config.model.decoder], by_radius):
+    refined = config.model.decoder == "tree" and config.model.with_refine
+    for variant in (*VARIANTS[config.model.decoder], *["group.refine=false"] * refined, by_radius):
         report(variant, model(variant))
     report("connected pieces of the true classes", lambda s: cluster_classes(s.points, s.labels, stuff, voxel))
 
