@@ -2,13 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCE := common models datasets benchmarks console.py moved.py legacy.py train_mesh.py train_cls.py train_seg.py
 
-.PHONY: demo test lint bench gpu lowest newest keys
+.PHONY: demo test test-all pytest lint bench gpu lowest newest keys
 
 demo: .venv/.base  # make a scene, train all three on built-in data, and write runs/demo/report.html
 	$(BIN)/python -m benchmarks.demo
 
-test: lint
-	$(BIN)/python -m pytest -n 2 --dist worksteal
+test: CHOSEN = not slow
+test test-all: .venv/.test  # side by side, as the linters use one core
+	$(MAKE) --jobs 2 --keep-going lint pytest CHOSEN="$(CHOSEN)"
+
+pytest: .venv/.test
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m "$(CHOSEN)"
 
 lint: .venv/.test
 	$(BIN)/ruff check .

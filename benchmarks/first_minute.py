@@ -22,8 +22,9 @@ from .launch import ROOT
 
 
 def write_mug(path: Path) -> Path:
-    mug = next(thing for kind, thing in map(make_thing, BUILT_IN["test"]) if kind == "mug" and thing.faces is not None)
-    points = spread_points(Mesh(mug.points, mug.faces), 20_000)[0]
+    things = map(make_thing, BUILT_IN["test"])
+    mug = next(Mesh(one.points, one.faces) for kind, one in things if kind == "mug" and one.faces is not None)
+    points = spread_points(mug, 20_000)[0]
     write_cloud(path, points + np.random.default_rng(0).normal(0, 0.002 * np.ptp(points), points.shape))
     return path
 

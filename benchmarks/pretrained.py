@@ -31,8 +31,8 @@ def add_household(meshes: Path, folder: Path) -> None:
 
 
 def train(task: str, data: Path, runs: Path) -> None:
-    def run(out: str, *words: object) -> None:
-        command = [sys.executable, ROOT / f"train_{task}.py", "--out", runs / out, *words]
+    def run(out: str, *arguments: object) -> None:
+        command = [sys.executable, ROOT / f"train_{task}.py", "--out", runs / out, *arguments]
         subprocess.run(list(map(str, command)), check=True)
 
     if task == "mesh":
@@ -41,9 +41,9 @@ def train(task: str, data: Path, runs: Path) -> None:
         add_household(data / "meshes", runs / "objects")
         run("cls", "--config", "cls/pretrained", "--data", runs / "objects")
     else:
-        folders = ["--data", data / "scans", data / "meshes"]
-        run("simulated", "--config", "seg/simulated", *folders)
-        run("seg", "--config", "seg/pretrained", *folders, "--weights", runs / "simulated")
+        words = ["--data", data / "scans", data / "meshes", "model.backend=torch"]
+        run("simulated", "--config", "seg/simulated", *words)
+        run("seg", "--config", "seg/pretrained", *words, "--weights", runs / "simulated")
 
 
 def pack(run: Path) -> None:

@@ -1,3 +1,4 @@
+import gc
 import os
 import tarfile
 from pathlib import Path
@@ -11,6 +12,10 @@ SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks all that the test files imported
 
 
 @pytest.fixture(scope="session", autouse=True)

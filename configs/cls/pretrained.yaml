@@ -2,6 +2,7 @@
 base: small
 model:
   text: {name: own}
-trust: {views: 0, size: false, color: false}
 align: {max_steps: 3000, lr: 0.004}
-optim: {name: muon}
+for_new_runs:
+  trust: {views: 0, size: false, color: false}
+  optim: {name: muon}

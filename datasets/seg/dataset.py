@@ -98,7 +98,7 @@ class TrainingScenes(WholeScenes):
             scene = focus(scene, self.object_size * rng.uniform(0.05, 0.15))
         scene = crop(scene, size, rng)
         if augment.cut and not augment.attached:
-            scene = cut(scene, rng.poisson(augment.cut), rng)
+            scene = cut(scene, int(rng.poisson(augment.cut)), rng)
         if simulated:  # it is crowded already, and one of thousands
             return transform(scene, augment, self.object_size, rng)
         if (count := round(2 * rng.random() * mean_pasted)) and not augment.attached:

@@ -10,9 +10,8 @@ import trimesh
 from table_top import scan, solids
 
 from benchmarks.launch import ROOT, launch
-from common.shipped import FOLDER
 from datasets.io import write_cloud, write_mesh
-from datasets.seg.rooms import NAMES, make_room
+from datasets.seg.rooms import CLASSES, make_room
 
 TRAINING = ["train.max_steps=2", "train.batch_size=1", "eval.mode=none", "data.workers=0", "log.copy_source=false"]
 SHORTER = {
@@ -41,14 +40,12 @@ def files(tmp_path):
         room = make_room((7, number), 1500)
         fields = {"label": room.labels, "instance": room.instances}
         write_cloud(tmp_path / folder / f"{number}.ply", room.points, room.colors, fields)
-    (tmp_path / "plants/classes.txt").write_text("\n".join(NAMES))
+    (tmp_path / "plants/classes.txt").write_text("\n".join(CLASSES.names))
     return tmp_path
 
 
 def follow(page, folder):
     text = (ROOT / "docs" / page).read_text()
-    if "--weights pretrained" in text and not (FOLDER / "seg.safetensors").exists():
-        pytest.skip("this copy has no shipped weights")
     said = ""
     for _, task, *words in (shlex.split(line) for line in re.findall(r"^tercet .*", text, re.MULTILINE)):
         stage = task if task == "scene" else f"{task} {'train' if words[0].startswith('-') else words[0]}"

@@ -151,6 +151,7 @@ def test_calibration_uses_colour_survives_a_copy_and_declines_what_it_does_not_k
     assert "what it says of teapot is little better than chance" in messages.text
 
 
+@pytest.mark.slow
 def test_two_ranks_calibrate_as_one_and_views_are_left_out_where_the_tower_is_missing(
     hub_models,  # noqa: F811
     painted,

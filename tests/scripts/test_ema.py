@@ -36,7 +36,7 @@ def edited(tmp_path):
     return tmp_path
 
 
-@pytest.mark.parametrize("shard", [False, True])
+@pytest.mark.parametrize("shard", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_an_ema_is_checkpointed_resumed_evaluated_and_saved_as_the_best(shard, edited):
     words, ranks = [*TINY, f"train.shard={shard}", "--out"], 1 + shard
     launch("mesh", [*words, edited / "whole"], ranks, scripts=edited).finish()

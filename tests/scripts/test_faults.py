@@ -26,6 +26,11 @@ TASKS = ["mesh", "cls", "seg"]
 every_task = pytest.mark.parametrize("task", TASKS)
 
 
+def usually(quick):
+    """For a fault that the scripts leave to common/: `make test` tries it on one, and `make test-all` on each."""
+    return pytest.mark.parametrize("task", [pytest.param(t, marks=[pytest.mark.slow] * (t != quick)) for t in TASKS])
+
+
 def arguments(task, out, *more):
     config = ROOT / f"tests/configs/{task}.yaml"
     return ["--config", config, "--out", out, "train.max_steps=10", "train.save_every=3", "train.log_every=2", *more]
@@ -63,7 +68,7 @@ def undisturbed(tmp_path_factory):
 
 
 @every_task
-@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize("ranks", [pytest.param(1, marks=pytest.mark.slow), 2])
 def test_kills_change_nothing(task, ranks, undisturbed, tmp_path):
     between_steps = at_call(END_STEP, 5, KILL, rank=ranks - 1)
     inside_a_save = at_call("common.checkpoint_files.sha256", 3, KILL)
@@ -78,7 +83,7 @@ def test_kills_change_nothing(task, ranks, undisturbed, tmp_path):
     assert not list(tmp_path.rglob(".*partial"))
 
 
-@every_task
+@usually("cls")
 def test_a_signal_to_one_rank_stops_all_at_one_step_and_also_in_evaluation(task, undisturbed, tmp_path):
     evaluation = "common.evaluation.EvaluationBatches.__iter__"
     for target, call, number in (
@@ -101,7 +106,7 @@ def test_time_limit_saves_and_loader_workers_change_nothing(task, undisturbed, t
     assert outcome(tmp_path) == outcome(undisturbed(task))
 
 
-@every_task
+@usually("seg")
 def test_loader_processes_that_are_spawned_change_nothing(task, tmp_path):
     spawn = "import multiprocessing; multiprocessing.set_start_method('spawn', force=True)"
     words = ["data.workers=1", "train.max_steps=2", *["task=align"] * (task == "cls")]
@@ -121,7 +126,7 @@ def test_a_signal_to_the_loader_workers_too_does_not_spoil_the_save(tmp_path):
     assert "saved step" in job.finish(128 + signal.SIGTERM, timeout=30)
 
 
-@every_task
+@usually("cls")
 def test_a_rank_that_raises_is_named_and_ends_the_other(task, tmp_path):
     fault = at_call(END_STEP, 2, "raise ZeroDivisionError('planted')", rank=1)
     launch(task, arguments(task, tmp_path), 2, fault).finish(1)
@@ -130,7 +135,7 @@ def test_a_rank_that_raises_is_named_and_ends_the_other(task, tmp_path):
     )
 
 
-@every_task
+@usually("seg")
 @pytest.mark.parametrize("damage", ["truncate", "alter"])
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(task, damage, undisturbed, tmp_path):
     out = shutil.copytree(undisturbed(task), tmp_path / "run")
@@ -142,7 +147,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(task, damage, undistur
     assert outcome(out) == outcome(undisturbed(task))
 
 
-@every_task
+@usually("mesh")
 def test_a_full_disk_keeps_the_last_checkpoint(task, undisturbed, tmp_path):
     # From the second save on, no file may grow past 8 KB: a real failure inside a real write.
     fill = "signal.signal(signal.SIGXFSZ, signal.SIG_IGN); resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))"
@@ -203,7 +208,7 @@ def test_out_of_memory_names_the_setting(task, tmp_path):
     assert "out of memory: lower train.batch_size" in output and "Traceback" not in output
 
 
-@every_task
+@usually("cls")
 def test_a_folder_in_use_is_refused_and_other_files_survive(task, tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     first = launch(task, arguments(task, tmp_path), 1, at_call(END_STEP, 3, "os.kill(os.getpid(), signal.SIGSTOP)"))
@@ -263,7 +268,7 @@ def test_sharding_gives_the_gradients_of_ddp(task, tmp_path):
             same(one_step(task, tmp_path / "wrong", "train.shard=true", fault=wrong))
 
 
-@every_task
+@usually("mesh")
 def test_a_sharded_run_resumes_exactly_and_extends_on_another_number_of_processes(task, undisturbed, tmp_path):
     whole, tmp_path = tmp_path / "whole", tmp_path / "cut"
     sharded = arguments(task, tmp_path, "train.shard=true")

@@ -157,13 +157,14 @@ datasets.io.read_geometry = lambda path, *a, **k: signal.raise_signal(2) if path
 @pytest.mark.parametrize("stage", ["predict", "train"])
 def test_compiling_is_announced_and_ctrl_c_does_not_wait_for_it(stage, tmp_path):
     words = ["--weights", RELEASE / "mesh", "--input", SCANS["mesh"]] if stage == "predict" else tiny("mesh")
-    cold = f"import numba; numba.config.CACHE_DIR = {str(tmp_path / 'cache')!r}"
+    cold = "import pathlib, uuid, models.compiler; "
+    cold += f"models.compiler._Cache._file = lambda *_: pathlib.Path({str(tmp_path)!r}, uuid.uuid4().hex + '.nbc')"
     job = launch("mesh", [stage, *words, "--out", tmp_path / "out"], before=cold)
     while job.running and "compiling loops" not in job.output:
         time.sleep(0.05)
     job.send(signal.SIGINT)
     assert "stopped by SIGINT" in job.finish(130) and "Traceback" not in job.output
-    assert len(list(tmp_path.rglob("*.nbi"))) < 5 and not list(tmp_path.rglob("*.safetensors"))
+    assert len(list(tmp_path.rglob("*.nbc"))) < 5 and not list(tmp_path.rglob("*.safetensors"))
 
 
 def test_an_exception_that_a_callback_drops_still_stops_the_script(tmp_path):

@@ -65,9 +65,10 @@ def test_a_stream_worked_by_hand():
     assert triangles(*mesh) == triangles([a, b, c, d, e], [[0, 1, 2], [2, 1, 3], [2, 3, 4]])
 
 
-def test_all_real_meshes_make_the_round_trip_compactly(real_meshes):
+@pytest.mark.parametrize("every", [5, pytest.param(1, marks=pytest.mark.slow)])
+def test_real_meshes_make_the_round_trip_compactly(real_meshes, every):
     totals = {bins: np.zeros(3) for bins in (128, 512)}
-    for number, path in enumerate(find_files(real_meshes, {".obj"})):
+    for number, path in enumerate(find_files(real_meshes, {".obj"})[::every]):
         given = read_geometry(path)
         unit = Frame.around(given.points).to_unit(given.points)
         for bins, total in totals.items():
@@ -79,7 +80,7 @@ def test_all_real_meshes_make_the_round_trip_compactly(real_meshes):
                 assert triangles(*decoded) == triangles(np.rint((unit + 1) * bins / 2), given.faces), path
             total += len(mesh.faces), len(tokens), len(walk(mesh))
     for faces, tokens, steps in totals.values():
-        assert faces > 1e6 and tokens / faces <= 4.34 and steps / faces <= 1.25
+        assert faces > 1e6 / every and tokens / faces <= 4.34 and steps / faces <= 1.25
 
 
 def test_survey_coordinates_survive_the_frame():
