@@ -110,6 +110,7 @@ def test_a_few_points_get_labels(memorised, count):
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("spconv"), reason="spconv is not installed")
+@pytest.mark.slow  # importing spconv takes seconds, here and in its trial
 def test_both_back_ends_predict_alike(memorised):
     ours, theirs = (
         predictor(memorised, backend=name).predict(ROOM.points, ROOM.colors) for name in ("torch", "spconv")
