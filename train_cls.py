@@ -517,7 +517,7 @@ def assess(weights: Weights, config: Config, out: Path, world: World) -> Assessm
         with warn_if_nothing_readable("there is no probe on simple features"):
             train = objects.features_of(EvaluationBatches(train_set, collate, config, world), world.concatenate)
         rivals = with_rivals(outcomes, trust, config.predict.min_probability, train)
-    if tuned and not parts:
+    if tuned and not parts and "frozen_hash" in metadata:  # a packed file no longer holds the untuned model
         try:
             before = restore({**settings, "mode": "zero_shot"}, {}, metadata, folder).to(world.device)
             rivals["zero_shot_"] = judge_all(before, dataset, config, world)

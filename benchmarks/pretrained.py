@@ -1,6 +1,6 @@
 """Train the shipped weights, and pack each into one file that names none of this machine's folders.
 
-python -m benchmarks.pretrained train mesh|cls|seg DATA RUNS    DATA holds meshes/ and scans/, as the cards describe
+python -m benchmarks.pretrained train mesh|cls|seg DATA RUNS    DATA holds meshes/ and scans/ of pretrained/CREDITS.md
 python -m benchmarks.pretrained pack RUN                        writes pretrained/<task>.safetensors
 """
 
