@@ -40,7 +40,7 @@ setup(
         "trimesh>=4",
         "pillow>=10",
         "scikit-image>=0.22",
-        "manifold3d>=3.1",
+        "manifold3d>=3.2.0",
         "xatlas>=0.0.9",
         "chardet>=7.4.3",
         "pyyaml>=6",

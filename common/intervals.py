@@ -95,7 +95,7 @@ def across_draws(draws: Sequence[dict[str, dict[str, Any]]]) -> dict[str, dict[s
 def supported(entry: Mapping[str, Any]) -> str:
     """As in "0.80 (0.75 to 0.85, n=249)": to the digit in which the interval ends differ, and at most one more."""
     value, low, high = entry["value"], entry["low"], entry["high"]
-    if low is None or not high > low:
+    if low is None or not high > low or math.isclose(low, high):  # rounding alone is no interval
         return f"{value:.2g} (n={entry['count']})"
     digits = max(-math.floor(math.log10((high - low) / 3)), 0)
     return f"{value:.{digits}f} ({low:.{digits}f} to {high:.{digits}f}, n={entry['count']})"

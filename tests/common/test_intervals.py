@@ -26,6 +26,7 @@ def test_the_interval_of_a_mean_is_students(size):
 
 def test_one_item_gives_no_interval_and_equal_draws_give_no_certainty():
     assert supported(intervals([7.123], mean)["loss"]) == "7.1 (n=1)"
+    assert supported({"value": 1 + 2e-16, "low": 1.0, "high": 1 + 4e-16, "count": 7}) == "1 (n=7)"
     draw = intervals([6] * 11 + [0], mean, {"per_class.a": 12})
     assert across_draws([draw] * 5)["per_class.a"] == pytest.approx(draw["per_class.a"])
     assert supported(draw["per_class.a"]) == "0.9 (0.6 to 1.0, n=12)"
