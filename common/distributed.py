@@ -149,16 +149,16 @@ def share_cores(threads: int, workers: Workers, local_size: int, device: torch.d
         # srun may have bound this task to its own cores, which are then not to be shared out again.
         share = min(cores, int(os.environ.get("SLURM_CPUS_PER_TASK", share)))
     torchrun_default = chosen == "1" and local_size > 1 and "TORCHELASTIC_RUN_ID" in os.environ
-    # A worker that is not forked has to import everything and be sent the data set.
-    can_fork = multiprocessing.get_start_method() == "fork"
-    wanted = min(share - 1 if device.type == "cuda" else share // 2, MAX_WORKERS) if can_fork else 0
+    # A worker that is not forked has to import everything and be sent the data set. Only a GPU is worth that.
+    can_fork, on_gpu = multiprocessing.get_start_method() == "fork", device.type == "cuda"
+    wanted = min(share - 1 if on_gpu else share // 2 if can_fork else 0, MAX_WORKERS)
     if not threads and (chosen is None or torchrun_default):
         threads = share - wanted if workers == "auto" else share
         threads = threads if local_size > 1 else min(threads, torch.get_num_threads())  # torch skips hyperthreads
     if threads:
         torch.set_num_threads(threads)
     # A rank that waits for its GPU leaves even its own core free.
-    return max(min(wanted, share - torch.get_num_threads()), int(device.type == "cuda" and can_fork))
+    return max(min(wanted, share - torch.get_num_threads()), int(on_gpu))
 
 
 def keep_freed_memory() -> None:

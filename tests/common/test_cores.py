@@ -20,6 +20,7 @@ from common.logs import start_logging
         (64, 1, "cpu", 0, "auto", "fork", (56, 8)),
         (32, 8, "cuda", 0, "auto", "fork", (1, 3)),
         (8, 8, "cuda", 0, "auto", "fork", (1, 1)),
+        (4, 1, "cuda", 0, "auto", "forkserver", (1, 3)),
     ],
 )
 def test_threads_and_workers_share_the_cores(monkeypatch, cores, ranks, device, threads, workers, start, expected):
