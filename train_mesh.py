@@ -160,7 +160,7 @@ def fit(
     draws = source.weights, source.costs, config.data.alike
     sampler = ResumableSampler(train_set, world, config.train.batch_size, config.train.accumulate, config.seed, *draws)
     state = TrainState(config.train, len(train_set), sampler.samples_per_step)
-    options = loader_options(world.workers(config.data.workers), world.device)
+    options = loader_options(world.workers(config.data.workers), world.device, ahead=8)  # meshes differ in cost
     loader = DataLoader(Steps(train_set, collate), sampler=StepSampler(sampler, state), **options)
 
     shard_and_compile(model.to(world.device), (Block, FlowBlock), config.train, world)

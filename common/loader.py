@@ -111,8 +111,8 @@ class Steps(Dataset):
         raise UserError(f"no training sample can be read; the first: {next(iter(unreadable.values()))}")
 
 
-def loader_options(workers: int, device: torch.device | None = None) -> dict[str, Any]:
-    """The rest of a DataLoader's arguments, for a data set of `Steps`."""
+def loader_options(workers: int, device: torch.device | None = None, ahead: int = 2) -> dict[str, Any]:
+    """The rest of a DataLoader's arguments, for a data set of `Steps`. The workers read `ahead` steps, or two each."""
     if workers < 0:
         raise UserError(f"data.workers is {workers}, but must be 0 or more")
     short = workers and os.path.isdir("/dev/shm") and shutil.disk_usage("/dev/shm").free < SHARED_BYTES
@@ -120,6 +120,7 @@ def loader_options(workers: int, device: torch.device | None = None) -> dict[str
         "batch_size": None,
         "num_workers": workers,
         "persistent_workers": workers > 0,  # they keep what they have read
+        "prefetch_factor": max(2, ahead // workers) if workers else None,
         "pin_memory": device is not None and device.type == "cuda",  # in a thread of its own, if there are workers
         "collate_fn": partial(_Packed, shared=not short) if workers else None,
         "worker_init_fn": _leave_signals_to_parent,

@@ -24,7 +24,8 @@ from .stopwatch import GO
 # The classifier's scans are made once and then kept, which a short turn would mistake for the cost of a step.
 WORDS = {"mesh": mesh.SMALL, "cls": [*cls.SMALL, "data.augment.scans=0"], "seg": seg.STEADY}
 TURNS, STEPS = 9, 16
-READ_AHEAD = 4  # steps that do not count: a loader process has read them while the script stood still
+READ_AHEAD = 10  # steps that do not count: a loader process has read them while the script stood still
+LONG_TURNS, LONG_STEPS = 5, 48  # so that this head start hides little
 
 
 class Player:
@@ -67,8 +68,9 @@ def against_a_bare_loop(task: str, device: torch.device) -> list[Row]:
     rows, work = [], f"train_{task}.py's step, against a bare loop"
     for name, target, words in ((work, 1 / 1.1, []), (f"{work}, with no loader process", None, ["data.workers=0"])):
         with ExitStack() as stack:
-            player = warm_player(stack, task, device, 1, *words, skipped=READ_AHEAD, timed=STEPS, with_bare_loop=True)
-            turns = [player.start().result() for _ in range(TURNS if target else 3)]
+            timed = LONG_STEPS if target else STEPS
+            player = warm_player(stack, task, device, 1, *words, skipped=READ_AHEAD, timed=timed, with_bare_loop=True)
+            turns = [player.start().result() for _ in range(LONG_TURNS if target else 3)]
         seconds, workers = statistics.median(turn["script"] for turn in turns), turns[0]["workers"]
         shares = [turn["bare"] / turn["script"] for turn in turns]
         rows.append(as_row(name, target, shares, turns[-1], seconds=seconds, loader_processes=workers))
