@@ -109,7 +109,7 @@ def sparse_unet(device: torch.device) -> list[Row]:
 
     results = [(step(10_000), next(net.inner.parameters()).grad) for step in (ours, peer)]  # type: ignore[union-attr]
     torch.testing.assert_close(*results, atol=2e-2, rtol=2e-2)
-    return [compare(work, 2, ours, peer, device, rounds=2)]
+    return [compare(work, 2, ours, peer, device, rounds=3)]
 
 
 def superpoint_votes(count: int) -> np.ndarray:

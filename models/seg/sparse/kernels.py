@@ -10,6 +10,7 @@ from ...jit import jit
 from ...simd import LANES, ROWS, STEPS, add_outer, load, store, tile_rows
 
 BLOCK = 512
+RUN = 32  # pairs that the weight gradient takes at a time: it reads their rows often, from the nearest cache
 
 
 @jit
@@ -90,23 +91,26 @@ def sum_outer_products(
     width_in, width_out = x.shape[1], grad.shape[1]
     total = np.zeros((taps, width_in, width_out), np.float32)
     rows, paired = tile_rows(np.arange(ROWS), 0, ROWS, width_out), _paired_lanes(width_out)
+    reads, writes = np.empty(RUN, np.int64), np.empty(RUN, np.int64)
     for block in range(len(starts)):
         for tap in range(taps):
-            for channel in range(0, width_in, ROWS):
-                for lane in range(0, paired, 2 * LANES):
-                    corner = (tap * width_in + channel) * width_out + lane
-                    tile, other = load(total, rows, corner), load(total, rows, corner + LANES)
-                    for pair in range(np.uint64(starts[block, tap]), np.uint64(starts[block, tap + 1])):
-                        read, write = sources[pair] * width_in + channel, targets[pair] * width_out + lane
-                        tile = add_outer(tile, x, STEPS, read, grad, write)
-                        other = add_outer(other, x, STEPS, read, grad, write + LANES)
-                    store(total, rows, corner, tile)
-                    store(total, rows, corner + LANES, other)
-                for lane in range(paired, width_out, LANES):
-                    corner = (tap * width_in + channel) * width_out + lane
-                    tile = load(total, rows, corner)
-                    for pair in range(np.uint64(starts[block, tap]), np.uint64(starts[block, tap + 1])):
-                        read, write = sources[pair] * width_in + channel, targets[pair] * width_out + lane
-                        tile = add_outer(tile, x, STEPS, read, grad, write)
-                    store(total, rows, corner, tile)
+            for first in range(starts[block, tap], starts[block, tap + 1], RUN):
+                count = min(RUN, starts[block, tap + 1] - first)
+                for pair in range(count):
+                    reads[pair], writes[pair] = sources[first + pair] * width_in, targets[first + pair] * width_out
+                for channel in range(0, width_in, ROWS):
+                    corner = (tap * width_in + channel) * width_out
+                    for lane in range(0, paired, 2 * LANES):
+                        tile, other = load(total, rows, corner + lane), load(total, rows, corner + lane + LANES)
+                        for slot in range(np.uint64(count)):
+                            read, write = reads[slot] + channel, writes[slot] + lane
+                            tile = add_outer(tile, x, STEPS, read, grad, write)
+                            other = add_outer(other, x, STEPS, read, grad, write + LANES)
+                        store(total, rows, corner + lane, tile)
+                        store(total, rows, corner + lane + LANES, other)
+                    for lane in range(paired, width_out, LANES):
+                        tile = load(total, rows, corner + lane)
+                        for slot in range(np.uint64(count)):
+                            tile = add_outer(tile, x, STEPS, reads[slot] + channel, grad, writes[slot] + lane)
+                        store(total, rows, corner + lane, tile)
     return total
