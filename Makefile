@@ -1,6 +1,5 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SOURCE := common models datasets benchmarks console.py moved.py legacy.py train_mesh.py train_cls.py train_seg.py
 
 .PHONY: demo test test-all pytest lint bench gpu lowest newest keys
 
@@ -17,10 +16,9 @@ pytest: .venv/.test
 lint: .venv/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy $(SOURCE)
-	@# api/ exists only inside the package, so it is checked under that name.
-	mkdir -p .venv/package && ln -sfn $(CURDIR) .venv/package/tercet
-	cd .venv/package && ../bin/mypy --config-file $(CURDIR)/pyproject.toml --follow-imports silent -m tercet -p tercet.api
+	@# The root is the package, so mypy has to find it under that name.
+	mkdir -p .mypy_cache/package && ln -sfn $(CURDIR) .mypy_cache/package/tercet
+	cd .mypy_cache/package && $(CURDIR)/$(BIN)/mypy --config-file $(CURDIR)/pyproject.toml -p tercet
 
 bench: .venv/.bench  # one row alone: make bench ROWS=tokenise
 	$(BIN)/python -m benchmarks.speed $(ROWS)

@@ -35,7 +35,7 @@ setup(
         "torch>=2.11,<3",
         "numpy>=1.26",
         "scipy>=1.11.1",
-        "numba>=0.66,<0.69",  # models/compiler.py builds on its internals
+        "numba>=0.66",
         "safetensors>=0.4",
         "trimesh>=4",
         "pillow>=10",

@@ -12,7 +12,7 @@ examples:
   python train_cls.py predict --weights runs/c --input scan.ply --out out
 """
 
-from common.config.cli import out_folder, parse_args, resolve_config
+from tercet.common.config.cli import out_folder, parse_args, resolve_config
 
 if __name__ == "__main__":
     ARGS = parse_args("cls", __doc__)
@@ -34,61 +34,60 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
 
-from common.checkpoint_files import Checkpoint
-from common.checkpoints import RunInfo, load_checkpoint, save_before_stopping, save_checkpoint, save_weights
-from common.config import apply_overrides, differences, from_dict, require, to_dict
-from common.config.schedules import check_schedule, update_step, update_step_end
-from common.config.settings import LogConfig, TrainConfig
-from common.distributed import TIMEOUT, World, find_world, meet_ranks
-from common.errors import UserError
-from common.evaluation import (
+from tercet.common.checkpoint_files import Checkpoint
+from tercet.common.checkpoints import RunInfo, load_checkpoint, save_before_stopping, save_checkpoint, save_weights
+from tercet.common.config import apply_overrides, differences, from_dict, require, to_dict
+from tercet.common.config.schedules import check_schedule, update_step, update_step_end
+from tercet.common.config.settings import LogConfig, TrainConfig
+from tercet.common.distributed import TIMEOUT, World, find_world, meet_ranks
+from tercet.common.errors import UserError
+from tercet.common.evaluation import (
     EvaluationBatches,
     warn_if_nothing_readable,
     what_was_scored,
     write_evaluation,
     write_validation,
 )
-from common.exits import StopSignals, run_script
-from common.files import unique_stems, write_json
-from common.guard import NonFiniteGuard, count_unreadable, name_unused_parameters
-from common.inputs import for_each_input, list_inputs, print_lines
-from common.intervals import across_draws, intervals, proportion
-from common.loader import Steps, loader_options, to_device
-from common.logs import MetricsWriter, log, log_to_file
-from common.meters import AverageMeter, ProgressMeter, peak_memory_gb
-from common.optim import GroupConfig, OptimConfig, build_optimizer, choose_precision, clip_grad_norm_, lr_array
-from common.outputs import Outputs
-from common.parallel import gradient_sync, shard_and_compile, whole_model
-from common.report import save_gallery, save_table
-from common.run_folder import open_metrics, open_run, starting_weights, write_config
-from common.sampler import ResumableSampler, StepSampler, seed_torch
-from common.state import TrainState
-from common.warm_start import WarmStartConfig, warm_start
-from common.weights import Weights, read_weights, write_weights
-from datasets import io
-from datasets.cls import catalogue as catalogues
-from datasets.cls import objects, predictions, results
-from datasets.cls.augment import DESCRIPTIVE_WORDS, STRENGTHS
-from datasets.cls.config import DataConfig
-from datasets.cls.items import Catalogue
-from datasets.cls.objects import Described, Objects, collate
-from models.cls.align import Aligner
-from models.cls.backbone import BLOCKS
-from models.cls.classifier import Classifier
-from models.cls.config import AlignConfig, EvalConfig, ModelConfig, PredictConfig, PromptConfig, TrustConfig
-from models.cls.descriptors import Describer
-from models.cls.frozen import FROZEN_FILE, frozen_tensors, hash_tensors
-from models.cls.hub import HubTower, ImageTower
-from models.cls.labelling import labelling_order, suspicion
-from models.cls.metrics import Assessment, Outcome, judge, pool_folds, proportions, score, summarise_draws
-from models.cls.parts import PartSegmenter
-from models.cls.predictor import Predictor, describer_for, restore
-from models.cls.trust import Trust, with_rivals
-from models.cls.tuning import alignment_config, build_aligner, build_tunable, for_classes, pretrained_tensors
-from models.cls.ulip import from_ulip
-from models.cls.views import build_preparer
-from models.errors import ModelError
-from models.geometry.strays import find_strays
+from tercet.common.exits import StopSignals, run_script
+from tercet.common.files import unique_stems, write_json
+from tercet.common.guard import NonFiniteGuard, count_unreadable, name_unused_parameters
+from tercet.common.inputs import for_each_input, list_inputs, print_lines
+from tercet.common.intervals import across_draws, intervals, proportion
+from tercet.common.loader import Steps, loader_options, to_device
+from tercet.common.logs import MetricsWriter, log, log_to_file
+from tercet.common.meters import AverageMeter, ProgressMeter, peak_memory_gb
+from tercet.common.optim import GroupConfig, OptimConfig, build_optimizer, choose_precision, clip_grad_norm_, lr_array
+from tercet.common.outputs import Outputs
+from tercet.common.parallel import gradient_sync, shard_and_compile, whole_model
+from tercet.common.report import save_gallery, save_table
+from tercet.common.run_folder import open_metrics, open_run, starting_weights, write_config
+from tercet.common.sampler import ResumableSampler, StepSampler, seed_torch
+from tercet.common.state import TrainState
+from tercet.common.warm_start import WarmStartConfig, warm_start
+from tercet.common.weights import Weights, read_weights, write_weights
+from tercet.datasets import io
+from tercet.datasets.cls import catalogue as catalogues
+from tercet.datasets.cls import objects, predictions, results
+from tercet.datasets.cls.augment import DESCRIPTIVE_WORDS, STRENGTHS
+from tercet.datasets.cls.config import DataConfig
+from tercet.datasets.cls.items import Catalogue
+from tercet.datasets.cls.objects import Described, Objects, collate
+from tercet.models.cls.align import Aligner
+from tercet.models.cls.backbone import BLOCKS
+from tercet.models.cls.classifier import Classifier
+from tercet.models.cls.config import AlignConfig, EvalConfig, ModelConfig, PredictConfig, PromptConfig, TrustConfig
+from tercet.models.cls.descriptors import Describer
+from tercet.models.cls.frozen import FROZEN_FILE, frozen_tensors, hash_tensors
+from tercet.models.cls.hub import HubTower, ImageTower
+from tercet.models.cls.labelling import labelling_order, suspicion
+from tercet.models.cls.metrics import Assessment, Outcome, judge, pool_folds, proportions, score, summarise_draws
+from tercet.models.cls.parts import PartSegmenter
+from tercet.models.cls.predictor import Predictor, describer_for, restore
+from tercet.models.cls.trust import Trust, with_rivals
+from tercet.models.cls.tuning import alignment_config, build_aligner, build_tunable, for_classes, pretrained_tensors
+from tercet.models.cls.ulip import from_ulip
+from tercet.models.cls.views import build_preparer
+from tercet.models.geometry.strays import find_strays
 
 
 @dataclass
@@ -480,7 +479,7 @@ def choose_backbone(
     elif config.model.text.fallback and config.model.text.name != "own":
         try:
             world.together(lambda: HubTower(config.model.text) and None)
-        except ModelError as error:
+        except UserError as error:
             log.warning(f"training a small text tower in place of a pretrained one: {error}")
             config.model.text.name = "own"
     return start
@@ -521,7 +520,7 @@ def assess(weights: Weights, config: Config, out: Path, world: World) -> Assessm
         try:
             before = restore({**settings, "mode": "zero_shot"}, {}, metadata, folder).to(world.device)
             rivals["zero_shot_"] = judge_all(before, dataset, config, world)
-        except ModelError as error:
+        except UserError as error:
             log.warning(f"no zero-shot baseline: {error}")
     scores = compare(rivals, catalogue.classes) | {"unreadable": len(dataset) - len(outcomes)}
     if world.is_main:

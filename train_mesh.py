@@ -8,7 +8,7 @@ examples:
   python train_mesh.py inspect --input chair.obj
 """
 
-from common.config.cli import out_folder, parse_args, resolve_config
+from tercet.common.config.cli import out_folder, parse_args, resolve_config
 
 if __name__ == "__main__":
     ARGS = parse_args("mesh", __doc__)  # --help is answered before torch is imported
@@ -30,57 +30,63 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
 
-from common.checkpoint_files import Checkpoint
-from common.checkpoints import RunInfo, load_checkpoint, save_before_stopping, save_checkpoint, save_weights
-from common.config import flatten, to_dict
-from common.config.schedules import Clock, check_schedule, restore_clock, update_step, update_step_end
-from common.config.settings import LogConfig, TrainConfig
-from common.distributed import TIMEOUT, World, find_world, meet_ranks
-from common.errors import UserError
-from common.evaluation import (
+from tercet.common.checkpoint_files import Checkpoint
+from tercet.common.checkpoints import RunInfo, load_checkpoint, save_before_stopping, save_checkpoint, save_weights
+from tercet.common.config import flatten, to_dict
+from tercet.common.config.schedules import Clock, check_schedule, restore_clock, update_step, update_step_end
+from tercet.common.config.settings import LogConfig, TrainConfig
+from tercet.common.distributed import TIMEOUT, World, find_world, meet_ranks
+from tercet.common.errors import UserError
+from tercet.common.evaluation import (
     EvaluationBatches,
     warn_if_nothing_readable,
     what_was_scored,
     write_evaluation,
     write_validation,
 )
-from common.exits import StopSignals, run_script
-from common.files import unique_stems
-from common.guard import NonFiniteGuard, count_unreadable, name_unused_parameters
-from common.inputs import for_each_input, list_inputs, print_lines
-from common.intervals import intervals, yes_or_no
-from common.loader import Steps, loader_options
-from common.logs import MetricsWriter, log
-from common.meters import AverageMeter, ProgressMeter, peak_memory_gb
-from common.optim import OptimConfig, build_optimizer, choose_precision, clip_grad_norm_, lr_array
-from common.outputs import Outputs
-from common.parallel import gradient_sync, shard_and_compile, whole_model
-from common.report import save_gallery, save_table
-from common.report.results import page_row, write_page
-from common.run_folder import open_metrics, open_run, starting_weights
-from common.sampler import ResumableSampler, StepSampler, seed_torch
-from common.state import TrainState
-from common.warm_start import WarmStartConfig, load_own_weights, warm_start
-from common.weights import read_weights
-from datasets import io
-from datasets import mesh as meshes
-from datasets.mesh.dataset import require_meshes
-from datasets.mesh.predictions import match_predictions, read_input
-from datasets.mesh.results import result_files, write_result
-from datasets.mesh.samples import gallery_row, shapes_to_show
-from models.geometry.decimate import decimate
-from models.mesh import LossConfig, Mesh, MeshModel, ModelConfig, PredictConfig, Result
-from models.mesh.assets import figures, pictures, without_maps
-from models.mesh.config import EvalConfig
-from models.mesh.examples import collate, fit_unit_cube, make_example
-from models.mesh.images import frame_image
-from models.mesh.metrics import score_against, summarize
-from models.mesh.networks.encoders import is_stored
-from models.mesh.networks.flow import FlowBlock
-from models.mesh.networks.transformer import Block
-from models.mesh.result import describe_result, now_and_then, result_table
-from models.mesh.scoring import baseline_table, build_predictor, chamfer_beside_hull, generate_and_score, round_trip
-from models.mesh.sequence.tokenizer import Tokenizer, TokenizerConfig
+from tercet.common.exits import StopSignals, run_script
+from tercet.common.files import unique_stems
+from tercet.common.guard import NonFiniteGuard, count_unreadable, name_unused_parameters
+from tercet.common.inputs import for_each_input, list_inputs, print_lines
+from tercet.common.intervals import intervals, yes_or_no
+from tercet.common.loader import Steps, loader_options
+from tercet.common.logs import MetricsWriter, log
+from tercet.common.meters import AverageMeter, ProgressMeter, peak_memory_gb
+from tercet.common.optim import OptimConfig, build_optimizer, choose_precision, clip_grad_norm_, lr_array
+from tercet.common.outputs import Outputs
+from tercet.common.parallel import gradient_sync, shard_and_compile, whole_model
+from tercet.common.report import save_gallery, save_table
+from tercet.common.report.results import page_row, write_page
+from tercet.common.run_folder import open_metrics, open_run, starting_weights
+from tercet.common.sampler import ResumableSampler, StepSampler, seed_torch
+from tercet.common.state import TrainState
+from tercet.common.warm_start import WarmStartConfig, load_own_weights, warm_start
+from tercet.common.weights import read_weights
+from tercet.datasets import io
+from tercet.datasets import mesh as meshes
+from tercet.datasets.mesh.dataset import require_meshes
+from tercet.datasets.mesh.predictions import match_predictions, read_input
+from tercet.datasets.mesh.results import result_files, write_result
+from tercet.datasets.mesh.samples import gallery_row, shapes_to_show
+from tercet.models.geometry.decimate import decimate
+from tercet.models.mesh import LossConfig, Mesh, MeshModel, ModelConfig, PredictConfig, Result
+from tercet.models.mesh.assets import figures, pictures, without_maps
+from tercet.models.mesh.config import EvalConfig
+from tercet.models.mesh.examples import collate, fit_unit_cube, make_example
+from tercet.models.mesh.images import frame_image
+from tercet.models.mesh.metrics import score_against, summarize
+from tercet.models.mesh.networks.encoders import is_stored
+from tercet.models.mesh.networks.flow import FlowBlock
+from tercet.models.mesh.networks.transformer import Block
+from tercet.models.mesh.result import describe_result, now_and_then, result_table
+from tercet.models.mesh.scoring import (
+    baseline_table,
+    build_predictor,
+    chamfer_beside_hull,
+    generate_and_score,
+    round_trip,
+)
+from tercet.models.mesh.sequence.tokenizer import Tokenizer, TokenizerConfig
 
 
 @dataclass

@@ -8,7 +8,7 @@ python train_seg.py eval --weights runs/s
 python train_seg.py predict --weights runs/s --input room.ply survey.las --out out
 """
 
-from common.config.cli import out_folder, parse_args, resolve_config
+from tercet.common.config.cli import out_folder, parse_args, resolve_config
 
 if __name__ == "__main__":
     ARGS = parse_args("seg", __doc__)  # answers --help before torch is imported
@@ -32,49 +32,49 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
 
-from common.checkpoint_files import Checkpoint
-from common.checkpoints import RunInfo, load_checkpoint, save_before_stopping, save_checkpoint, save_weights
-from common.config import to_dict
-from common.config.schedules import check_schedule, update_step, update_step_end
-from common.config.settings import LogConfig, TrainConfig
-from common.distributed import TIMEOUT, World, find_world, meet_ranks
-from common.errors import UserError
-from common.evaluation import (
+from tercet.common.checkpoint_files import Checkpoint
+from tercet.common.checkpoints import RunInfo, load_checkpoint, save_before_stopping, save_checkpoint, save_weights
+from tercet.common.config import to_dict
+from tercet.common.config.schedules import check_schedule, update_step, update_step_end
+from tercet.common.config.settings import LogConfig, TrainConfig
+from tercet.common.distributed import TIMEOUT, World, find_world, meet_ranks
+from tercet.common.errors import UserError
+from tercet.common.evaluation import (
     EvaluationBatches,
     warn_if_nothing_readable,
     what_was_scored,
     write_evaluation,
     write_validation,
 )
-from common.exits import StopSignals, run_script
-from common.files import unique_stems, write_json
-from common.guard import NonFiniteGuard, count_unreadable, name_unused_parameters
-from common.inputs import for_each_input, list_inputs, print_lines
-from common.intervals import intervals
-from common.loader import Steps, loader_options
-from common.logs import MetricsWriter, log
-from common.meters import AverageMeter, ProgressMeter, peak_memory_gb
-from common.optim import OptimConfig, build_optimizer, choose_precision, clip_grad_norm_, lr_array
-from common.outputs import Outputs
-from common.parallel import gradient_sync, shard_and_compile, whole_model
-from common.report import View, save_gallery, save_table
-from common.run_folder import open_metrics, open_run, starting_weights
-from common.sampler import ResumableSampler, StepSampler, seed_torch
-from common.state import TrainState
-from common.warm_start import WarmStartConfig, warm_start
-from common.weights import Weights, read_weights
-from datasets.io import describe, find_files
-from datasets.seg import scannet
-from datasets.seg.augment import STRENGTHS, AugmentConfig
-from datasets.seg.dataset import TrainingScenes, WholeScenes, open_source
-from datasets.seg.folder import SUFFIXES
-from datasets.seg.predictions import find_predictions, read_prediction, read_scan, write_prediction, write_sample
-from datasets.seg.results import score_tables, write_objects, write_scenes, write_table
-from datasets.seg.scene import ClassList, DataConfig, Entry, Scene, Source
-from datasets.seg.survey import readable_scenes, some_scenes, survey
-from models.seg.batch import collate, encode_scene
-from models.seg.calibration import UNCALIBRATED, apply_calibration, fit_calibration
-from models.seg.config import (
+from tercet.common.exits import StopSignals, run_script
+from tercet.common.files import unique_stems, write_json
+from tercet.common.guard import NonFiniteGuard, count_unreadable, name_unused_parameters
+from tercet.common.inputs import for_each_input, list_inputs, print_lines
+from tercet.common.intervals import intervals
+from tercet.common.loader import Steps, loader_options
+from tercet.common.logs import MetricsWriter, log
+from tercet.common.meters import AverageMeter, ProgressMeter, peak_memory_gb
+from tercet.common.optim import OptimConfig, build_optimizer, choose_precision, clip_grad_norm_, lr_array
+from tercet.common.outputs import Outputs
+from tercet.common.parallel import gradient_sync, shard_and_compile, whole_model
+from tercet.common.report import View, save_gallery, save_table
+from tercet.common.run_folder import open_metrics, open_run, starting_weights
+from tercet.common.sampler import ResumableSampler, StepSampler, seed_torch
+from tercet.common.state import TrainState
+from tercet.common.warm_start import WarmStartConfig, warm_start
+from tercet.common.weights import Weights, read_weights
+from tercet.datasets.io import describe, find_files
+from tercet.datasets.seg import scannet
+from tercet.datasets.seg.augment import STRENGTHS, AugmentConfig
+from tercet.datasets.seg.dataset import TrainingScenes, WholeScenes, open_source
+from tercet.datasets.seg.folder import SUFFIXES
+from tercet.datasets.seg.predictions import find_predictions, read_prediction, read_scan, write_prediction, write_sample
+from tercet.datasets.seg.results import score_tables, write_objects, write_scenes, write_table
+from tercet.datasets.seg.scene import ClassList, DataConfig, Entry, Scene, Source
+from tercet.datasets.seg.survey import readable_scenes, some_scenes, survey
+from tercet.models.seg.batch import collate, encode_scene
+from tercet.models.seg.calibration import UNCALIBRATED, apply_calibration, fit_calibration
+from tercet.models.seg.config import (
     EvalConfig,
     GroupingConfig,
     LossConfig,
@@ -83,17 +83,17 @@ from models.seg.config import (
     SuperpointConfig,
     TileConfig,
 )
-from models.seg.metrics import Overlaps, badness, count_scores, judge, scan_scores, summarise
-from models.seg.network import STAGES, SSTNet
-from models.seg.predictor import Predictor, Segmenter, leaning_floor, measure_scene
-from models.seg.references import cluster_classes
-from models.seg.released import is_released, translate_released
-from models.seg.segmentation import COLUMNS
-from models.seg.sparse.norm import synchronise_norms
-from models.seg.sparse.probe import choose_backend
-from models.seg.sparse.unet import ResidualBlock, use_backend
-from models.seg.superpoints import prepare_scene
-from models.seg.survey import describe_scenes
+from tercet.models.seg.metrics import Overlaps, badness, count_scores, judge, scan_scores, summarise
+from tercet.models.seg.network import STAGES, SSTNet
+from tercet.models.seg.predictor import Predictor, Segmenter, leaning_floor, measure_scene
+from tercet.models.seg.references import cluster_classes
+from tercet.models.seg.released import is_released, translate_released
+from tercet.models.seg.segmentation import COLUMNS
+from tercet.models.seg.sparse.norm import synchronise_norms
+from tercet.models.seg.sparse.probe import choose_backend
+from tercet.models.seg.sparse.unet import ResidualBlock, use_backend
+from tercet.models.seg.superpoints import prepare_scene
+from tercet.models.seg.survey import describe_scenes
 
 FREE_TO_CHANGE = ("backend", "checkpointing", "fusion_epochs", "score_epochs", "stage_shares", "queries")  # on a resume
 SHOWN, SURVEYED = 6, 20  # by `inspect`: scenes that are written to --out, and simulated ones of a split that are read

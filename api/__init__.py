@@ -1,4 +1,4 @@
-"""What exists only as `tercet.*`: here common/, models/ and datasets/ meet outside a script."""
+"""What a trained model is used for: loading, prediction, inspection, scenes, and their files and pages."""
 
 from .load import load_predictor
 

@@ -5,12 +5,12 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from ..common.config import from_dict, merge, to_dict
-from ..common.config.schedules import restore_clock
-from ..common.errors import UserError
-from ..common.warm_start import load_own_weights
-from ..common.weights import Weights, read_weights
-from ..models.isolation import isolated
+from tercet.common.config import from_dict, merge, to_dict
+from tercet.common.config.schedules import restore_clock
+from tercet.common.errors import UserError
+from tercet.common.warm_start import load_own_weights
+from tercet.common.weights import Weights, read_weights
+from tercet.models.isolation import isolated
 
 # The sections that prediction reads: where each one's dataclass is declared. Only one task's modules get imported.
 SECTIONS = {
@@ -56,14 +56,14 @@ def predictor_of(weights: Weights, device: str, settings: dict[str, Any]) -> Any
     if task == "mesh":
         predictor = _mesh_predictor(weights, typed, config["seed"], device)
     elif task == "cls":
-        from ..datasets.cls.predictions import class_list
-        from ..models.cls.predictor import Predictor as ClsPredictor
+        from tercet.datasets.cls.predictions import class_list
+        from tercet.models.cls.predictor import Predictor as ClsPredictor
 
         if isinstance(typed.predict.classes, str):
             config["predict"]["classes"] = class_list(typed.predict.classes)
         predictor = ClsPredictor(config, weights.tensors, weights.metadata, device, weights.path.parent)
     else:
-        from ..models.seg.predictor import Predictor as SegPredictor
+        from tercet.models.seg.predictor import Predictor as SegPredictor
 
         predictor = SegPredictor(config, weights.tensors, weights.metadata, device)
     restore_clock(weights.clock, predictor.model)
@@ -83,8 +83,8 @@ def _typed_sections(task: str, stored: dict[str, Any], settings: dict[str, Any])
 
 
 def _mesh_predictor(weights: Weights, config: Any, seed: int, device: str) -> Any:
-    from ..models.mesh import MeshModel, MeshPredictor, Tokenizer
-    from ..models.mesh.networks.encoders import is_stored
+    from tercet.models.mesh import MeshModel, MeshPredictor, Tokenizer
+    from tercet.models.mesh.networks.encoders import is_stored
 
     model, data = MeshModel(config.model, Tokenizer(config.tokenizer)), config.data
     load_own_weights(model, weights, is_stored)

@@ -17,12 +17,12 @@ from unittest import mock
 
 import torch
 
-from common.config import find_config, from_dict, read_config
-from common.weights import read_weights
-from models.cls.backbone import Backbone
-from models.cls.classifier import Classifier
-from models.cls.config import ModelConfig, PromptConfig
-from models.cls.ulip import from_ulip
+from tercet.common.config import find_config, from_dict, read_config
+from tercet.common.weights import read_weights
+from tercet.models.cls.backbone import Backbone
+from tercet.models.cls.classifier import Classifier
+from tercet.models.cls.config import ModelConfig, PromptConfig
+from tercet.models.cls.ulip import from_ulip
 
 NAMES = ["chair", "night_stand", "range_hood", "xbox", "tv_stand"]
 TEXTS = ["A photo of a café's 3D-printed chair!", "it's 42 flower_pots, naïve & unbelievably_long", "机器 éé"]

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 import train_cls
-from common.config.cli import parse_args
+from tercet.common.config.cli import parse_args
 
 ENCODERS = {  # sized to cost about the same a step
     "pointnext": "{width: 24, groups: 64, radius: 0.25}",

@@ -17,15 +17,15 @@ import torch
 from sklearn.linear_model import LogisticRegression
 
 import train_cls
-from common.config import from_dict
-from common.config.cli import parse_args
-from common.weights import Weights, read_weights
-from datasets.cls.catalogue import divide, open_catalogue
-from datasets.cls.config import AugmentConfig, DataConfig
-from datasets.cls.objects import Objects, collate
-from models.cls.classifier import quarter_turn
-from models.cls.predictor import restore
-from models.cls.prepare import Preparer
+from tercet.common.config import from_dict
+from tercet.common.config.cli import parse_args
+from tercet.common.weights import Weights, read_weights
+from tercet.datasets.cls.catalogue import divide, open_catalogue
+from tercet.datasets.cls.config import AugmentConfig, DataConfig
+from tercet.datasets.cls.objects import Objects, collate
+from tercet.models.cls.classifier import quarter_turn
+from tercet.models.cls.predictor import restore
+from tercet.models.cls.prepare import Preparer
 
 DRAWS = 5
 METHODS = {

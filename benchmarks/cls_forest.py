@@ -10,12 +10,12 @@ from collections.abc import Callable
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 
-from datasets.cls.catalogue import open_catalogue
-from datasets.cls.config import DataConfig
-from datasets.cls.items import surface_cloud
-from datasets.io import Geometry
-from models.cls.descriptors import size_features
-from models.geometry.normals import pca_normals
+from tercet.datasets.cls.catalogue import open_catalogue
+from tercet.datasets.cls.config import DataConfig
+from tercet.datasets.cls.items import surface_cloud
+from tercet.datasets.io import Geometry
+from tercet.models.cls.descriptors import size_features
+from tercet.models.geometry.normals import pca_normals
 
 
 def shape_features(geometry: Geometry) -> np.ndarray:

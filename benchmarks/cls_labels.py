@@ -14,15 +14,15 @@ import numpy as np
 from scipy.special import softmax
 
 import train_cls
-from common.config.cli import parse_args
-from common.intervals import proportion, supported
-from datasets.cls.catalogue import open_catalogue
-from datasets.cls.config import DataConfig
-from datasets.cls.objects import Described, Objects
-from models.cls.config import TrustConfig
-from models.cls.descriptors import Describer
-from models.cls.labelling import labelling_order
-from models.cls.probes import Probe
+from tercet.common.config.cli import parse_args
+from tercet.common.intervals import proportion, supported
+from tercet.datasets.cls.catalogue import open_catalogue
+from tercet.datasets.cls.config import DataConfig
+from tercet.datasets.cls.objects import Described, Objects
+from tercet.models.cls.config import TrustConfig
+from tercet.models.cls.descriptors import Describer
+from tercet.models.cls.labelling import labelling_order
+from tercet.models.cls.probes import Probe
 
 FIRST, ROUND, SEEDS = 25, 25, 8
 SHARPNESS = 12  # about what calibration gives this probe

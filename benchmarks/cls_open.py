@@ -13,14 +13,14 @@ from pathlib import Path
 import numpy as np
 
 import train_cls
-from common.config import to_dict
-from common.config.cli import parse_args, resolve_config
-from common.distributed import keep_freed_memory
-from common.intervals import proportion, supported
-from datasets.cls.items import look_at, scan_of
-from datasets.io import read_geometry
-from models.cls.predictor import Predictor
-from models.cls.tuning import pretrained_tensors
+from tercet.common.config import to_dict
+from tercet.common.config.cli import parse_args, resolve_config
+from tercet.common.distributed import keep_freed_memory
+from tercet.common.intervals import proportion, supported
+from tercet.datasets.cls.items import look_at, scan_of
+from tercet.datasets.io import read_geometry
+from tercet.models.cls.predictor import Predictor
+from tercet.models.cls.tuning import pretrained_tensors
 
 NAMES = {  # the first pattern that a file's name holds
     "b_toy_airplane": "toy drill", "[cde]_toy_airplane": "screwdriver bit", "airplane": "toy airplane",

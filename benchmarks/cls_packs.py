@@ -9,7 +9,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from datasets.folders import hash_share
+from tercet.datasets.folders import hash_share
 
 LEAST = 10  # objects that every class keeps
 

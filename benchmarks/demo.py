@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from common.report import write_report
-from datasets.io import write_cloud
-from datasets.seg.simulated.compose import compose
-from datasets.seg.simulated.config import SimulateConfig
-from datasets.seg.simulated.library import Library
+from tercet.common.report import write_report
+from tercet.datasets.io import write_cloud
+from tercet.datasets.seg.simulated.compose import compose
+from tercet.datasets.seg.simulated.config import SimulateConfig
+from tercet.datasets.seg.simulated.library import Library
 
 from .launch import ROOT
 

@@ -13,10 +13,10 @@ from pathlib import Path
 
 import numpy as np
 
-from datasets.io import write_cloud
-from datasets.seg.simulated.household import make_thing
-from datasets.seg.simulated.library import BUILT_IN
-from models.geometry.triangles import Mesh, spread_points
+from tercet.datasets.io import write_cloud
+from tercet.datasets.seg.simulated.household import make_thing
+from tercet.datasets.seg.simulated.library import BUILT_IN
+from tercet.models.geometry.triangles import Mesh, spread_points
 
 from .launch import ROOT
 

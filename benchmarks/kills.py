@@ -14,8 +14,8 @@ from typing import Any
 import torch
 from safetensors.torch import load_file
 
-from common.files import PARTIAL
-from common.logs import read_metrics
+from tercet.common.files import PARTIAL
+from tercet.common.logs import read_metrics
 
 from .launch import ROOT, Job, launch
 

@@ -15,16 +15,16 @@ import torch
 from scipy.spatial import cKDTree
 
 import train_mesh
-from common.config.cli import parse_args, resolve_config
-from common.distributed import World
-from common.meters import format_values
-from common.warm_start import load_own_weights
-from common.weights import read_weights
-from datasets.mesh import MeshDataset, Shape
-from datasets.render import render_mesh, render_points, save_sheet
-from models.geometry.distances import distance_to_cloud
-from models.geometry.triangles import convex_hull, spread_points
-from models.mesh import Mesh, MeshModel, Result, Tokenizer, metrics, snap
+from tercet.common.config.cli import parse_args, resolve_config
+from tercet.common.distributed import World
+from tercet.common.meters import format_values
+from tercet.common.warm_start import load_own_weights
+from tercet.common.weights import read_weights
+from tercet.datasets.mesh import MeshDataset, Shape
+from tercet.datasets.render import render_mesh, render_points, save_sheet
+from tercet.models.geometry.distances import distance_to_cloud
+from tercet.models.geometry.triangles import convex_hull, spread_points
+from tercet.models.mesh import Mesh, MeshModel, Result, Tokenizer, metrics, snap
 
 PICTURED = 10
 

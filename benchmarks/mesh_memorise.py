@@ -13,13 +13,13 @@ from pathlib import Path
 import numpy as np
 
 import train_mesh
-from common.config import from_dict
-from common.warm_start import load_own_weights
-from common.weights import read_weights
-from datasets.io import ReadOptions
-from datasets.mesh import index_folder, read_mesh
-from datasets.surface import sample_surface
-from models.mesh import MeshModel, Tokenizer, snap
+from tercet.common.config import from_dict
+from tercet.common.warm_start import load_own_weights
+from tercet.common.weights import read_weights
+from tercet.datasets.io import ReadOptions
+from tercet.datasets.mesh import index_folder, read_mesh
+from tercet.datasets.surface import sample_surface
+from tercet.models.mesh import MeshModel, Tokenizer, snap
 
 from .launch import launch
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pymeshlab
 
-from models.geometry.edges import keep_faces
-from models.geometry.triangles import Mesh, weld
+from tercet.models.geometry.edges import keep_faces
+from tercet.models.geometry.triangles import Mesh, weld
 
 
 def _open(mesh: Mesh) -> pymeshlab.MeshSet:

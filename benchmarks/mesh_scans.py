@@ -20,18 +20,18 @@ import numpy as np
 import torch
 import trimesh
 
-from common.config import from_dict
-from common.warm_start import load_own_weights
-from common.weights import read_weights
-from datasets import io
-from datasets.render import render_mesh, render_points, save_sheet
-from datasets.scanner import scan_mesh
-from datasets.surface import sample_surface
-from models.geometry.closing.soundness import inward_share
-from models.geometry.triangles import Mesh, face_normals, is_watertight, weld
-from models.mesh import MeshModel, MeshPredictor, ModelConfig, PredictConfig, Tokenizer, TokenizerConfig
-from models.mesh.metrics import compare, outer_distances
-from models.mesh.result import describe_result
+from tercet.common.config import from_dict
+from tercet.common.warm_start import load_own_weights
+from tercet.common.weights import read_weights
+from tercet.datasets import io
+from tercet.datasets.render import render_mesh, render_points, save_sheet
+from tercet.datasets.scanner import scan_mesh
+from tercet.datasets.surface import sample_surface
+from tercet.models.geometry.closing.soundness import inward_share
+from tercet.models.geometry.triangles import Mesh, face_normals, is_watertight, weld
+from tercet.models.mesh import MeshModel, MeshPredictor, ModelConfig, PredictConfig, Tokenizer, TokenizerConfig
+from tercet.models.mesh.metrics import compare, outer_distances
+from tercet.models.mesh.result import describe_result
 
 from . import mesh_peer
 

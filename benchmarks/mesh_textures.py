@@ -19,17 +19,17 @@ import numpy as np
 import point_cloud_utils as pcu
 import pymeshlab
 
-from datasets import io
-from datasets.render import save_sheet
-from models.geometry.remesh import Remesher
-from models.geometry.texture.bake import Maps
-from models.geometry.texture.pack import areas
-from models.geometry.texture.shading import corner_normals, dots, units
-from models.geometry.texture.sources import ColorAt
-from models.geometry.texture.transfer import Original, texture_mesh
-from models.geometry.texture.views import Camera, camera_axes
-from models.geometry.triangles import Mesh, face_normals, is_watertight, weld
-from models.mesh.sequence.grid import Frame
+from tercet.datasets import io
+from tercet.datasets.render import save_sheet
+from tercet.models.geometry.remesh import Remesher
+from tercet.models.geometry.texture.bake import Maps
+from tercet.models.geometry.texture.pack import areas
+from tercet.models.geometry.texture.shading import corner_normals, dots, units
+from tercet.models.geometry.texture.sources import ColorAt
+from tercet.models.geometry.texture.transfer import Original, texture_mesh
+from tercet.models.geometry.texture.views import Camera, camera_axes
+from tercet.models.geometry.triangles import Mesh, face_normals, is_watertight, weld
+from tercet.models.mesh.sequence.grid import Frame
 
 from .clients import blender, validate
 

@@ -8,12 +8,12 @@ from numba.core.registry import cpu_target
 for module in (
     "torch._dynamo",
     "torch.distributed.checkpoint",
-    "models.mesh",
-    "models.cls.predictor",
-    "models.seg.predictor",
-    "datasets.mesh",
-    "datasets.cls.catalogue",
-    "datasets.seg.dataset",
+    "tercet.models.mesh",
+    "tercet.models.cls.predictor",
+    "tercet.models.seg.predictor",
+    "tercet.datasets.mesh",
+    "tercet.datasets.cls.catalogue",
+    "tercet.datasets.seg.dataset",
 ):
     importlib.import_module(module)
 cpu_target.typing_context.refresh()

@@ -9,11 +9,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-from common.weights import read_weights, write_weights
-from datasets.io import write_mesh
-from datasets.seg.simulated.household import make_thing
-from datasets.seg.simulated.library import BUILT_IN
-from models.cls.frozen import frozen_tensors
+from tercet.common.weights import read_weights, write_weights
+from tercet.datasets.io import write_mesh
+from tercet.datasets.seg.simulated.household import make_thing
+from tercet.datasets.seg.simulated.library import BUILT_IN
+from tercet.models.cls.frozen import frozen_tensors
 
 ROOT = Path(__file__).resolve().parents[1]
 HOUSEHOLD = {"box": "box", "book": "box", "can": "can", "bottle": "bottle", "bowl": "bowl", "cup": "cup", "mug": "cup"}

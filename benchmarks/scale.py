@@ -13,15 +13,15 @@ from pathlib import Path
 
 import numpy as np
 
-from common.logs import read_metrics
-from datasets.io import write_mesh
-from datasets.shapes import make_shape
+from tercet.common.logs import read_metrics
+from tercet.datasets.io import write_mesh
+from tercet.datasets.shapes import make_shape
 
 from .launch import ROOT, launch
 from .speed.mesh import sheet
 
 TINY = ["--config", ROOT / "tests/configs/mesh.yaml", "eval.mode=none", "train.log_every=1"]
-LEAVE_UNSAVED = "import common.checkpoints as saving; saving.save_checkpoint = lambda *_: None"
+LEAVE_UNSAVED = "import tercet.common.checkpoints as saving; saving.save_checkpoint = lambda *_: None"
 
 
 def shard(folder: Path) -> None:

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 import torch
+
 from tercet.api.scene import Scene, SceneMaker
 from tercet.datasets.io import read_geometry, turn_up
 from tercet.models.geometry.bvh import build_tree, nearest

@@ -15,11 +15,11 @@ from pathlib import Path
 
 import numpy as np
 
-from common.config import from_dict
-from common.weights import read_weights
-from datasets.io import write_cloud
-from datasets.seg.dataset import open_source
-from datasets.seg.scene import Scene
+from tercet.common.config import from_dict
+from tercet.common.weights import read_weights
+from tercet.datasets.io import write_cloud
+from tercet.datasets.seg.dataset import open_source
+from tercet.datasets.seg.scene import Scene
 from train_seg import Config
 
 SCRIPT = Path(__file__).resolve().parents[1] / "train_seg.py"

@@ -12,15 +12,15 @@ from pathlib import Path
 
 import numpy as np
 
-from common.config import apply_overrides, from_dict, to_dict
-from common.weights import read_weights
-from datasets.seg.dataset import open_source
-from datasets.seg.scene import ClassList, Scene
-from models.geometry.components import euclidean_clusters
-from models.seg.config import GroupingConfig
-from models.seg.metrics import count_scores, judge, summarise
-from models.seg.predictor import Predictor, Segmentation, finish, measure_scene
-from models.seg.references import cluster_classes
+from tercet.common.config import apply_overrides, from_dict, to_dict
+from tercet.common.weights import read_weights
+from tercet.datasets.seg.dataset import open_source
+from tercet.datasets.seg.scene import ClassList, Scene
+from tercet.models.geometry.components import euclidean_clusters
+from tercet.models.seg.config import GroupingConfig
+from tercet.models.seg.metrics import count_scores, judge, summarise
+from tercet.models.seg.predictor import Predictor, Segmentation, finish, measure_scene
+from tercet.models.seg.references import cluster_classes
 from train_seg import Config
 
 VARIANTS = {

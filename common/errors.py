@@ -1,13 +1,17 @@
-"""Errors that end a script with one message and no traceback.
+"""Errors that end a script with one message and no traceback."""
 
-`models/` and `datasets/` declare their own: any exception with an `exit_status` is treated this way.
-"""
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class UserError(ValueError):
     """The user's input is at fault. The message names the file or key, the cause and the remedy."""
 
     exit_status = 2
+
+
+class DataError(UserError):
+    """A file, a folder or a data setting is at fault. Training names and skips a sample that raises it."""
 
 
 class RunError(RuntimeError):
@@ -25,3 +29,14 @@ class SaveFirst(BaseException):
 def explains_itself(error: Exception) -> bool:
     """Whether its message is all that the user needs, so that another process may raise it without its traceback."""
     return hasattr(error, "exit_status") or isinstance(error, OSError)
+
+
+@contextmanager
+def reading(path: object) -> Iterator[None]:
+    """Whatever goes wrong with a file inside this block is a DataError that starts with its path."""
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"{path}: {error}") from None
+    except OSError as error:
+        raise DataError(f"{path}: cannot be read ({error.strerror or error}); check the path and its rights") from None

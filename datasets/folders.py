@@ -5,7 +5,8 @@ import unicodedata
 from collections.abc import Collection
 from pathlib import Path, PurePath
 
-from .errors import DataError
+from tercet.common.errors import DataError
+
 from .io import find_files
 
 SPLITS = ("train", "val", "test")

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .errors import DataError
+from tercet.common.errors import DataError
 
 _ALLOWED: dict[str, Any] = {
     "argparse.Namespace": argparse.Namespace,

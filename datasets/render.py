@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from .jit import jit
+from tercet.models.jit import jit
 
 CLAY = (0.72, 0.76, 0.84)
 LIGHT = np.array([-0.35, 0.55, 0.76])  # in the camera's frame: from the upper left, in front

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .errors import DataError
-from .jit import jit
+from tercet.common.errors import DataError
+from tercet.models.jit import jit
 
 GRAZING = 0.1  # the cosine under which a surface returns no depth
 MOST_PIXELS = 2048  # on a side of a depth image

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .errors import DataError
+from tercet.common.errors import DataError
 
 
 def sample_surface(

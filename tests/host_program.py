@@ -9,8 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import tercet
 import torch
+
+import tercet
 from tercet.common.weights import read_weights, write_weights
 
 RUNS, TASKS = Path(sys.argv[1]), sys.argv[2:]

@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 import torch
 
-from datasets.mesh import Shape
-from datasets.shapes import make_shape
-from datasets.surface import sample_surface
-from models.mesh import (
+from tercet.datasets.mesh import Shape
+from tercet.datasets.shapes import make_shape
+from tercet.datasets.surface import sample_surface
+from tercet.models.mesh import (
     Frame,
     ModelConfig,
     Tokenizer,
     TokenizerConfig,
 )
-from models.mesh.config import EncoderConfig
+from tercet.models.mesh.config import EncoderConfig
 
 ENCODER = EncoderConfig(points=64, width=16, heads=1, latents=2, latent_width=8)
 SMALL = ModelConfig(width=32, depth=2, heads=2, head_width=32, encoder=ENCODER, count_dropout=1.0)

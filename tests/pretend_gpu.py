@@ -196,8 +196,8 @@ class HostGenerator(torch.Generator):
 @contextmanager
 def pretend_gpu():
     """Yields a list that gets the `Counts` of each training step, and the `Counts` of everything else."""
-    from common.loader import Step
-    from common.state import TrainState
+    from tercet.common.loader import Step
+    from tercet.common.state import TrainState
 
     operators = Operators()
 
@@ -219,9 +219,9 @@ def pretend_gpu():
 
     trained = []
     replaced = {
-        "common.distributed._choose_device": lambda *_: CUDA,
-        "common.loader.Step.to": arrive,
-        "common.state.TrainState.count_step": leave,
+        "tercet.common.distributed._choose_device": lambda *_: CUDA,
+        "tercet.common.loader.Step.to": arrive,
+        "tercet.common.state.TrainState.count_step": leave,
         "torch.utils.data.dataloader.warnings": mock.Mock(),  # that it cannot pin
         "torch.utils.checkpoint._allowed_determinism_checks_to_fns": {"default": lambda tensor: tensor.shape},
         "torch.Generator": HostGenerator,
@@ -230,7 +230,7 @@ def pretend_gpu():
         "torch.get_autocast_dtype": on_cpu(torch.get_autocast_dtype),
         "torch.cuda.CUDAGraph": lambda: Graph(operators),
         "torch.cuda.graph": Graph.capture,
-        "models.mesh.decoding.gpu_step._side_stream": mock.Mock(),
+        "tercet.models.mesh.decoding.gpu_step._side_stream": mock.Mock(),
         "torch.cuda.current_stream": mock.Mock(),
         "torch.cuda.stream": nullcontext,
         "torch.cuda.get_device_capability": lambda *_: (9, 0),

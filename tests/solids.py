@@ -3,8 +3,8 @@
 import numpy as np
 import trimesh
 
-from datasets.surface import sample_surface
-from models.mesh import Mesh
+from tercet.datasets.surface import sample_surface
+from tercet.models.mesh import Mesh
 
 
 def as_mesh(shape):

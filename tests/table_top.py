@@ -5,8 +5,8 @@ from functools import cache
 import numpy as np
 import trimesh
 
-from datasets.io import turn_up
-from datasets.scanner import scan_mesh
+from tercet.datasets.io import turn_up
+from tercet.datasets.scanner import scan_mesh
 
 CAMERA = np.array([0.1, -0.8, 0.75])
 COLORS = np.array([[0.9, 0.1, 0.1], [0.1, 0.8, 0.1], [0.1, 0.2, 0.9], [0.9, 0.8, 0.1], [0.6, 0.6, 0.6]])

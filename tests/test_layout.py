@@ -7,41 +7,41 @@ from pathlib import Path
 
 import pytest
 
-from common.config import config_names, describe_keys, key_names, recipes_newer_keys
-from common.config.cli import parse_args, resolve_config
-from common.errors import UserError
+from tercet.common.config import config_names, describe_keys, key_names, recipes_newer_keys
+from tercet.common.config.cli import parse_args, resolve_config
+from tercet.common.errors import UserError
 
 ROOT = Path(__file__).resolve().parents[1]
-PACKAGES, TASKS = ("common", "models", "datasets"), ("mesh", "cls", "seg")
+LAYERS = ("api", "datasets", "models", "common")
+TASKS = ("mesh", "cls", "seg")
 
 
 def imports(path):
-    """(top-level name, or None if relative; how many folders a relative import climbs)."""
+    """The full name of everything that a file imports, as a list of its parts."""
+    package = ["tercet", *path.relative_to(ROOT).parts[:-1]]
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Import):
-            yield from ((alias.name.split(".")[0], 0) for alias in node.names)
+            yield from (alias.name.split(".") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            yield None if node.level else node.module.split(".")[0], node.level
+            start = package[: len(package) - node.level + 1] if node.level else []
+            module = node.module.split(".") if node.module else []
+            yield from ([*start, *module, alias.name] for alias in node.names)
 
 
-def test_packages_do_not_import_each_other_and_no_script_imports_another():
-    ours = {*PACKAGES, "tercet", "benchmarks", *(f"train_{task}" for task in TASKS)}
-    for path in (path for package in PACKAGES for path in (ROOT / package).rglob("*.py")):
-        for name, level in imports(path):
-            assert name not in ours and level < len(path.relative_to(ROOT).parts), path
-    for task in TASKS:
-        assert {name for name, _ in imports(ROOT / f"train_{task}.py")} & ours == set(PACKAGES)
+def test_imports_run_down_the_layers_under_one_name_and_nothing_imports_a_script():
+    own_names = {*LAYERS, "benchmarks", *(f"train_{task}" for task in TASKS)}
+    for depth, layer in enumerate(LAYERS):
+        files = [*(ROOT / layer).rglob("*.py"), *(ROOT.glob("train_*.py") if depth == 0 else [])]
+        for path in files:
+            for name in imports(path):
+                assert name[0] not in own_names, path
+                assert name[0] != "tercet" or name[1] in (*LAYERS[depth:], "__version__"), path
 
 
-def test_the_three_tasks_import_geometry_and_never_each_other():
-    used = {folder: set() for folder in (*TASKS, "geometry")}
-    for folder, others in used.items():
-        for path in (ROOT / "models" / folder).rglob("*.py"):
-            for node in ast.walk(ast.parse(path.read_text())):
-                if isinstance(node, ast.ImportFrom) and node.level == len(path.relative_to(ROOT / "models").parts):
-                    others |= {node.module.split(".")[0]} if node.module else {alias.name for alias in node.names}
-        assert not others & set(TASKS) - {folder}, folder
-    assert all("geometry" in used[task] for task in TASKS)
+def test_the_three_tasks_never_import_each_other_and_what_they_share_imports_none():
+    for path in (ROOT / "models").rglob("*.py"):
+        used = {name[2] for name in imports(path) if name[:2] == ["tercet", "models"]}
+        assert used & set(TASKS) <= {path.relative_to(ROOT).parts[1]}, path
 
 
 @pytest.mark.parametrize("task", TASKS)

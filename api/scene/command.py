@@ -4,19 +4,20 @@ from argparse import Namespace
 from pathlib import Path
 from typing import NoReturn
 
-from ...common.config import apply_overrides, from_dict
-from ...common.config.cli import print_keys
-from ...common.distributed import find_world
-from ...common.errors import UserError
-from ...common.exits import run_script
-from ...common.files import unique_stems
-from ...common.inputs import for_each_input, list_inputs
-from ...common.logs import log
-from ...common.outputs import Outputs
-from ...common.shipped import FOLDER
-from ...datasets.cls.items import look_at
-from ...datasets.io import CLOUD_SUFFIXES, MESH_SUFFIXES, find_files
-from ...datasets.seg.predictions import read_scan
+from tercet.common.config import apply_overrides, from_dict
+from tercet.common.config.cli import print_keys
+from tercet.common.distributed import find_world
+from tercet.common.errors import UserError
+from tercet.common.exits import run_script
+from tercet.common.files import unique_stems
+from tercet.common.inputs import for_each_input, list_inputs
+from tercet.common.logs import log
+from tercet.common.outputs import Outputs
+from tercet.common.shipped import FOLDER
+from tercet.datasets.cls.items import look_at
+from tercet.datasets.io import CLOUD_SUFFIXES, MESH_SUFFIXES, find_files
+from tercet.datasets.seg.predictions import read_scan
+
 from .config import Config
 from .maker import SceneMaker
 

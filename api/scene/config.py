@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ...common.config import require
-from ...datasets.io import ReadOptions
-from ...models.geometry.texture.transfer import check_size
+from tercet.common.config import require
+from tercet.datasets.io import ReadOptions
+from tercet.models.geometry.texture.transfer import check_size
 
 
 @dataclass

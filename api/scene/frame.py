@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...common.errors import UserError
-from ...models.geometry.axes import turn_up
-from ...models.geometry.completion.ground import find_ground, levelling
+from tercet.common.errors import UserError
+from tercet.models.geometry.axes import turn_up
+from tercet.models.geometry.completion.ground import find_ground, levelling
 
 LEVEL = 3.0  # degrees; a scan that leans less is not turned in the GLB
 FAR = 100.0  # metres from the origin, beyond which a physics engine's contacts suffer

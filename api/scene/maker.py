@@ -9,20 +9,21 @@ import numpy as np
 from scipy.spatial import cKDTree
 from tqdm import tqdm
 
-from ...common.config import from_dict
-from ...common.errors import UserError
-from ...common.shipped import resolve_name
-from ...common.weights import Weights, read_weights
-from ...models.geometry.completion.ground import slab
-from ...models.geometry.completion.objects import Completed, Completer
-from ...models.geometry.convex import mass_properties
-from ...models.geometry.strays import find_strays
-from ...models.geometry.texture.bake import Maps
-from ...models.geometry.texture.transfer import Original, texture_mesh
-from ...models.geometry.triangles import Mesh, face_normals, is_watertight, spread_points
-from ...models.isolation import isolated
-from ...models.seg.measure import measure
-from ..load import predictor_of
+from tercet.api.load import predictor_of
+from tercet.common.config import from_dict
+from tercet.common.errors import UserError
+from tercet.common.shipped import resolve_name
+from tercet.common.weights import Weights, read_weights
+from tercet.models.geometry.completion.ground import slab
+from tercet.models.geometry.completion.objects import Completed, Completer
+from tercet.models.geometry.convex import mass_properties
+from tercet.models.geometry.strays import find_strays
+from tercet.models.geometry.texture.bake import Maps
+from tercet.models.geometry.texture.transfer import Original, texture_mesh
+from tercet.models.geometry.triangles import Mesh, face_normals, is_watertight, spread_points
+from tercet.models.isolation import isolated
+from tercet.models.seg.measure import measure
+
 from .config import Config
 from .frame import Frame, find_frame
 from .naming import NAMELESS, Namer, unique_name

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ...common.config import find_config, from_dict, read_config
-from ...common.errors import UserError
-from ...common.shipped import resolve_name
-from ...common.weights import Weights, read_weights
-from ...models.geometry.texture.bake import Maps
-from ...models.geometry.triangles import Mesh, face_normals
-from ..load import predictor_of
+from tercet.api.load import predictor_of
+from tercet.common.config import find_config, from_dict, read_config
+from tercet.common.errors import UserError
+from tercet.common.shipped import resolve_name
+from tercet.common.weights import Weights, read_weights
+from tercet.models.geometry.texture.bake import Maps
+from tercet.models.geometry.triangles import Mesh, face_normals
+
 from .config import PredictConfig
 
 NAMELESS = "object"
@@ -49,8 +50,8 @@ class Namer:
 
 def _open_weights() -> Weights:
     """Those of `cls/open`, which is a config and a pretrained tower, and has no file."""
-    from ...models.cls.config import ModelConfig
-    from ...models.cls.tuning import pretrained_tensors
+    from tercet.models.cls.config import ModelConfig
+    from tercet.models.cls.tuning import pretrained_tensors
 
     values: dict[str, Any] = {"mode": "zero_shot", **read_config(find_config("cls/open", "cls"), "cls")}
     tensors = pretrained_tensors(SimpleNamespace(model=from_dict(ModelConfig, values["model"]), task="cls", seed=0))

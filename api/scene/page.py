@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...common.report.results import SCENE_TEMPLATE, as_text, write_page
-from ...models.geometry.axes import turn_up
-from ...models.geometry.texture.views import CLAY, Camera, camera_axes
-from ...models.geometry.triangles import Mesh
+from tercet.common.report.results import SCENE_TEMPLATE, as_text, write_page
+from tercet.models.geometry.axes import turn_up
+from tercet.models.geometry.texture.views import CLAY, Camera, camera_axes
+from tercet.models.geometry.triangles import Mesh
 
 if TYPE_CHECKING:
     from .result import Scene

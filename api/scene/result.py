@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from ...common.errors import UserError
-from ...datasets.io import write_csv
-from ...datasets.io.mjcf import Body, texture_files, write_mjcf
-from ...datasets.io.textured import Node, write_glb
-from ...models.geometry.completion.balance import balanced_centres
-from ...models.geometry.convex import convex_pieces, mass_properties
-from ...models.geometry.texture.bake import Maps
-from ...models.geometry.triangles import Mesh
+from tercet.common.errors import UserError
+from tercet.datasets.io import write_csv
+from tercet.datasets.io.mjcf import Body, texture_files, write_mjcf
+from tercet.datasets.io.textured import Node, write_glb
+from tercet.models.geometry.completion.balance import balanced_centres
+from tercet.models.geometry.convex import convex_pieces, mass_properties
+from tercet.models.geometry.texture.bake import Maps
+from tercet.models.geometry.triangles import Mesh
+
 from .frame import Transform
 from .page import write_scene_page
 

@@ -15,8 +15,8 @@ from typing import Any
 
 import torch
 
-from common.files import write_json
-from common.logs import read_metrics
+from tercet.common.files import write_json
+from tercet.common.logs import read_metrics
 
 from ..launch import ROOT, Job, launch
 from ..speed.scripts import Player

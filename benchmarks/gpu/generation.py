@@ -7,11 +7,11 @@ from typing import Any
 import torch
 
 import train_mesh
-from common.config.cli import parse_args, resolve_config
-from models.mesh import MeshModel, Tokenizer
-from models.mesh.decoding.incremental import IncrementalDecoder, incremental_decoder
-from models.mesh.decoding.sampler import Sampler
-from models.mesh.proposals.shortlists import blank_shortlists
+from tercet.common.config.cli import parse_args, resolve_config
+from tercet.models.mesh import MeshModel, Tokenizer
+from tercet.models.mesh.decoding.incremental import IncrementalDecoder, incremental_decoder
+from tercet.models.mesh.decoding.sampler import Sampler
+from tercet.models.mesh.proposals.shortlists import blank_shortlists
 
 from ..speed.harness import seconds
 

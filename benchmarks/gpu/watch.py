@@ -10,9 +10,9 @@ from pathlib import Path
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from common.distributed import MAX_WORKERS
-from common.meters import ProgressMeter
-from common.state import TrainState
+from tercet.common.distributed import MAX_WORKERS
+from tercet.common.meters import ProgressMeter
+from tercet.common.state import TrainState
 
 from ..speed.stopwatch import GO
 

@@ -15,9 +15,9 @@ from typing import Any
 
 import torch
 
-from common.distributed import keep_freed_memory
-from common.files import write_json
-from common.meters import peak_memory_gb
+from tercet.common.distributed import keep_freed_memory
+from tercet.common.files import write_json
+from tercet.common.meters import peak_memory_gb
 
 from . import cls, compiled, mesh, remesh, scripts, seg
 

@@ -9,23 +9,23 @@ import numpy as np
 import torch
 from scipy.spatial import cKDTree
 
-from common.config.cli import parse_args, resolve_config
-from common.config.schedules import Clock
-from common.distributed import World
-from common.loader import to_device
-from common.optim import build_optimizer, choose_precision
-from common.parallel import shard_and_compile
-from datasets.cls.benchmarks import MODELNET40
-from datasets.cls.catalogue import divide, open_catalogue
-from datasets.cls.objects import Objects, collate
-from datasets.shapes import make_shape
-from datasets.surface import sample_surface
-from models.cls.align import Aligner
-from models.cls.backbone import BLOCKS, Backbone
-from models.cls.classifier import Classifier
-from models.cls.prepare import Preparer
-from models.cls.text import ClipTower
-from models.geometry import sampling
+from tercet.common.config.cli import parse_args, resolve_config
+from tercet.common.config.schedules import Clock
+from tercet.common.distributed import World
+from tercet.common.loader import to_device
+from tercet.common.optim import build_optimizer, choose_precision
+from tercet.common.parallel import shard_and_compile
+from tercet.datasets.cls.benchmarks import MODELNET40
+from tercet.datasets.cls.catalogue import divide, open_catalogue
+from tercet.datasets.cls.objects import Objects, collate
+from tercet.datasets.shapes import make_shape
+from tercet.datasets.surface import sample_surface
+from tercet.models.cls.align import Aligner
+from tercet.models.cls.backbone import BLOCKS, Backbone
+from tercet.models.cls.classifier import Classifier
+from tercet.models.cls.prepare import Preparer
+from tercet.models.cls.text import ClipTower
+from tercet.models.geometry import sampling
 from train_cls import Config
 
 from .harness import (

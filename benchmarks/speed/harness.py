@@ -76,7 +76,10 @@ def matmul_rate(device: torch.device, dtype: torch.dtype = torch.float32) -> flo
 
 
 def count_operations(work: Callable[[], object]) -> FlopCounterMode:
-    with FlopCounterMode(display=False) as counter, mock.patch("models.linear.IS_FASTER", False):  # it sees only torch
+    with (
+        FlopCounterMode(display=False) as counter,
+        mock.patch("tercet.models.kernels.linear.IS_FASTER", False),
+    ):  # it sees only torch
         work()
     return counter
 

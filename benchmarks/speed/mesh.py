@@ -9,20 +9,20 @@ import numpy as np
 import torch
 
 import train_mesh
-from common.config.cli import parse_args, resolve_config
-from common.config.schedules import Clock
-from common.distributed import World
-from common.loader import to_device
-from common.optim import build_optimizer, lr_array
-from common.parallel import shard_and_compile
-from datasets.mesh.dataset import Shape
-from models.mesh import Mesh, MeshModel, PredictConfig, Tokenizer, TokenizerConfig, snap
-from models.mesh.decoding.generate_faces import generate_faces
-from models.mesh.decoding.sampler import Sampler
-from models.mesh.examples import Batch, collate, encoder_cloud
-from models.mesh.networks.face_decoder import FaceDecoder
-from models.mesh.networks.transformer import Block
-from models.mesh.proposals.surface import analyse_surface
+from tercet.common.config.cli import parse_args, resolve_config
+from tercet.common.config.schedules import Clock
+from tercet.common.distributed import World
+from tercet.common.loader import to_device
+from tercet.common.optim import build_optimizer, lr_array
+from tercet.common.parallel import shard_and_compile
+from tercet.datasets.mesh.dataset import Shape
+from tercet.models.mesh import Mesh, MeshModel, PredictConfig, Tokenizer, TokenizerConfig, snap
+from tercet.models.mesh.decoding.generate_faces import generate_faces
+from tercet.models.mesh.decoding.sampler import Sampler
+from tercet.models.mesh.examples import Batch, collate, encoder_cloud
+from tercet.models.mesh.networks.face_decoder import FaceDecoder
+from tercet.models.mesh.networks.transformer import Block
+from tercet.models.mesh.proposals.surface import analyse_surface
 
 from .harness import MATMUL_SHARE, Row, compare, count_operations, descend, matmul_rate, saved_bytes, seconds
 from .opt import build_opt, quickest_generation

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from models.mesh import MeshModel
+from tercet.models.mesh import MeshModel
 
 from .harness import seconds
 

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 import trimesh
 
-from datasets import io
-from datasets.scanner import scan_mesh
-from models.geometry.triangles import Mesh, weld
-from models.mesh import MeshModel, MeshPredictor, ModelConfig, PredictConfig, Tokenizer, TokenizerConfig
-from models.mesh.metrics import outer_distances
+from tercet.datasets import io
+from tercet.datasets.scanner import scan_mesh
+from tercet.models.geometry.triangles import Mesh, weld
+from tercet.models.mesh import MeshModel, MeshPredictor, ModelConfig, PredictConfig, Tokenizer, TokenizerConfig
+from tercet.models.mesh.metrics import outer_distances
 
 from .harness import Row, compare
 

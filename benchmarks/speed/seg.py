@@ -11,19 +11,19 @@ from scipy.cluster.hierarchy import linkage
 from torch import nn
 
 import train_seg
-from common.config.cli import parse_args, resolve_config
-from common.config.schedules import Clock
-from common.distributed import World
-from common.loader import to_device
-from common.optim import build_optimizer
-from common.parallel import shard_and_compile
-from datasets.seg.rooms import make_room
-from models.seg.batch import collate
-from models.seg.network import SCORES, SSTNet
-from models.seg.sparse.grid import Grid, occupy
-from models.seg.sparse.probe import remembered_trial
-from models.seg.sparse.unet import ResidualBlock, SparseConv, UNet
-from models.seg.tree import build_tree
+from tercet.common.config.cli import parse_args, resolve_config
+from tercet.common.config.schedules import Clock
+from tercet.common.distributed import World
+from tercet.common.loader import to_device
+from tercet.common.optim import build_optimizer
+from tercet.common.parallel import shard_and_compile
+from tercet.datasets.seg.rooms import make_room
+from tercet.models.seg.batch import collate
+from tercet.models.seg.network import SCORES, SSTNet
+from tercet.models.seg.sparse.grid import Grid, occupy
+from tercet.models.seg.sparse.probe import remembered_trial
+from tercet.models.seg.sparse.unet import ResidualBlock, SparseConv, UNet
+from tercet.models.seg.tree import build_tree
 
 from .harness import MATMUL_SHARE, Row, compare, matmul_rate, saved_bytes, seconds
 

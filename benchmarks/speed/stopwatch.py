@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from common import checkpoints
-from common.loader import Step
-from common.meters import peak_memory_gb
-from common.optim import choose_precision
+from tercet.common import checkpoints
+from tercet.common.loader import Step
+from tercet.common.meters import peak_memory_gb
+from tercet.common.optim import choose_precision
 
 from .harness import autocast_to, descend
 

@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
-from ..errors import UserError
+from tercet.common.errors import UserError
+
 from .ranges import check_range
 from .yaml_text import Unquoted, parse_yaml, read_yaml
 

@@ -10,9 +10,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar, get_args, get_type_hints
 
-from ..errors import UserError
-from ..files import read_marker, run_task
-from ..shipped import default_weights, resolve_name
+from tercet.common.errors import UserError
+from tercet.common.files import read_marker, run_task
+from tercet.common.shipped import default_weights, resolve_name
+
 from . import (
     apply_overrides,
     config_names,

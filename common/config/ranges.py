@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from ..errors import UserError
+from tercet.common.errors import UserError
 
 LARGEST = {int: 2**62, float: 1e38}  # what torch's integers and float32 can hold, with room for a sum
 # The first pattern that matches the end of a key holds. Any other number may be from 0 to LARGEST.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..errors import UserError
+from tercet.common.errors import UserError
 
 
 @dataclass(frozen=True)

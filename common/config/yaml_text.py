@@ -11,7 +11,7 @@ from typing import Any
 import chardet
 import yaml
 
-from ..errors import UserError
+from tercet.common.errors import UserError
 
 ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 MAX_BYTES = 1 << 20

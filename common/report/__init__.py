@@ -17,9 +17,10 @@ import numpy as np
 from PIL import Image
 from safetensors import SafetensorError, safe_open
 
-from ..files import to_json, write_text
-from ..intervals import supported
-from ..logs import log, read_metrics
+from tercet.common.files import to_json, write_text
+from tercet.common.intervals import supported
+from tercet.common.logs import log, read_metrics
+
 from .meanings import explain
 
 TEMPLATE = Path(__file__).with_name("page.html")

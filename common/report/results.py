@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ..files import to_json, write_text
+from tercet.common.files import to_json, write_text
 
 TEMPLATE, SCENE_TEMPLATE = (Path(__file__).with_name(name) for name in ("results.html", "scene.html"))
 

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from ..jit import jit
+from tercet.models.jit import jit
+
 from .config import AugmentConfig
 
 DESCRIPTIVE_WORDS = "a flat low tall towering thin long tapering flaring bottom-heavy top-heavy object"

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import DataError
-from ..io import read_class_names
-from ..io.text import read_text
-from ..pickles import load_pickle
+from tercet.common.errors import DataError
+from tercet.datasets.io import read_class_names
+from tercet.datasets.io.text import read_text
+from tercet.datasets.pickles import load_pickle
+
 from .config import DataConfig
 from .items import Catalogue, Item
 

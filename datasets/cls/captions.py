@@ -7,9 +7,10 @@ import unicodedata
 from collections import Counter
 from pathlib import Path
 
-from ..errors import DataError
-from ..io.columns import canonical
-from ..io.text import read_text
+from tercet.common.errors import DataError
+from tercet.datasets.io.columns import canonical
+from tercet.datasets.io.text import read_text
+
 from .items import Catalogue
 
 _FILE_HEADS = re.compile(r"(file|path|name|model|object|mesh|cloud|id|uid)(name|path)?")

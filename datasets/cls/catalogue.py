@@ -10,11 +10,12 @@ from pathlib import Path, PurePath
 
 import numpy as np
 
-from ..cache import cached, digest
-from ..errors import DataError
-from ..folders import SPLIT_FOLDERS, SPLITS, hash_share, hash_split, named_split
-from ..io import CLOUD_SUFFIXES, MESH_SUFFIXES, ReadOptions, find_files, read_class_names
-from ..shapes import CLASSES, PARTS
+from tercet.common.errors import DataError
+from tercet.datasets.cache import cached, digest
+from tercet.datasets.folders import SPLIT_FOLDERS, SPLITS, hash_share, hash_split, named_split
+from tercet.datasets.io import CLOUD_SUFFIXES, MESH_SUFFIXES, ReadOptions, find_files, read_class_names
+from tercet.datasets.shapes import CLASSES, PARTS
+
 from .benchmarks import read_benchmark
 from .captions import read_captions
 from .config import DataConfig

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from ..errors import DataError
-from ..io import ReadOptions
+from tercet.common.errors import DataError
+from tercet.datasets.io import ReadOptions
 
 
 @dataclass

@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..cache import digest, file_digest
-from ..errors import DataError, reading
-from ..folders import hash_share
-from ..io import MESH_SUFFIXES, Geometry, ReadOptions, read_geometry, turn_up
-from ..scanner import scan_mesh
-from ..shapes import CLASSES, make_shape
-from ..surface import sample_surface
+from tercet.common.errors import DataError, reading
+from tercet.datasets.cache import digest, file_digest
+from tercet.datasets.folders import hash_share
+from tercet.datasets.io import MESH_SUFFIXES, Geometry, ReadOptions, read_geometry, turn_up
+from tercet.datasets.scanner import scan_mesh
+from tercet.datasets.shapes import CLASSES, make_shape
+from tercet.datasets.surface import sample_surface
 
 
 class Cloud(NamedTuple):

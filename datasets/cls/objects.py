@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..cache import Arrays, cached, contents_digest, digest
-from ..errors import DataError
-from ..folders import hash_share
-from ..io import CLOUD_SUFFIXES, Geometry, turn_up
-from ..render import render_mesh, render_points
+from tercet.common.errors import DataError
+from tercet.datasets.cache import Arrays, cached, contents_digest, digest
+from tercet.datasets.folders import hash_share
+from tercet.datasets.io import CLOUD_SUFFIXES, Geometry, turn_up
+from tercet.datasets.render import render_mesh, render_points
+
 from .augment import STRENGTHS, augment, describe_shape
 from .config import AugmentConfig
 from .items import Catalogue, Item, Look, look_at, scan_of, surface_cloud

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import DataError
-from ..io import ReadOptions, read_class_names, read_geometry, write_cloud, write_csv
-from ..render import palette
+from tercet.common.errors import DataError
+from tercet.datasets.io import ReadOptions, read_class_names, read_geometry, write_cloud, write_csv
+from tercet.datasets.render import palette
+
 from .catalogue import without_fields
 from .items import Look, look_at
 

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import DataError
-from ..io import write_cloud, write_csv
-from ..render import palette, render_mesh, render_points, save_sheet
+from tercet.common.errors import DataError
+from tercet.datasets.io import write_cloud, write_csv
+from tercet.datasets.render import palette, render_mesh, render_points, save_sheet
+
 from .items import Catalogue, Item, colors_at, look_at
 from .objects import Objects, Sample
 

@@ -1,6 +1,7 @@
 """Readers and writers for meshes and clouds, shared by all three tasks."""
 
-from .axes import turn_up
+from tercet.models.geometry.axes import turn_up
+
 from .files import find_files, is_junk, read_class_names
 from .geometry import Geometry, ReadOptions
 from .las import write_las

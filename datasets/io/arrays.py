@@ -8,7 +8,8 @@ import zlib
 
 import numpy as np
 
-from ..errors import DataError
+from tercet.common.errors import DataError
+
 from .columns import Columns, canonical, from_columns, from_table, label_columns
 from .geometry import MAX_FILE_BYTES, Geometry, ReadOptions, check_count
 from .text import as_indices

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..errors import DataError
+from tercet.common.errors import DataError
 
 
 def turn_up(points: np.ndarray, source: str, target: str) -> np.ndarray:

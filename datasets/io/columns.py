@@ -4,7 +4,8 @@ import re
 
 import numpy as np
 
-from ..errors import DataError
+from tercet.common.errors import DataError
+
 from .geometry import Geometry, ReadOptions
 from .headerless import guess_names
 

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import DataError
+from tercet.common.errors import DataError
+
 from .columns import unit_colors
 from .geometry import Geometry, ReadOptions
 

@@ -8,7 +8,8 @@ import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..errors import DataError
+from tercet.common.errors import DataError
+
 from .raw import is_cloud_bin
 from .read import TO_CONVERT
 from .text import read_text

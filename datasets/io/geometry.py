@@ -5,7 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from ..errors import DataError
+from tercet.common.errors import DataError
+
 from .materials import Appearance
 
 MAX_FILE_BYTES = 16 << 30  # also after decompression

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import DataError
+from tercet.common.errors import DataError
+
 from .geometry import MAX_ELEMENTS, Geometry
 from .gltf_buffers import Document
 from .gltf_materials import read_materials

@@ -8,7 +8,8 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from ..errors import DataError
+from tercet.common.errors import DataError
+
 from .draco import decode_draco
 from .geometry import MAX_FILE_BYTES, check_count
 from .text import clean_text, quote

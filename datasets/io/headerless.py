@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..errors import DataError
+from tercet.common.errors import DataError
 
 _SAMPLED_ROWS = 10_000
 _CLEAR_MARGIN = 0.7  # by which three columns must look more like one colour than any other three

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import DataError
+from tercet.common.errors import DataError
+
 from .columns import FIELDS, canonical, from_columns
 from .geometry import Geometry, ReadOptions, check_count
 

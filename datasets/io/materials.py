@@ -9,7 +9,7 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 from PIL import Image
 
-from ..errors import DataError
+from tercet.common.errors import DataError
 
 MAX_TEXTURE_SIDE = 16384
 MAX_SIDECAR_BYTES = 1 << 30

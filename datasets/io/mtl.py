@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import DataError
+from tercet.common.errors import DataError
+
 from .materials import CLAMP, Material, Texture, read_sidecar
 from .text import clean_text, parse_numbers
 

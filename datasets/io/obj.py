@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import DataError
+from tercet.common.errors import DataError
+
 from .columns import unit_colors
 from .geometry import Geometry, ReadOptions
 from .materials import Appearance, Material

@@ -4,7 +4,8 @@ import re
 
 import numpy as np
 
-from ..errors import DataError
+from tercet.common.errors import DataError
+
 from .columns import unit_colors
 from .geometry import Geometry, ReadOptions, check_count
 from .polygons import triangulate

@@ -6,8 +6,9 @@ import struct
 
 import numpy as np
 
-from ..errors import DataError
-from ..jit import jit
+from tercet.common.errors import DataError
+from tercet.models.jit import jit
+
 from .columns import from_columns, label_columns
 from .geometry import Geometry, ReadOptions, check_count
 from .text import clean_text, decode, parse_numbers, quote

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import DataError
+from tercet.common.errors import DataError
+
 from .columns import COLORS, Columns, canonical, from_columns, label_columns, take_fields, unit_colors
 from .geometry import Geometry, ReadOptions, check_count
 from .materials import Appearance, Material, Texture, mean_at_vertices, read_sidecar

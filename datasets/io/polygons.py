@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from ..errors import DataError
-from ..jit import jit
+from tercet.common.errors import DataError
+from tercet.models.jit import jit
+
 from .geometry import MAX_POLYGON_CORNERS
 
 

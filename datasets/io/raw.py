@@ -9,7 +9,8 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from ..errors import DataError
+from tercet.common.errors import DataError
+
 from .columns import FIELDS, from_columns, from_table
 from .geometry import Geometry, ReadOptions, check_count
 from .text import clean_text, leading_columns, parse_rows

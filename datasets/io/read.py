@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import DataError, reading
+from tercet.common.errors import DataError, reading
+
 from .arrays import read_npy, read_npz
 from .draco import read_draco
 from .geometry import MAX_FILE_BYTES, Geometry, ReadOptions, validated

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ..errors import DataError
+from tercet.common.errors import DataError
+
 from .columns import Columns, from_columns
 from .geometry import Geometry, ReadOptions
 

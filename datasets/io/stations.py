@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import DataError
+from tercet.common.errors import DataError
+
 from .columns import Columns, from_columns, unit_colors
 from .geometry import Geometry, ReadOptions, check_count
 from .text import clean_text, leading_columns, parse_rows, quote

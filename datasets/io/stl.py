@@ -4,7 +4,8 @@ import re
 
 import numpy as np
 
-from ..errors import DataError
+from tercet.common.errors import DataError
+
 from .geometry import Geometry, ReadOptions, check_count
 from .text import clean_text, leading_columns, parse_rows
 

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..errors import DataError
+from tercet.common.errors import DataError
+
 from .columns import FIELDS, canonical, from_columns, from_table, label_columns, names_positions
 from .geometry import Geometry, ReadOptions
 from .text import clean_text, quote

@@ -7,7 +7,7 @@ from pathlib import Path
 import chardet
 import numpy as np
 
-from ..errors import DataError, reading
+from tercet.common.errors import DataError, reading
 
 # A short list of names says too little to tell more code pages from the Western one.
 ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "cp932", "cp949", "gb18030")

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from PIL import Image
 
-from ..errors import DataError
+from tercet.common.errors import DataError
+
 from .write import float32_centre, save, vertex_lines, write_mesh
 
 GREY, ROUGHNESS = 0.8, 0.7

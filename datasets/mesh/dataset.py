@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from ..errors import DataError
-from ..render import render_mesh
-from ..surface import sample_surface
+from tercet.common.errors import DataError
+from tercet.datasets.render import render_mesh
+from tercet.datasets.surface import sample_surface
+
 from .config import DataConfig
 from .sources import BuiltInMeshes, Decimate, FolderMeshes
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ..cache import digest, file_digest, file_stamp, read_entry, write_entry
-from ..errors import DataError
-from ..folders import SPLITS, split_files
-from ..io import MESH_SUFFIXES, Geometry, ReadOptions, read_geometry
+from tercet.common.errors import DataError
+from tercet.datasets.cache import digest, file_digest, file_stamp, read_entry, write_entry
+from tercet.datasets.folders import SPLITS, split_files
+from tercet.datasets.io import MESH_SUFFIXES, Geometry, ReadOptions, read_geometry
 
 UNREADABLE = -1
 

@@ -5,8 +5,9 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from ..errors import DataError
-from ..io import ReadOptions, read_geometry
+from tercet.common.errors import DataError
+from tercet.datasets.io import ReadOptions, read_geometry
+
 from .photos import read_image
 
 log = logging.getLogger("tercet")

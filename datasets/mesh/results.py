@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..errors import DataError
-from ..io import write_mesh, write_textured
-from ..io.textured import companions
+from tercet.common.errors import DataError
+from tercet.datasets.io import write_mesh, write_textured
+from tercet.datasets.io.textured import companions
 
 
 def result_files(targets: Sequence[Path], lods: Sequence[int], textured: bool) -> list[Path]:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ..io import write_mesh
-from ..render import render_mesh, render_points, save_sheet
+from tercet.datasets.io import write_mesh
+from tercet.datasets.render import render_mesh, render_points, save_sheet
+
 from .dataset import MeshDataset, Shape
 
 SIZE = 256

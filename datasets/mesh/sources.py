@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ..cache import cached, digest
-from ..errors import DataError
-from ..folders import SPLITS
-from ..io import turn_up
-from ..shapes import CLASSES, make_shape
+from tercet.common.errors import DataError
+from tercet.datasets.cache import cached, digest
+from tercet.datasets.folders import SPLITS
+from tercet.datasets.io import turn_up
+from tercet.datasets.shapes import CLASSES, make_shape
+
 from .config import DataConfig
 from .index import UNREADABLE, Index, read_mesh
 

@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..errors import DataError
+from tercet.common.errors import DataError
+
 from .contact import distance_to_touch, hidden_from
 from .scene import Scene
 

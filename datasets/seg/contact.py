@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..jit import jit
+from tercet.models.jit import jit
 
 MAX_CELLS = 1000  # along a side of the depth map
 

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..cache import cached, contents_digest, digest
-from ..errors import DataError
+from tercet.common.errors import DataError
+from tercet.datasets.cache import cached, contents_digest, digest
+
 from .attached import regrow
 from .augment import STRENGTHS, AugmentConfig, crop, cut, focus, paste, transform
 from .scene import DataConfig, Entry, Scene, Source

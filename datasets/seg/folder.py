@@ -6,10 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ..cache import cached, digest, file_digest
-from ..errors import DataError
-from ..folders import split_files
-from ..io import CLOUD_SUFFIXES, MESH_SUFFIXES, read_class_names, read_geometry, turn_up
+from tercet.common.errors import DataError
+from tercet.datasets.cache import cached, digest, file_digest
+from tercet.datasets.folders import split_files
+from tercet.datasets.io import CLOUD_SUFFIXES, MESH_SUFFIXES, read_class_names, read_geometry, turn_up
+
 from .scene import ClassList, DataConfig, Entry, Scene, Source, index_labels, make_scene
 
 SUFFIXES = tuple(dict.fromkeys(CLOUD_SUFFIXES + MESH_SUFFIXES))

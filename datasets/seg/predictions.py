@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import DataError
-from ..io import CLOUD_SUFFIXES, Geometry, ReadOptions, find_files, read_geometry, write_cloud, write_las
-from ..io.text import read_text
-from ..render import palette, render_points, save_sheet
+from tercet.common.errors import DataError
+from tercet.datasets.io import CLOUD_SUFFIXES, Geometry, ReadOptions, find_files, read_geometry, write_cloud, write_las
+from tercet.datasets.io.text import read_text
+from tercet.datasets.render import palette, render_points, save_sheet
+
 from .scene import ClassList, Scene, index_labels
 
 SAMPLE_POINTS = 100_000

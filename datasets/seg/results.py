@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..io import Geometry, write_cloud, write_csv
-from ..render import palette, render_points, save_sheet
+from tercet.datasets.io import Geometry, write_cloud, write_csv
+from tercet.datasets.render import palette, render_points, save_sheet
+
 from .scene import ClassList, Scene
 
 

@@ -4,9 +4,10 @@ from functools import partial
 
 import numpy as np
 
-from ..io import turn_up
-from ..shapes import make_shape
-from ..surface import sample_surface
+from tercet.datasets.io import turn_up
+from tercet.datasets.shapes import make_shape
+from tercet.datasets.surface import sample_surface
+
 from .contact import hidden_from
 from .scene import ClassList, DataConfig, Entry, Scene, Source, make_scene
 

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import DataError
-from ..folders import hash_share
+from tercet.common.errors import DataError
+from tercet.datasets.folders import hash_share
+
 from .scene import ClassList, Entry, Scene, Source, index_labels, make_scene
 from .stored import array_files, read_arrays, read_tuple
 

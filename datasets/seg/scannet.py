@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import DataError
-from ..folders import SPLITS, hash_share
-from ..io import read_geometry
-from ..io.text import read_text
+from tercet.common.errors import DataError
+from tercet.datasets.folders import SPLITS, hash_share
+from tercet.datasets.io import read_geometry
+from tercet.datasets.io.text import read_text
+
 from .scene import ClassList, Entry, Scene, Source, index_labels, make_scene
 from .stored import array_files, read_arrays, read_tuple
 

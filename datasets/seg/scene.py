@@ -9,9 +9,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ..cache import digest, file_digest
-from ..errors import DataError, reading
-from ..io import ReadOptions
+from tercet.common.errors import DataError, reading
+from tercet.datasets.cache import digest, file_digest
+from tercet.datasets.io import ReadOptions
+
 from .simulated.config import SimulateConfig
 
 

@@ -3,7 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-from ..errors import DataError
+from tercet.common.errors import DataError
+
 from .folder import open_folder
 from .rooms import open_rooms
 from .s3dis import open_s3dis

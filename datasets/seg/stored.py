@@ -4,8 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import DataError
-from ..pickles import load_torch
+from tercet.common.errors import DataError
+from tercet.datasets.pickles import load_torch
+
 from .scene import ClassList, Scene, make_scene
 
 

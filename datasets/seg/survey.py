@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ..errors import DataError
+from tercet.common.errors import DataError
+
 from .scene import Entry, Scene
 
 VOXELS_PER_OBJECT = 28  # along a typical object's diagonal

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.distance import pdist
 
-from ..errors import DataError
+from tercet.common.errors import DataError
+
 from . import furniture, plants, vehicles, vessels
 from .solids import Builder
 

@@ -8,7 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..errors import ModelError
+from tercet.common.errors import UserError
+
 from .config import ModelConfig
 from .encoders import build_encoder, pointmlp, pointnet2, pointnext
 from .hub import HubTower
@@ -27,15 +28,13 @@ class Backbone(nn.Module):
         """With `known`, an earlier `TextTower.describe()`, a Hugging Face tower is loaded only if `text` is used."""
         super().__init__()
         if "{}" not in config.template:
-            raise ModelError(f"model.template is {config.template!r}; put {{}} where the class name goes")
+            raise UserError(f"model.template is {config.template!r}; put {{}} where the class name goes")
         if config.points < 8:
-            raise ModelError(f"model.points is {config.points}; it must be at least 8")
+            raise UserError(f"model.points is {config.points}; it must be at least 8")
         self.config = config
         self.sees_views = config.encoder.name == "views"
         if self.sees_views and config.text.name == "own":
-            raise ModelError(
-                "model.encoder.name=views needs a SigLIP model as model.text.name, as in --config cls/open"
-            )
+            raise UserError("model.encoder.name=views needs a SigLIP model as model.text.name, as in --config cls/open")
         if not self.sees_views:
             self.encoder = build_encoder(config.encoder)
         self.tower: TextTower | None = None
@@ -56,7 +55,7 @@ class Backbone(nn.Module):
         if self.tower is None:
             tower = HubTower(self.config.text)
             if tower.describe() != self.known:
-                raise ModelError(
+                raise UserError(
                     f"{self.config.text.name} is not the text tower that these weights were trained with; "
                     "set model.text.name to a folder with the original"
                 )

@@ -7,7 +7,8 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..errors import ModelError
+from tercet.common.errors import UserError
+
 from .backbone import Backbone
 from .config import PromptConfig
 from .prompts import Prompts
@@ -88,7 +89,7 @@ class Classifier(nn.Module):
         own = names is None or names == self.names
         names, remembered = names or self.names, self.get_buffer("class_embeddings")
         if self.probe is not None and not own:
-            raise ModelError("a linear probe knows only the classes it was trained on; use mode=zero_shot for others")
+            raise UserError("a linear probe knows only the classes it was trained on; use mode=zero_shot for others")
         if self.probe is not None or (own and not self.training and remembered.any()):
             return remembered
         if self.prompts is None:

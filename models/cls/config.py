@@ -3,14 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ..errors import ModelError
+from tercet.common.errors import UserError
 
 Architecture = Literal["pointnext", "pointbert", "pointnet2_ssg", "pointnet2_msg", "pointmlp", "views"]
 
 
 def _require_views(section: str, views: int, least: int, size: int) -> None:
     if views < least or size < 16 or size % 16:
-        raise ModelError(f"{section}.views must be at least {least}, and {section}.view_size a multiple of 16")
+        raise UserError(f"{section}.views must be at least {least}, and {section}.view_size a multiple of 16")
 
 
 @dataclass
@@ -75,9 +75,9 @@ class PromptConfig:
 
     def __post_init__(self) -> None:
         if self.tokens < 1 or min(self.cached_views, self.cache_gb) < 0:
-            raise ModelError("prompt.tokens must be at least 1, and prompt.cached_views and prompt.cache_gb 0 or more")
+            raise UserError("prompt.tokens must be at least 1, and prompt.cached_views and prompt.cache_gb 0 or more")
         if self.anchor < 0 or not (self.scale is None or 1 <= self.scale <= 100):
-            raise ModelError("prompt.anchor must be 0 or more, and prompt.scale from 1 to 100")
+            raise UserError("prompt.anchor must be 0 or more, and prompt.scale from 1 to 100")
 
     def shape(self) -> dict[str, Any]:
         """The settings that must not change within a run."""
@@ -99,9 +99,9 @@ class AlignConfig:
 
     def __post_init__(self) -> None:
         if any(value is not None and value <= 0 for value in (self.epochs, self.max_steps, self.lr)):
-            raise ModelError("align.epochs, align.max_steps and align.lr must be above 0")
+            raise UserError("align.epochs, align.max_steps and align.lr must be above 0")
         if self.text_lr_scale < 0:
-            raise ModelError("align.text_lr_scale must be 0 or more")
+            raise UserError("align.text_lr_scale must be 0 or more")
         _require_views("align", self.views, 0, self.view_size)
 
 

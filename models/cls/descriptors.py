@@ -5,7 +5,8 @@ import colorsys
 import numpy as np
 import torch
 
-from ..geometry.normals import pca_normals
+from tercet.models.geometry.normals import pca_normals
+
 from .config import TrustConfig
 from .views import MOST_POINTS, Viewer
 

@@ -9,7 +9,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from ..errors import ModelError
+from tercet.common.errors import UserError
 
 FROZEN_FILE = "frozen.safetensors"
 
@@ -30,9 +30,9 @@ def frozen_tensors(folder: Path, metadata: dict[str, Any]) -> dict[str, Tensor]:
     try:
         tensors = load_file(path)
     except (OSError, SafetensorError):
-        raise ModelError(
+        raise UserError(
             f"{path}: is missing or damaged, and the tuned weights are of no use without it; copy the whole run folder"
         ) from None
     if hash_tensors(tensors) != metadata["frozen_hash"]:
-        raise ModelError(f"{path}: is not the file that these prompts were tuned on; copy the whole run folder again")
+        raise UserError(f"{path}: is not the file that these prompts were tuned on; copy the whole run folder again")
     return tensors

@@ -8,7 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..errors import ModelError
+from tercet.common.errors import UserError
+
 from .config import TextConfig
 from .frozen import hash_tensors
 from .text import TextTower, insert_context, pad
@@ -20,7 +21,7 @@ def _load(name: str, part: str) -> tuple[Any, Any]:
     try:
         import transformers
     except ImportError:
-        raise ModelError(f"{name} needs transformers: pip install transformers sentencepiece protobuf") from None
+        raise UserError(f"{name} needs transformers: pip install transformers sentencepiece protobuf") from None
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
@@ -35,11 +36,11 @@ def _load(name: str, part: str) -> tuple[Any, Any]:
             )
     except Exception as error:  # the hub's clients raise many kinds
         reason = " ".join(str(error).split())[:200]
-        raise ModelError(
+        raise UserError(
             f"{name}: cannot be loaded ({reason}); check the name and the network, or name a folder"
         ) from None
     if hasattr(model, "text_model") and hasattr(model, "vision_model") or model.config.is_encoder_decoder:
-        raise ModelError(f"{name}: a {kind} model is not supported as a text tower; use SigLIP or a BERT-like encoder")
+        raise UserError(f"{name}: a {kind} model is not supported as a text tower; use SigLIP or a BERT-like encoder")
     return model.float().eval().requires_grad_(False), tokenizer
 
 

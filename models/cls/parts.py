@@ -6,9 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..errors import ModelError
-from ..geometry.sampling import interpolate, nearest_neighbours, neighbour_max
-from ..linear import Linear
+from tercet.common.errors import UserError
+from tercet.models.geometry.sampling import interpolate, nearest_neighbours, neighbour_max
+from tercet.models.kernels.linear import Linear
+
 from .backbone import Backbone
 from .classifier import Classifier
 from .config import PromptConfig
@@ -58,7 +59,7 @@ class PartSegmenter(Classifier):
         self, backbone: Backbone, names: list[str], part_categories: list[int], mode: str, config: PromptConfig
     ) -> None:
         if mode not in ("prompt", "full") or config.adapter != "none" or config.part_width < 1:
-            raise ModelError("task=parts takes mode=prompt or mode=full, no prompt.adapter, and a prompt.part_width")
+            raise UserError("task=parts takes mode=prompt or mode=full, no prompt.adapter, and a prompt.part_width")
         super().__init__(backbone, names, mode, config)
         self.head = PartHead(backbone.encoder.channels, backbone.encoder.level_widths, config.part_width)
         self.projection = Linear(config.part_width, backbone.width)

@@ -11,10 +11,11 @@ import torch
 from scipy.spatial import cKDTree
 from torch import Tensor
 
-from ..errors import ModelError
-from ..geometry.axes import turn_up
-from ..geometry.strays import find_strays
-from ..isolation import isolated
+from tercet.common.errors import UserError
+from tercet.models.geometry.axes import turn_up
+from tercet.models.geometry.strays import find_strays
+from tercet.models.isolation import isolated
+
 from .backbone import Backbone
 from .classifier import Classifier
 from .config import EncoderConfig, ModelConfig, PromptConfig, TextConfig, TrustConfig
@@ -51,7 +52,7 @@ def restore(config: dict[str, Any], tensors: dict[str, Tensor], metadata: dict[s
         model.load_state_dict({"class_embeddings": model.get_buffer("class_embeddings"), **frozen, **tensors})
     except RuntimeError as error:
         cause = " ".join(str(error).split()[5:45])
-        raise ModelError(f"the weights in {folder} do not fit the model and prompt settings ({cause} ...)") from None
+        raise UserError(f"the weights in {folder} do not fit the model and prompt settings ({cause} ...)") from None
     return model.eval()
 
 
@@ -61,7 +62,7 @@ def describer_for(config: TrustConfig | None, device: torch.device | str) -> Des
         if config and config.views:
             ImageTower(config.image_tower)
             return Describer(config, device)
-    except ModelError as error:
+    except UserError as error:
         log.warning(f"doing without rendered views, which is less accurate: {error}")
     return Describer()
 
@@ -161,13 +162,13 @@ class Predictor:
         """The input upright and without strays, and the number of those."""
         points, normals = self._upright(points, up), None if normals is None else self._upright(normals, up)
         if normals is not None and len(normals) != len(points):
-            raise ModelError(f"there are {len(normals)} normals for {len(points)} points; give one a point, or none")
+            raise UserError(f"there are {len(normals)} normals for {len(points)} points; give one a point, or none")
         if len(points) < 3 or not np.isfinite(points).all():
-            raise ModelError("needs at least 3 points, none of them NaN or infinite")
+            raise UserError("needs at least 3 points, none of them NaN or infinite")
         if colors is not None:
             colors = np.asarray(colors) / (255 if np.asarray(colors).dtype == np.uint8 else 1)
             if colors.shape != points.shape or not 0 <= colors.min() <= colors.max() <= 1 + 1e-6:
-                raise ModelError("colors must be shaped like the points, as floats in 0..1 or as uint8")
+                raise UserError("colors must be shaped like the points, as floats in 0..1 or as uint8")
         kept = ~find_strays(points)
         normals, colors = (None if values is None else values[kept] for values in (normals, colors))
         return points[kept], normals, colors, int((~kept).sum())
@@ -176,12 +177,12 @@ class Predictor:
         """Refuse options that no input could be named with."""
         if not isinstance(self.model, PartSegmenter):
             if category is not None or isinstance(classes, str):
-                raise ModelError("this model names whole objects: it takes a list of classes, and no predict.category")
+                raise UserError("this model names whole objects: it takes a list of classes, and no predict.category")
             self.text_embeddings(list(dict.fromkeys(classes or self.class_names)))
         elif classes:
-            raise ModelError("a part model knows only the parts it was trained on; leave out predict.classes")
+            raise UserError("a part model knows only the parts it was trained on; leave out predict.classes")
         elif category is not None and category not in self.class_names:
-            raise ModelError(f"predict.category is {category!r}; choose from {', '.join(self.class_names)}")
+            raise UserError(f"predict.category is {category!r}; choose from {', '.join(self.class_names)}")
 
     def confidence_by_up_axis(self, points: np.ndarray, normals: np.ndarray | None) -> list[float]:
         """The network's top probability if x, y or z is taken to be up. Rendered views need no such check."""
@@ -204,7 +205,7 @@ class Predictor:
     @torch.no_grad()
     def text_embeddings(self, names: list[str]) -> Tensor:
         if not names:
-            raise ModelError("these weights name no classes; give some with predict.classes=[chair,table]")
+            raise UserError("these weights name no classes; give some with predict.classes=[chair,table]")
         if tuple(names) not in self._texts:
             if (
                 self.known_names is not None
@@ -233,5 +234,5 @@ class Predictor:
     def _upright(self, vectors: np.ndarray, up: str) -> np.ndarray:
         vectors = np.array(vectors, np.float64)
         if vectors.ndim != 2 or vectors.shape[1] != 3 or up not in ("x", "y", "z"):
-            raise ModelError(f"expected an array [N, 3] and an up axis x, y or z, not {list(vectors.shape)} and {up!r}")
+            raise UserError(f"expected an array [N, 3] and an up axis x, y or z, not {list(vectors.shape)} and {up!r}")
         return turn_up(vectors, up, self.preparer.up)

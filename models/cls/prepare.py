@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from ..errors import ModelError
-from ..geometry.normals import pca_normals
+from tercet.common.errors import UserError
+from tercet.models.geometry.normals import pca_normals
+
 from .config import ModelConfig
 
 POOL = 4  # a training object keeps this many times the points that one pass sees
@@ -14,7 +15,7 @@ def require_shape(points: np.ndarray) -> np.ndarray:
     centred = points - points.mean(0)
     spread = np.linalg.eigvalsh(centred.T @ centred)
     if not spread[1] > 1e-14 * spread[2]:
-        raise ModelError("its points all lie on one line, which has no shape to name; export the whole object")
+        raise UserError("its points all lie on one line, which has no shape to name; export the whole object")
     return centred
 
 

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from ..errors import ModelError
+from tercet.common.errors import UserError
+
 from .config import PromptConfig
 from .text import TextTower
 
@@ -41,7 +42,7 @@ class Prompts(nn.Module):
                 slots[:before] + self.tokenize(tower, spoken(name)) + slots[before:] + self.tokenize(tower, ".")
             )
             if len(rows[-1]) > tower.room:
-                raise ModelError(
+                raise UserError(
                     f"the prompt for {name!r} has {len(rows[-1])} tokens, and the text tower takes {tower.room}; "
                     "lower prompt.tokens or shorten the name"
                 )

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..errors import ModelError
+from tercet.common.errors import UserError
+
 from .config import TextConfig
 from .tokenizer import Pair, Tokenizer
 from .transformer import Block
@@ -60,7 +61,7 @@ class ClipTower(TextTower):
     def __init__(self, config: TextConfig, embedding: int) -> None:
         super().__init__()
         if min(config.width, config.depth, embedding, config.positions - 2) < 1 or config.merges < 0:
-            raise ModelError("model.embedding and the sizes under model.text must be positive, positions at least 3")
+            raise UserError("model.embedding and the sizes under model.text must be positive, positions at least 3")
         self.width, self.room = embedding, config.positions - 2
         self.start, self.end = 512 + config.merges, 513 + config.merges
         self.register_buffer("merges", torch.full((config.merges, 2), -1, dtype=torch.int32))

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from itertools import pairwise
 from pathlib import Path
 
-from ..errors import ModelError
+from tercet.common.errors import UserError
 
 # CLIP numbers the printable bytes first. In vocabulary files they stand for themselves, the others for U+0100 on.
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
@@ -73,12 +73,12 @@ def read_merges(path: str | Path, count: int) -> list[Pair]:
             merges.append((ids[left], ids[right]))
             ids[left + right] = 511 + len(merges)
     except (OSError, ValueError, KeyError, EOFError, zlib.error) as error:
-        raise ModelError(
+        raise UserError(
             f"{path}: cannot be read as a byte-pair vocabulary ({error}); "
             "set model.text.vocabulary to CLIP's bpe_simple_vocab_16e6.txt.gz"
         ) from None
     if len(merges) < count:
-        raise ModelError(f"{path}: has {len(merges):,} merges where the text tower has {count:,}; use CLIP's own file")
+        raise UserError(f"{path}: has {len(merges):,} merges where the text tower has {count:,}; use CLIP's own file")
     return merges
 
 

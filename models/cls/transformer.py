@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..errors import ModelError
-from ..linear import Linear
+from tercet.common.errors import UserError
+from tercet.models.kernels.linear import Linear
 
 
 class QuickGELU(nn.Module):
@@ -20,7 +20,7 @@ class Block(nn.Module):
         super().__init__()
         self.heads, self.causal, self.drop_path = max(width // 64, 2), text, drop_path
         if width % self.heads:
-            raise ModelError(f"a transformer of width {width} cannot have {self.heads} heads; use a multiple of 64")
+            raise UserError(f"a transformer of width {width} cannot have {self.heads} heads; use a multiple of 64")
         self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
         self.qkv, self.proj = Linear(width, 3 * width, bias=text), Linear(width, width)
         activation = QuickGELU() if text else nn.GELU()

@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from ..errors import ModelError
+from tercet.common.errors import UserError
+
 from .align import Aligner
 from .backbone import Backbone
 from .classifier import Classifier
@@ -27,7 +28,7 @@ def alignment_config(config: Any, catalogue: Any, world: Any) -> Any:
 def build_aligner(config: Any, classes: list[str], texts: list[str]) -> tuple[Aligner, dict[str, Any]]:
     """A fresh model with a vocabulary for `texts`, and what its weights files are to say of it."""
     if not (classes or config.align.views):
-        raise ModelError("data.holdout leaves alignment no class; hold out fewer, or give --weights")
+        raise UserError("data.holdout leaves alignment no class; hold out fewer, or give --weights")
     backbone = Backbone(config.model)
     backbone.learn_vocabulary(classes, texts)
     knows_others = config.align.views and config.model.text.name != "own"  # rendered views teach it more than names
@@ -51,7 +52,7 @@ def build_tunable(
     else:
         missing = warm_start(model, for_classes(weights, classes), config.warm_start)["missing"]
         if random := [name for name in missing if name.startswith("backbone.") and name not in model.tuned_names()]:
-            raise ModelError(
+            raise UserError(
                 f"{weights.path} lacks {random[0]} and {len(random) - 1} more, which would stay frozen at random "
                 "values; use the config that made it, or train them with task=align"
             )
@@ -67,7 +68,7 @@ def pretrained_tensors(config: Any) -> dict[str, Any] | None:
     if config.model.encoder.name != "views":
         return None
     if config.task != "cls":
-        raise ModelError("model.encoder.name=views names whole objects and needs no alignment; use task=cls")
+        raise UserError("model.encoder.name=views names whole objects and needs no alignment; use task=cls")
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(config.seed)
         return Backbone(config.model).state_dict(prefix="backbone.")

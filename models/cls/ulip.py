@@ -5,7 +5,8 @@ import re
 import torch
 from torch import Tensor
 
-from ..errors import ModelError
+from tercet.common.errors import UserError
+
 from .config import ModelConfig
 from .tokenizer import read_merges
 
@@ -34,7 +35,7 @@ _UNUSED = ("visual.", "image_projection", "image_mlp.")
 def from_ulip(tensors: dict[str, Tensor], config: ModelConfig, path: object) -> dict[str, Tensor]:
     """The whole state of a Backbone, under `backbone.`. A file that is not ULIP's comes back as it is."""
     if "learnable_tokens" in tensors:
-        raise ModelError(
+        raise UserError(
             f"{path}: holds prompts tuned by PPT's own code, which does not save the class-name embeddings they "
             "depend on; give the ULIP checkpoint instead, and tune again"
         )
@@ -64,22 +65,22 @@ def _check_variant(tensors: dict[str, Tensor], config: ModelConfig, path: object
     remedy = "use ULIP's PointBERT checkpoint, or the 2023 ULIP-2 one (8k points, xyz, SLIP text tower)"
     first = tensors.get("point_encoder.encoder.first_conv.0.weight")
     if first is None:
-        raise ModelError(f"{path}: is a ULIP checkpoint of another encoder than PointBERT; {remedy}")
+        raise UserError(f"{path}: is a ULIP checkpoint of another encoder than PointBERT; {remedy}")
     if first.shape[1] == 6 or tensors["pc_projection"].shape[1] == 1280:
-        raise ModelError(
+        raise UserError(
             f"{path}: is the 2024 ULIP-2 (10k coloured points, aligned to OpenCLIP ViT-bigG), which PPT does not use; "
             + remedy
         )
     if "token_embedding.weight" not in tensors:
-        raise ModelError(f"{path}: holds ULIP's point encoder but no text tower; {remedy}")
+        raise UserError(f"{path}: holds ULIP's point encoder but no text tower; {remedy}")
     depth = len({name.split(".")[3] for name in tensors if name.startswith("point_encoder.blocks.blocks.")})
     if (config.encoder.name, config.encoder.depth, config.text.name) != ("pointbert", depth, "own"):
-        raise ModelError(
+        raise UserError(
             f"{path}: is a ULIP checkpoint with {depth} PointBERT blocks, but the config describes another model; "
             "use --config cls/ulip, or a config based on it"
         )
     if config.text.vocabulary is None:
-        raise ModelError(
+        raise UserError(
             f"{path}: ULIP's checkpoints lack their vocabulary; "
             "set model.text.vocabulary to bpe_simple_vocab_16e6.txt.gz from ULIP's or CLIP's repository"
         )

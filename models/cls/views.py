@@ -9,7 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.data import get_worker_info
 
-from ..geometry.splat import MOST_POINTS, splat_views
+from tercet.models.geometry.splat import MOST_POINTS, splat_views
+
 from .config import EncoderConfig, ModelConfig
 from .encoders import Encoder
 from .hub import ImageTower

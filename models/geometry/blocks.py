@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from ..jit import jit, kernel
-from ..lanes import LANES, TAGS, Lanes, bits, load, load_vectors, spread, store, tagged, where
+from tercet.models.jit import jit, kernel
+from tercet.models.kernels.lanes import LANES, TAGS, Lanes, bits, load, load_vectors, spread, store, tagged, where
+
 from .vectors import Vector, cross, dot, minus, unit
 
 BLOCK = LANES  # points that share a bounding box

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..jit import jit, kernel
+from tercet.models.jit import jit, kernel
+
 from .triangles import Mesh
 from .vectors import Vector, cross, dot, minus, plus, row
 

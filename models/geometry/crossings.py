@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ..jit import kernel
+from tercet.models.jit import kernel
+
 from .bvh import Tree, bounds, build_tree, corners_of
 from .triangles import Mesh
 from .vectors import Vector, cross, dot, minus, plus

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ..jit import jit
+from tercet.models.jit import jit
+
 from .triangles import Mesh, face_normals, unpaired_edges, weld
 from .vectors import cross, dot, minus, row, unit
 

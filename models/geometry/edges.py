@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ..jit import kernel
+from tercet.models.jit import kernel
+
 from .components import components
 from .triangles import Mesh
 

@@ -7,8 +7,9 @@ There are three estimators because each is an input of one task's stored weights
 import numpy as np
 from scipy.spatial import cKDTree
 
-from ..jit import jit
-from ..lanes import LANES, load_vectors, total
+from tercet.models.jit import jit
+from tercet.models.kernels.lanes import LANES, load_vectors, total
+
 from .blocks import nearest_neighbours
 from .vectors import cross, dot, length, put, row, unit
 

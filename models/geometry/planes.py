@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
-from ..jit import jit
-from ..lanes import LANES, bits, count, load, load_vectors
+from tercet.models.jit import jit
+from tercet.models.kernels.lanes import LANES, bits, count, load, load_vectors
+
 from .blocks import as_columns
 from .vectors import cross, dot, minus, plus, put, row, scaled, unit
 

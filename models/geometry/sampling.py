@@ -10,8 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..jit import jit
-from ..lanes import LANES, load, spread, store, where
+from tercet.models.jit import jit
+from tercet.models.kernels.lanes import LANES, load, spread, store, where
 
 
 @torch.no_grad()

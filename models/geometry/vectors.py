@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ..jit import kernel
+from tercet.models.jit import kernel
 
 Vector = tuple[float, float, float]
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..errors import ModelError
-from ..jit import jit
+from tercet.common.errors import UserError
+from tercet.models.jit import jit
 
 
 def cell_keys(points: np.ndarray, size: float) -> tuple[np.ndarray, list[int]]:
@@ -11,7 +11,7 @@ def cell_keys(points: np.ndarray, size: float) -> tuple[np.ndarray, list[int]]:
     low, high = bounds(points)
     extent = np.floor((high - low) / size) + 2
     if not extent.prod() < 2.0**62:
-        raise ModelError(f"the scene spans {extent.max():.3g} voxels; remove its stray points, or check its unit")
+        raise UserError(f"the scene spans {extent.max():.3g} voxels; remove its stray points, or check its unit")
     strides = [int(extent[1]) * int(extent[2]), int(extent[2]), 1]
     return _keys(points, low, size, strides[0], strides[1]), strides
 

@@ -1,6 +1,7 @@
 """Artist-like meshes from a cloud or an image, after EdgeRunner (arXiv 2409.18114)."""
 
-from ..geometry.triangles import Mesh
+from tercet.models.geometry.triangles import Mesh
+
 from .config import LossConfig, ModelConfig, PredictConfig
 from .model import MeshModel
 from .predictor import MeshPredictor, Result

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from ..geometry.axes import turn_up
-from ..geometry.closing.surfels import cloud_surfels
-from ..geometry.remesh import Remesher
-from ..geometry.texture.transfer import Original, Photo, texture_mesh
-from ..geometry.texture.views import Camera, camera_axes
-from ..geometry.triangles import Mesh
+from tercet.models.geometry.axes import turn_up
+from tercet.models.geometry.closing.surfels import cloud_surfels
+from tercet.models.geometry.remesh import Remesher
+from tercet.models.geometry.texture.transfer import Original, Photo, texture_mesh
+from tercet.models.geometry.texture.views import Camera, camera_axes
+from tercet.models.geometry.triangles import Mesh
+
 from .config import PredictConfig
 from .images import cut_out
 from .inputs import Cloud

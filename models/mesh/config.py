@@ -3,20 +3,20 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ..errors import ModelError
-from ..geometry.texture.transfer import check_size
+from tercet.common.errors import UserError
+from tercet.models.geometry.texture.transfer import check_size
 
 
 def require_at_least(section: str, config: Any, least: float, *keys: str) -> None:
     for key in keys:
         value = getattr(config, key)
         if value is not None and value < least:
-            raise ModelError(f"{section}.{key} is {value}, but must be at least {least}")
+            raise UserError(f"{section}.{key} is {value}, but must be at least {least}")
 
 
 def require_heads(section: str, width: int, heads: int) -> None:
     if heads < 1 or width < 1 or width % (4 * heads):
-        raise ModelError(f"{section}.width ({width}) must be a multiple of 4 x {section}.heads ({heads})")
+        raise UserError(f"{section}.width ({width}) must be a multiple of 4 x {section}.heads ({heads})")
 
 
 @dataclass
@@ -74,7 +74,7 @@ class ModelConfig:
         require_heads("model", self.width, self.heads)
         for key in ("dropout", "count_dropout"):
             if not 0 <= getattr(self, key) <= 1:
-                raise ModelError(f"model.{key} is {getattr(self, key)}, but must be between 0 and 1")
+                raise UserError(f"model.{key} is {getattr(self, key)}, but must be between 0 and 1")
 
     @property
     def sees_surface(self) -> bool:
@@ -123,19 +123,19 @@ class PredictConfig:
         require_at_least("predict", self, 0, "temperature", "top_k", "uncovered")
         if not self.clean and (self.closed is True or self.route == "classical"):
             asked = "predict.closed=true" if self.closed is True else "predict.route=classical"
-            raise ModelError(f"predict.clean=false leaves the decoder's output untouched, so it cannot go with {asked}")
+            raise UserError(f"predict.clean=false leaves the decoder's output untouched, so it cannot go with {asked}")
         if self.closed is True and (self.faces or 4) < 4:
-            raise ModelError(f"predict.faces is {self.faces}, but a closed mesh has at least 4")
+            raise UserError(f"predict.faces is {self.faces}, but a closed mesh has at least 4")
         if self.quads and self.format not in ("obj", "ply"):
-            raise ModelError(f"a {self.format} file holds no quads; with predict.quads, set predict.format=obj or ply")
+            raise UserError(f"a {self.format} file holds no quads; with predict.quads, set predict.format=obj or ply")
         if self.texture:
             check_size(self.texture, "predict.texture")
         if self.texture and self.format == "stl":
-            raise ModelError("an stl file holds no colour; with predict.texture, set predict.format=glb, obj or ply")
+            raise UserError("an stl file holds no colour; with predict.texture, set predict.format=glb, obj or ply")
         if len(set(self.lods)) < len(self.lods) or len(self.lods) > 16 or min(self.lods, default=4) < 4:
-            raise ModelError(f"predict.lods is {self.lods}, but must be up to 16 different budgets of 4 faces or more")
+            raise UserError(f"predict.lods is {self.lods}, but must be up to 16 different budgets of 4 faces or more")
         if not 0 < self.top_p <= 1:
-            raise ModelError(f"predict.top_p is {self.top_p}, but must be above 0 and at most 1")
+            raise UserError(f"predict.top_p is {self.top_p}, but must be above 0 and at most 1")
 
 
 @dataclass

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..errors import ModelError
+from tercet.common.errors import UserError
+
 from .config import ModelConfig
 from .proposals.shortlists import FREE, SHORTLIST
 from .proposals.surface import analyse_surface, empty_surface
@@ -45,7 +46,7 @@ def make_example(shape: Any, training: bool, config: ModelConfig, tokenizer: Tok
     rng = np.random.default_rng(shape.seed)
     mesh = snap(shape.vertices, shape.faces, tokenizer.bins)
     if len(mesh.faces) == 0:
-        raise ModelError(f"{shape.name}: every face collapses on a grid of {tokenizer.bins}; raise tokenizer.bins")
+        raise UserError(f"{shape.name}: every face collapses on a grid of {tokenizer.bins}; raise tokenizer.bins")
     # Evaluation hides the face count, which a user's cloud does not come with.
     told = training and rng.random() >= config.count_dropout
     whole = {"count": np.array(count_bucket(len(mesh.faces) if told else None))}

@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from ..errors import ModelError
+from tercet.common.errors import UserError
 
 BACKGROUND_TOLERANCE = 20  # of 255
 MARGIN = 1.1
@@ -25,14 +25,14 @@ def cut_out(pixels: np.ndarray, most: int) -> np.ndarray:
     The object is told by alpha; without alpha, by its difference from a plain background that reaches the border.
     """
     if pixels.dtype != np.uint8 or pixels.ndim not in (2, 3) or pixels.shape[2:] not in ((), (3,), (4,)):
-        raise ModelError(f"an image must be uint8 [H, W, 3 or 4], not {pixels.dtype} {list(pixels.shape)}")
+        raise UserError(f"an image must be uint8 [H, W, 3 or 4], not {pixels.dtype} {list(pixels.shape)}")
     image = Image.fromarray(pixels).convert("RGBA")
     image.thumbnail((most, most))
     if np.asarray(image)[..., 3].min() == 255:
         image.putalpha(Image.fromarray(255 * _foreground(np.asarray(image)[..., :3]).astype(np.uint8)))
     box = image.getchannel("A").point(lambda alpha: 255 * (alpha > 16)).getbbox()
     if box is None:
-        raise ModelError("the image shows nothing but its background")
+        raise UserError("the image shows nothing but its background")
     return np.array(image.crop(box))
 
 

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import cKDTree
 
-from ..errors import ModelError
-from ..geometry.strays import find_floaters, find_strays
-from ..geometry.triangles import Mesh, has_surface, spread_points
+from tercet.common.errors import UserError
+from tercet.models.geometry.strays import find_floaters, find_strays
+from tercet.models.geometry.triangles import Mesh, has_surface, spread_points
+
 from .proposals.surface import MIN_POINTS
 from .sequence.grid import Frame
 
@@ -26,7 +27,7 @@ def read_input(
     """The frame, an even cloud of `count` points for the decoder, the input at large, and the number of strays."""
     points, rng = np.asarray(points, np.float64), np.random.default_rng(seed)
     if points.ndim != 2 or points.shape[1] != 3 or not np.isfinite(points).all():
-        raise ModelError(f"points must be finite numbers of shape [N, 3]; these have shape {list(points.shape)}")
+        raise UserError(f"points must be finite numbers of shape [N, 3]; these have shape {list(points.shape)}")
     given: Mesh | Cloud
     if faces is not None:
         frame, mesh = _framed_mesh(points, np.asarray(faces))
@@ -46,10 +47,10 @@ def read_input(
 
 def _framed_mesh(points: np.ndarray, faces: np.ndarray) -> tuple[Frame, Mesh]:
     if faces.ndim != 2 or faces.shape[1] != 3 or not faces.size or faces.min() < 0 or faces.max() >= len(points):
-        raise ModelError("faces must have shape [F, 3] and index the points")
+        raise UserError("faces must have shape [F, 3] and index the points")
     frame = Frame.around(points[faces.ravel()])
     if not has_surface(mesh := Mesh(frame.to_unit(points), faces.astype(np.int64))):
-        raise ModelError("the mesh has no surface: all of its faces have zero area")
+        raise UserError("the mesh has no surface: all of its faces have zero area")
     return frame, mesh
 
 
@@ -57,20 +58,20 @@ def _framed_cloud(
     points: np.ndarray, normals: np.ndarray | None, count: int, rng: np.random.Generator
 ) -> tuple[Frame, Cloud, int]:
     if normals is not None and np.shape(normals) != points.shape:
-        raise ModelError(f"normals must have the points' shape {list(points.shape)}, not {list(np.shape(normals))}")
+        raise UserError(f"normals must have the points' shape {list(points.shape)}, not {list(np.shape(normals))}")
     kept = np.flatnonzero(~find_strays(points))
     dropped = len(points) - len(kept)
     if len(kept) > 8 * count:
         kept = rng.choice(kept, 8 * count, replace=False)
     kept = kept[np.unique(points[kept], axis=0, return_index=True)[1]]
     if len(kept) < MIN_POINTS:
-        raise ModelError(f"a cloud needs at least {MIN_POINTS} different points; this one has {len(kept)}")
+        raise UserError(f"a cloud needs at least {MIN_POINTS} different points; this one has {len(kept)}")
     floaters = find_floaters(points[kept])
     kept, dropped = kept[~floaters], dropped + int(floaters.sum())
     frame = Frame.around(points[kept])
     points = frame.to_unit(points[kept])
     if np.linalg.svd(points - points.mean(0), compute_uv=False)[1] < 1e-6 * len(points) ** 0.5:
-        raise ModelError("the points lie on one line, so they describe no surface")
+        raise UserError("the points lie on one line, so they describe no surface")
     if normals is not None:  # some programs write zeros where they know no normal
         normals = np.asarray(normals, np.float64)[kept]
         lengths = np.linalg.norm(normals, axis=1, keepdims=True)

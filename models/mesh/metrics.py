@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ..geometry.closing.soundness import crossing_share, inward_share, outer_points
-from ..geometry.distances import SAMPLES, distances_to
-from ..geometry.triangles import Mesh, face_normals, has_surface, is_watertight, spread_points
-from ..geometry.triangles import convex_hull as convex_hull  # the baseline that these scores stand beside
+from tercet.models.geometry.closing.soundness import crossing_share, inward_share, outer_points
+from tercet.models.geometry.distances import SAMPLES, distances_to
+from tercet.models.geometry.triangles import Mesh, face_normals, has_surface, is_watertight, spread_points
+from tercet.models.geometry.triangles import convex_hull as convex_hull  # the baseline that these scores stand beside
 
 
 def compare(result: Mesh, truth: Mesh) -> dict[str, float]:

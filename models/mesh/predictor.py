@@ -8,16 +8,17 @@ import torch
 from scipy.spatial import cKDTree
 from torch import Tensor
 
-from ..errors import ModelError
-from ..geometry.axes import turn_up
-from ..geometry.cleanup import clean
-from ..geometry.closing.surfels import cloud_surfels
-from ..geometry.distances import distance_to_cloud
-from ..geometry.remesh import Remesher
-from ..geometry.texture.sources import ColorAt
-from ..geometry.texture.transfer import Original, Photo
-from ..geometry.triangles import Mesh, has_surface, spread_points, unpaired_edges
-from ..isolation import isolated
+from tercet.common.errors import UserError
+from tercet.models.geometry.axes import turn_up
+from tercet.models.geometry.cleanup import clean
+from tercet.models.geometry.closing.surfels import cloud_surfels
+from tercet.models.geometry.distances import distance_to_cloud
+from tercet.models.geometry.remesh import Remesher
+from tercet.models.geometry.texture.sources import ColorAt
+from tercet.models.geometry.texture.transfer import Original, Photo
+from tercet.models.geometry.triangles import Mesh, has_surface, spread_points, unpaired_edges
+from tercet.models.isolation import isolated
+
 from .assets import add_textures, make_levels
 from .config import PredictConfig
 from .decoding.generate_faces import generate_faces
@@ -70,11 +71,11 @@ class MeshPredictor:
         wanted = {"point": (True, False), "none": (False, False)}.get(condition, (False, True))
         if (points is not None, image is not None) != wanted:
             what = {"point": "a cloud or a mesh", "none": "no input"}.get(condition, "an image")
-            raise ModelError(f"this model (model.condition={condition}) takes {what}")
+            raise UserError(f"this model (model.condition={condition}) takes {what}")
         up, frame = up or self.up, Frame(np.zeros(3), 1.0)
         turn = turn_up(np.eye(3), up, "y")  # applied from the right
         if self.config.texture and condition == "none":
-            raise ModelError("this model takes no input, so there is nothing to bake; set predict.texture=0")
+            raise UserError("this model takes no input, so there is nothing to bake; set predict.texture=0")
         given, dropped = None, 0
         original: Original | Photo | None = None
         if points is not None and (self.config.texture or colors is not None):
@@ -124,7 +125,7 @@ class MeshPredictor:
             surface = given if isinstance(given, Mesh) else cloud_surfels(*given)
             remesher = Remesher(surface, config.faces, closing(config))
         if config.route == "classical" and (remesher is None or start is not None):
-            raise ModelError("predict.route=classical needs a cloud or a mesh as input, and takes no predict.start")
+            raise UserError("predict.route=classical needs a cloud or a mesh as input, and takes no predict.start")
         classical = remesher is not None and start is None and config.clean and config.route != "decoder"
         # A budget is met by decimating a whole mesh, which is better than cutting one off.
         candidates, max_faces = config.candidates, max(config.max_faces, 2 * (config.faces or 0))

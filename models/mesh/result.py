@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..geometry.texture.bake import Maps
-from ..geometry.triangles import Mesh
+from tercet.models.geometry.texture.bake import Maps
+from tercet.models.geometry.triangles import Mesh
+
 from .config import PredictConfig
 
 COLUMNS = "file output faces distance closed route crossing unseen quads dropped warnings"

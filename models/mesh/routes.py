@@ -9,12 +9,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..geometry.closing.mend import mend
-from ..geometry.closing.soundness import crossing_share
-from ..geometry.decimate import decimate
-from ..geometry.remesh import Remesher
-from ..geometry.simplify.quads import favour_quads, pair_triangles
-from ..geometry.triangles import Mesh, has_surface, is_watertight
+from tercet.models.geometry.closing.mend import mend
+from tercet.models.geometry.closing.soundness import crossing_share
+from tercet.models.geometry.decimate import decimate
+from tercet.models.geometry.remesh import Remesher
+from tercet.models.geometry.simplify.quads import favour_quads, pair_triangles
+from tercet.models.geometry.triangles import Mesh, has_surface, is_watertight
+
 from .config import PredictConfig
 from .result import Result
 

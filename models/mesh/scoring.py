@@ -4,7 +4,8 @@ import time
 from dataclasses import replace
 from typing import Any
 
-from ..geometry.triangles import Mesh, convex_hull
+from tercet.models.geometry.triangles import Mesh, convex_hull
+
 from .metrics import compare, score_against
 from .model import MeshModel
 from .predictor import MeshPredictor

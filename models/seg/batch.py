@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..geometry.normals import normal_products
-from ..geometry.voxels import bounds, cell_keys, group_means
-from ..jit import jit
+from tercet.models.geometry.normals import normal_products
+from tercet.models.geometry.voxels import bounds, cell_keys, group_means
+from tercet.models.jit import jit
+
 from .config import ModelConfig
 from .graph import build_graph
 from .sparse.grid import Grid, Rulebook

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ..geometry.components import euclidean_clusters
+from tercet.models.geometry.components import euclidean_clusters
+
 from .tree import Tree, make_tree
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from ..errors import ModelError
+from tercet.common.errors import UserError
 
 Weight = float | list[int | float]
 
@@ -14,7 +14,7 @@ def _require(section: str, config: Any, rule: str, *keys: str) -> None:
         value = getattr(config, key)
         values = value if isinstance(value, list) else [value]
         if value is not None and not (values and all(map(test, values))):
-            raise ModelError(f"{section}.{key} is {value}, but must be {rule}")
+            raise UserError(f"{section}.{key} is {value}, but must be {rule}")
 
 
 @dataclass
@@ -48,18 +48,18 @@ class ModelConfig:
     def __post_init__(self) -> None:
         sizes = ("voxel_size", "object_size", "widths", "blocks", "split_widths", "refine_width", "score_grid")
         if self.graph_width < 2:
-            raise ModelError(f"model.graph_width is {self.graph_width}, but must be 2 or more")
+            raise UserError(f"model.graph_width is {self.graph_width}, but must be 2 or more")
         _require("model", self, "above 0", *sizes, "graph_depth", "query_depth", "queries")
         _require("model", self, "0 or more", "embedding", "fusion_epochs", "score_epochs")
         if not 0 <= self.stage_shares[0] <= self.stage_shares[1] <= 1:
-            raise ModelError(f"model.stage_shares is {list(self.stage_shares)}, but must ascend between 0 and 1")
+            raise UserError(f"model.stage_shares is {list(self.stage_shares)}, but must ascend between 0 and 1")
         if self.fusion_epochs is not None and self.score_epochs is not None and self.score_epochs < self.fusion_epochs:
-            raise ModelError("model.score_epochs is below model.fusion_epochs, but scores need the tree; raise it")
+            raise UserError("model.score_epochs is below model.fusion_epochs, but scores need the tree; raise it")
 
     @property
     def lengths(self) -> tuple[float, float]:
         if self.voxel_size is None or self.object_size is None:
-            raise ModelError("model.voxel_size and model.object_size are not set; give both")
+            raise UserError("model.voxel_size and model.object_size are not set; give both")
         return self.voxel_size, self.object_size
 
     def stage_starts(self, total_steps: int, steps_per_epoch: int) -> tuple[int, int]:
@@ -126,7 +126,7 @@ class LossConfig:
 
     def __post_init__(self) -> None:
         if not 0 <= self.score_ramp[0] < self.score_ramp[1] <= 1:
-            raise ModelError(f"loss.score_ramp is {list(self.score_ramp)}, but must ascend between 0 and 1")
+            raise UserError(f"loss.score_ramp is {list(self.score_ramp)}, but must ascend between 0 and 1")
 
 
 @dataclass

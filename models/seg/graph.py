@@ -8,8 +8,9 @@ import torch.nn.functional as F
 from scipy.spatial import cKDTree
 from torch import Tensor, nn
 
-from ..geometry.voxels import group_means
-from ..linear import Linear
+from tercet.models.geometry.voxels import group_means
+from tercet.models.kernels.linear import Linear
+
 from .nodes import group_sum, log_length
 
 NEAREST = 4  # superpoints that each is joined to even if they do not touch

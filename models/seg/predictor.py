@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from scipy.spatial import cKDTree
 
-from ..errors import ModelError
-from ..geometry.axes import turn_up
-from ..geometry.strays import find_strays
-from ..isolation import isolated
+from tercet.common.errors import UserError
+from tercet.models.geometry.axes import turn_up
+from tercet.models.geometry.strays import find_strays
+from tercet.models.isolation import isolated
+
 from .batch import collate, encode_scene
 from .calibration import UNCALIBRATED, calibrate, lowest_score
 from .config import Classes, GroupingConfig, ModelConfig, SuperpointConfig, TileConfig
@@ -113,7 +114,7 @@ class Predictor(Segmenter):
         expected = model.state_dict()
         for name in sorted({*expected, *tensors}):
             if name not in expected or name not in tensors or expected[name].shape != tensors[name].shape:
-                raise ModelError(f"{name} does not fit these settings; leave the model's keys as trained")
+                raise UserError(f"{name} does not fit these settings; leave the model's keys as trained")
         model.load_state_dict(tensors)
         use_backend(model, choose_backend(model.config.backend, torch.device(device)))
         super().__init__(model.to(device), SuperpointConfig(**config["superpoints"]), TileConfig(**config["tile"]))
@@ -137,20 +138,20 @@ class Predictor(Segmenter):
         up, scale = up or self.up, self.scale if scale is None else scale
         points = np.asarray(points, np.float64)
         if points.ndim != 2 or points.shape[1] != 3 or not len(points) or not np.isfinite(points).all():
-            raise ModelError(f"{name}: points must be finite and shaped [N, 3], not {list(points.shape)} or NaN")
+            raise UserError(f"{name}: points must be finite and shaped [N, 3], not {list(points.shape)} or NaN")
         if up not in ("x", "y", "z") or not scale > 0:
-            raise ModelError(f"{name}: up must be x, y or z, and scale above 0, not {up!r} and {scale}")
+            raise UserError(f"{name}: up must be x, y or z, and scale above 0, not {up!r} and {scale}")
         if colors is not None:
             colors = np.asarray(colors)
             colors = colors.astype(np.float32) / (255 if colors.dtype == np.uint8 else 1)
             if colors.shape != points.shape or not 0 <= colors.min() <= colors.max() <= 1:
-                raise ModelError(f"{name}: colors must be shaped like the points, as floats in 0..1 or as uint8")
+                raise UserError(f"{name}: colors must be shaped like the points, as floats in 0..1 or as uint8")
         if faces is not None:
             faces = np.asarray(faces, np.int64)
             if faces.shape[1:] != (3,) or not len(faces) or not 0 <= faces.min() <= faces.max() < len(points):
-                raise ModelError(f"{name}: faces must be shaped [F, 3], and hold rows of the points")
+                raise UserError(f"{name}: faces must be shaped [F, 3], and hold rows of the points")
         if superpoints is not None and (superpoints := np.asarray(superpoints, np.int64)).shape != (len(points),):
-            raise ModelError(f"{name}: superpoints must hold one id for each point")
+            raise UserError(f"{name}: superpoints must hold one id for each point")
         given, points = (points, up, self.classes.names), turn_up(points, up, "z")
         points = np.ascontiguousarray(points if scale == 1 else points * scale)
         strays = find_strays(points, STRAY_GAP) if faces is None else np.zeros(len(points), bool)

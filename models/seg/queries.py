@@ -12,7 +12,8 @@ from scipy.sparse import csr_matrix
 from scipy.sparse.csgraph import dijkstra
 from torch import Tensor, nn
 
-from ..linear import Linear
+from tercet.models.kernels.linear import Linear
+
 from .graph import Graph, two_layers
 from .nodes import group_sum, log_length, on_device
 

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from ..geometry.components import euclidean_clusters
-from ..geometry.voxels import thin
+from tercet.models.geometry.components import euclidean_clusters
+from tercet.models.geometry.voxels import thin
+
 from .config import GroupingConfig
 from .predictor import Segmentation, finish
 

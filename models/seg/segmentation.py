@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import ModelError
-from ..geometry.axes import turn_up
-from ..geometry.strays import find_strays
+from tercet.common.errors import UserError
+from tercet.models.geometry.axes import turn_up
+from tercet.models.geometry.strays import find_strays
+
 from .config import Classes, GroupingConfig
 from .measure import Ground, measure
 
@@ -57,7 +58,7 @@ class Segmentation:
     def measurements(self) -> list[dict[str, Any]]:
         """A row of objects.csv for each object, in the coordinates and the unit of the points that `predict` got."""
         if self.source is None:
-            raise ModelError("only a result of `predict` knows its points, and can be measured")
+            raise UserError("only a result of `predict` knows its points, and can be measured")
         points, up, names = self.source
         points, free = turn_up(points, up, "z"), self.instances < 0
         if self.dropped:

@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import cKDTree
 
-from ..geometry.normals import normal_products, unit_normals
-from ..geometry.triangles import Mesh, face_normals
-from ..geometry.voxels import thin
-from ..jit import jit
+from tercet.models.geometry.normals import normal_products, unit_normals
+from tercet.models.geometry.triangles import Mesh, face_normals
+from tercet.models.geometry.voxels import thin
+from tercet.models.jit import jit
+
 from .config import SuperpointConfig
 
 

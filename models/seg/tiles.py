@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..geometry.components import components
-from ..geometry.voxels import bounds
+from tercet.models.geometry.components import components
+from tercet.models.geometry.voxels import bounds
 
 JOIN_IOU = 0.4
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..jit import jit
+from tercet.models.jit import jit
 
 BUCKET = 16  # points in a leaf of the search tree
 

@@ -10,8 +10,8 @@ import trimesh
 from table_top import scan, solids
 
 from benchmarks.launch import ROOT, launch
-from datasets.io import write_cloud, write_mesh
-from datasets.seg.rooms import CLASSES, make_room
+from tercet.datasets.io import write_cloud, write_mesh
+from tercet.datasets.seg.rooms import CLASSES, make_room
 
 TRAINING = ["train.max_steps=2", "train.batch_size=1", "eval.mode=none", "data.workers=0", "log.copy_source=false"]
 SHORTER = {

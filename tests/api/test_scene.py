@@ -9,11 +9,11 @@ import pytest
 import trimesh
 from scipy.spatial.transform import Rotation
 from table_top import COLORS, scan, solids
-from tercet.api.scene import SceneMaker
-from tercet.api.scene.naming import unique_name
 
 from benchmarks.clients import has_validator, validate
 from benchmarks.launch import ROOT
+from tercet.api.scene import SceneMaker
+from tercet.api.scene.naming import unique_name
 
 RUNS = {task: ROOT / "tests/fixtures/format-1/aa68dc0" / task for task in ("cls", "mesh")}
 

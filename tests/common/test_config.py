@@ -3,13 +3,13 @@ from typing import Literal
 
 import pytest
 
-from common.config import apply_overrides, describe_keys, differences, from_dict, read_config, to_dict
-from common.config.cli import out_folder, parse_args, resolve_config
-from common.config.settings import TrainConfig
-from common.errors import UserError
-from common.optim import OptimConfig
-from common.run_folder import write_config
-from common.warm_start import WarmStartConfig
+from tercet.common.config import apply_overrides, describe_keys, differences, from_dict, read_config, to_dict
+from tercet.common.config.cli import out_folder, parse_args, resolve_config
+from tercet.common.config.settings import TrainConfig
+from tercet.common.errors import UserError
+from tercet.common.optim import OptimConfig
+from tercet.common.run_folder import write_config
+from tercet.common.warm_start import WarmStartConfig
 
 
 @dataclass

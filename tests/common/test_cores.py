@@ -4,8 +4,8 @@ import os
 import pytest
 import torch
 
-from common.distributed import find_world, share_cores
-from common.logs import start_logging
+from tercet.common.distributed import find_world, share_cores
+from tercet.common.logs import start_logging
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from common.intervals import across_draws, intervals, supported, wilson, yes_or_no
+from tercet.common.intervals import across_draws, intervals, supported, wilson, yes_or_no
 
 
 def mean(items):

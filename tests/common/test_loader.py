@@ -9,13 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils.data import DataLoader
 
-from common.config.schedules import Clock
-from common.config.settings import TrainConfig
-from common.distributed import World, _fresh_prefix, launch_variables
-from common.errors import UserError
-from common.loader import Part, Step, Steps, loader_options, to_device
-from common.sampler import ResumableSampler, StepSampler, evaluation_requests
-from common.state import TrainState
+from tercet.common.config.schedules import Clock
+from tercet.common.config.settings import TrainConfig
+from tercet.common.distributed import World, _fresh_prefix, launch_variables
+from tercet.common.errors import UserError
+from tercet.common.loader import Part, Step, Steps, loader_options, to_device
+from tercet.common.sampler import ResumableSampler, StepSampler, evaluation_requests
+from tercet.common.state import TrainState
 
 
 def steps_of_all_ranks(count, ranks, batch, accumulate, position=0, **options):
@@ -157,7 +157,7 @@ def test_ranks_agree_on_a_new_prefix_whatever_dead_attempts_left_behind():
 
 @pytest.mark.parametrize("needed", [0, 2**62], ids=["shared memory", "pipe"])
 def test_a_step_arrives_from_a_worker_as_it_was_made(needed, monkeypatch):
-    monkeypatch.setattr("common.loader.SHARED_BYTES", needed)
+    monkeypatch.setattr("tercet.common.loader.SHARED_BYTES", needed)
     batch = {
         "odd": torch.tensor([True, False, True]),
         "turned": torch.arange(6.0, dtype=torch.float64).view(2, 3).T,

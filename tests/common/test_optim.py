@@ -6,10 +6,10 @@ import torch
 from torch import nn
 from torch.optim import lr_scheduler
 
-from common.config.schedules import Clock, check_schedule, restore_clock
-from common.errors import UserError
-from common.muon import orthogonalise
-from common.optim import GroupConfig, OptimConfig, build_optimizer, describe_parameters, lr_array
+from tercet.common.config.schedules import Clock, check_schedule, restore_clock
+from tercet.common.errors import UserError
+from tercet.common.muon import orthogonalise
+from tercet.common.optim import GroupConfig, OptimConfig, build_optimizer, describe_parameters, lr_array
 
 
 @pytest.mark.parametrize(

@@ -3,12 +3,12 @@ from pathlib import Path
 
 import pytest
 
-from common.distributed import World
-from common.errors import UserError
-from common.exits import Stopped
-from common.files import unique_stems
-from common.inputs import for_each_input
-from common.outputs import Outputs
+from tercet.common.distributed import World
+from tercet.common.errors import UserError
+from tercet.common.exits import Stopped
+from tercet.common.files import unique_stems
+from tercet.common.inputs import for_each_input
+from tercet.common.outputs import Outputs
 
 
 def write(out, name, text, task="mesh", **options):

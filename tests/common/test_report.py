@@ -7,9 +7,9 @@ import subprocess
 import numpy as np
 import pytest
 
-from common.files import write_json
-from common.report import View, save_gallery, save_table, write_report
-from common.weights import write_weights
+from tercet.common.files import write_json
+from tercet.common.report import View, save_gallery, save_table, write_report
+from tercet.common.weights import write_weights
 
 NASTY = '<b>&"</script><img src=x onerror="document.title=1">'
 

@@ -15,23 +15,23 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader
 
-from common.checkpoints import RunInfo, load_checkpoint, save_before_stopping, save_checkpoint, save_weights
-from common.compiling import compiler
-from common.config.schedules import update_step
-from common.config.settings import LogConfig, TrainConfig
-from common.distributed import World
-from common.errors import RunError, UserError
-from common.evaluation import EvaluationBatches, write_validation
-from common.guard import NonFiniteGuard, count_unreadable, name_unused_parameters
-from common.inputs import for_each_input, list_inputs
-from common.loader import Steps, loader_options
-from common.logs import read_metrics, start_logging
-from common.meters import AverageMeter, ProgressMeter
-from common.optim import OptimConfig, build_optimizer, choose_precision, clip_grad_norm_, lr_array
-from common.run_folder import open_metrics, open_run, starting_weights
-from common.sampler import ResumableSampler, StepSampler
-from common.state import TrainState
-from common.weights import read_weights
+from tercet.common.checkpoints import RunInfo, load_checkpoint, save_before_stopping, save_checkpoint, save_weights
+from tercet.common.compiling import compiler
+from tercet.common.config.schedules import update_step
+from tercet.common.config.settings import LogConfig, TrainConfig
+from tercet.common.distributed import World
+from tercet.common.errors import RunError, UserError
+from tercet.common.evaluation import EvaluationBatches, write_validation
+from tercet.common.guard import NonFiniteGuard, count_unreadable, name_unused_parameters
+from tercet.common.inputs import for_each_input, list_inputs
+from tercet.common.loader import Steps, loader_options
+from tercet.common.logs import read_metrics, start_logging
+from tercet.common.meters import AverageMeter, ProgressMeter
+from tercet.common.optim import OptimConfig, build_optimizer, choose_precision, clip_grad_norm_, lr_array
+from tercet.common.run_folder import open_metrics, open_run, starting_weights
+from tercet.common.sampler import ResumableSampler, StepSampler
+from tercet.common.state import TrainState
+from tercet.common.weights import read_weights
 
 
 @dataclass
@@ -124,8 +124,8 @@ def with_the_pieces(out, config, data, merits):
 
 
 def with_the_first_releases_run(out, config, data, merits):
-    from common.optim import set_lr
-    from common.run import Run
+    from tercet.common.optim import set_lr
+    from tercet.common.run import Run
 
     with Run(out, "toy", config, World()) as run:
         model, sampler = Model(), ResumableSampler(data, World(), config.train.batch_size)

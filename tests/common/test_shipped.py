@@ -2,11 +2,11 @@ from pathlib import Path
 
 import pytest
 
-from common.config.cli import parse_args
-from common.errors import UserError
-from common.files import write_json
-from common.shipped import FOLDER
-from common.weights import find_weights
+from tercet.common.config.cli import parse_args
+from tercet.common.errors import UserError
+from tercet.common.files import write_json
+from tercet.common.shipped import FOLDER
+from tercet.common.weights import find_weights
 
 
 def weights_of(task, *words):

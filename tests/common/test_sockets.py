@@ -4,8 +4,8 @@ from threading import Barrier
 import numpy as np
 import pytest
 
-from common.exits import LOST_PEER
-from common.sockets import connect_locally
+from tercet.common.exits import LOST_PEER
+from tercet.common.sockets import connect_locally
 
 
 def on_ranks(size, work, seen_as=lambda value: value):

@@ -12,11 +12,11 @@ import torch
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from common.config import apply_overrides, config_names, flatten, from_dict, merge, read_config, to_dict
-from common.config.cli import parse_args, resolve_config
-from common.optim import OptimConfig, lr_array
-from common.run_folder import write_config
-from common.weights import read_weights, write_weights
+from tercet.common.config import apply_overrides, config_names, flatten, from_dict, merge, read_config, to_dict
+from tercet.common.config.cli import parse_args, resolve_config
+from tercet.common.optim import OptimConfig, lr_array
+from tercet.common.run_folder import write_config
+from tercet.common.weights import read_weights, write_weights
 
 TASKS = ("mesh", "cls", "seg")
 WORDS = st.sampled_from(
@@ -124,7 +124,7 @@ def test_the_rates_of_an_endless_run_are_not_listed(schedule, monkeypatch):
     config = OptimConfig(schedule=schedule, warmup_steps=10)
     endless, listed = lr_array(config, 10**12, 7), lr_array(config, 100, 7)
     assert len(endless) == 10**12 and float(endless[5]) == 5e-4 and float(endless[10]) == pytest.approx(1e-3)
-    monkeypatch.setattr("common.optim.MAX_LISTED", 0)
+    monkeypatch.setattr("tercet.common.optim.MAX_LISTED", 0)
     unlisted = lr_array(config, 100, 7)
     assert [unlisted[step] for step in range(100)] == pytest.approx(listed, rel=1e-12) and np.allclose(unlisted, listed)
 

@@ -8,10 +8,10 @@ import torch
 from safetensors.torch import save_file
 from torch import nn
 
-from common.errors import UserError
-from common.files import replacing, to_json, unique_stems
-from common.warm_start import Remap, WarmStartConfig, load_own_weights, warm_start
-from common.weights import Weights, read_weights, write_weights
+from tercet.common.errors import UserError
+from tercet.common.files import replacing, to_json, unique_stems
+from tercet.common.warm_start import Remap, WarmStartConfig, load_own_weights, warm_start
+from tercet.common.weights import Weights, read_weights, write_weights
 
 
 def test_a_weights_file_describes_itself_and_a_run_means_its_best(tmp_path):

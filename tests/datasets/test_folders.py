@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from datasets.cache import cache_root, cached, digest
-from datasets.errors import DataError
-from datasets.folders import split_files
-from datasets.surface import sample_surface
+from tercet.common.errors import DataError
+from tercet.datasets.cache import cache_root, cached, digest
+from tercet.datasets.folders import split_files
+from tercet.datasets.surface import sample_surface
 
 
 def split_of(root, names):

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from datasets.errors import DataError
-from datasets.pickles import load_pickle, load_torch
+from tercet.common.errors import DataError
+from tercet.datasets.pickles import load_pickle, load_torch
 
 
 class Toucher:

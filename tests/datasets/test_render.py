@@ -3,7 +3,7 @@ import pytest
 import trimesh
 from PIL import Image
 
-from datasets.render import palette, render_mesh, render_points, save_sheet
+from tercet.datasets.render import palette, render_mesh, render_points, save_sheet
 
 RED, BLUE = (1.0, 0, 0), (0, 0, 1.0)
 

@@ -3,8 +3,8 @@ import pytest
 import trimesh
 from solids import BALL, BOX
 
-from datasets.errors import DataError
-from datasets.scanner import scan_mesh
+from tercet.common.errors import DataError
+from tercet.datasets.scanner import scan_mesh
 
 
 def test_a_scan_holds_only_what_its_cameras_see_with_noise_along_the_ray():

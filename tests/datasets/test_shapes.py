@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import trimesh
 
-from datasets.errors import DataError
-from datasets.shapes import CLASSES, PARTS, make_shape
+from tercet.common.errors import DataError
+from tercet.datasets.shapes import CLASSES, PARTS, make_shape
 
 
 def members(name, count=12):

@@ -18,19 +18,19 @@ from tiny_models import hub_models  # noqa: F401
 
 import train_cls
 from benchmarks.launch import ROOT, launch
-from common.config import config_names
-from common.config.cli import parse_args, resolve_config
-from common.exits import Stopped
-from common.weights import read_weights
-from datasets.cls.catalogue import open_catalogue
-from datasets.cls.config import AugmentConfig, DataConfig
-from datasets.cls.objects import Objects
-from datasets.io import read_geometry, write_cloud, write_mesh
-from datasets.shapes import make_shape
-from datasets.surface import sample_surface
-from models.cls import hub, views
-from models.cls.config import ModelConfig
-from models.cls.prepare import Preparer
+from tercet.common.config import config_names
+from tercet.common.config.cli import parse_args, resolve_config
+from tercet.common.exits import Stopped
+from tercet.common.weights import read_weights
+from tercet.datasets.cls.catalogue import open_catalogue
+from tercet.datasets.cls.config import AugmentConfig, DataConfig
+from tercet.datasets.cls.objects import Objects
+from tercet.datasets.io import read_geometry, write_cloud, write_mesh
+from tercet.datasets.shapes import make_shape
+from tercet.datasets.surface import sample_surface
+from tercet.models.cls import hub, views
+from tercet.models.cls.config import ModelConfig
+from tercet.models.cls.prepare import Preparer
 
 TINY = ["--config", ROOT / "tests/configs/cls.yaml", "train.eval_every=99", "train.save_every=0"]
 COLORS = {"chair": (0.9, 0.1, 0.1), "lamp": (0.1, 0.8, 0.1), "mug": (0.1, 0.1, 0.9)}

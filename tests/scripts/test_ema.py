@@ -9,17 +9,17 @@ from safetensors.torch import load_file
 
 from benchmarks.kills import outcome
 from benchmarks.launch import ROOT, launch
-from common.logs import read_metrics
-from common.weights import read_weights
+from tercet.common.logs import read_metrics
+from tercet.common.weights import read_weights
 
 STOP_IN_STEP_6 = """
-import signal, common.state
-count = common.state.TrainState.count_step
+import signal, tercet.common.state
+count = tercet.common.state.TrainState.count_step
 def counted(state):
     count(state)
     if state.step == 6:
         signal.raise_signal(signal.SIGTERM)
-common.state.TrainState.count_step = counted
+tercet.common.state.TrainState.count_step = counted
 """
 TINY = ["--config", ROOT / "tests/configs/mesh.yaml", "train.max_steps=8", "train.eval_every=99"]
 

@@ -17,10 +17,10 @@ from safetensors.torch import load_file
 
 from benchmarks.kills import outcome, wait_for_training
 from benchmarks.launch import ROOT, free_port, launch
-from common.logs import read_metrics
-from datasets.io import write_cloud, write_mesh
-from datasets.seg.rooms import make_room
-from datasets.shapes import make_shape
+from tercet.common.logs import read_metrics
+from tercet.datasets.io import write_cloud, write_mesh
+from tercet.datasets.seg.rooms import make_room
+from tercet.datasets.shapes import make_shape
 
 TASKS = ["mesh", "cls", "seg"]
 every_task = pytest.mark.parametrize("task", TASKS)
@@ -39,7 +39,7 @@ def arguments(task, out, *more):
 def at_call(target, number, action, rank=0):
     """Source that runs `action` on one rank just before the `number`-th call of `target`."""
     return f"""
-import os, signal, resource, torch, common.checkpoints, common.evaluation, common.optim
+import os, signal, resource, torch, tercet.common.checkpoints, tercet.common.evaluation, tercet.common.optim
 original, calls = {target}, []
 def planted(*args, **kwargs):
     calls.append(1)
@@ -51,7 +51,7 @@ def planted(*args, **kwargs):
 
 
 KILL = "os.kill(os.getpid(), signal.SIGKILL)"
-END_STEP = "common.state.TrainState.count_step"
+END_STEP = "tercet.common.state.TrainState.count_step"
 
 
 @pytest.fixture(scope="session")
@@ -71,8 +71,8 @@ def undisturbed(tmp_path_factory):
 @pytest.mark.parametrize("ranks", [pytest.param(1, marks=pytest.mark.slow), 2])
 def test_kills_change_nothing(task, ranks, undisturbed, tmp_path):
     between_steps = at_call(END_STEP, 5, KILL, rank=ranks - 1)
-    inside_a_save = at_call("common.checkpoint_files.sha256", 3, KILL)
-    before_the_weights = at_call("common.checkpoints.write_weights", 2, KILL)
+    inside_a_save = at_call("tercet.common.checkpoint_files.sha256", 3, KILL)
+    before_the_weights = at_call("tercet.common.checkpoints.write_weights", 2, KILL)
     for fault in (between_steps, inside_a_save, before_the_weights):
         job = launch(task, arguments(task, tmp_path), ranks, fault)
         assert -signal.SIGKILL in job.wait(), job.output
@@ -85,7 +85,7 @@ def test_kills_change_nothing(task, ranks, undisturbed, tmp_path):
 
 @usually("cls")
 def test_a_signal_to_one_rank_stops_all_at_one_step_and_also_in_evaluation(task, undisturbed, tmp_path):
-    evaluation = "common.evaluation.EvaluationBatches.__iter__"
+    evaluation = "tercet.common.evaluation.EvaluationBatches.__iter__"
     for target, call, number in (
         (END_STEP, 2, signal.SIGTERM),
         (END_STEP, 2, signal.SIGUSR1),
@@ -151,23 +151,23 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(task, damage, undistur
 def test_a_full_disk_keeps_the_last_checkpoint(task, undisturbed, tmp_path):
     # From the second save on, no file may grow past 8 KB: a real failure inside a real write.
     fill = "signal.signal(signal.SIGXFSZ, signal.SIG_IGN); resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))"
-    output = launch(task, arguments(task, tmp_path), 1, at_call("common.checkpoints.write_checkpoint", 2, fill)).finish(
-        1
-    )
+    output = launch(
+        task, arguments(task, tmp_path), 1, at_call("tercet.common.checkpoints.write_checkpoint", 2, fill)
+    ).finish(1)
     assert "free some disk space" in output and "Traceback" not in output
     assert "at step 3" in launch(task, arguments(task, tmp_path)).finish()
     assert outcome(tmp_path) == outcome(undisturbed(task))
 
 
 POISON = """
-import torch, common.loader
-to_device, scale, steps = common.loader.Step.to, torch.amp.GradScaler.scale, []
+import torch, tercet.common.loader
+to_device, scale, steps = tercet.common.loader.Step.to, torch.amp.GradScaler.scale, []
 def poisoned(scaler, loss):
     if RANK == {rank} and steps[-1].clock.step + 1 in {calls}:
         print("poisoned", steps[-1].parts[0].names[0], flush=True)
         loss = loss * float("nan")
     return scale(scaler, loss)
-common.loader.Step.to = lambda step, device: steps.append(step) or to_device(step, device)
+tercet.common.loader.Step.to = lambda step, device: steps.append(step) or to_device(step, device)
 torch.amp.GradScaler.scale = poisoned
 """
 
@@ -214,7 +214,7 @@ def test_a_folder_in_use_is_refused_and_other_files_survive(task, tmp_path):
     first = launch(task, arguments(task, tmp_path), 1, at_call(END_STEP, 3, "os.kill(os.getpid(), signal.SIGSTOP)"))
     try:
         wait_for_training(first, 1)
-        impatient = "import common.run_folder as folder; folder.LOCK_PATIENCE = 0"
+        impatient = "import tercet.common.run_folder as folder; folder.LOCK_PATIENCE = 0"
         assert "in use by another run" in launch(task, arguments(task, tmp_path), 1, impatient).finish(2)
     finally:
         while first.running:
@@ -263,7 +263,9 @@ def test_sharding_gives_the_gradients_of_ddp(task, tmp_path):
     same = partial(torch.testing.assert_close, expected=expected, rtol=1e-3, atol=2e-6)
     same(one_step(task, tmp_path / "sharded", "train.shard=true"))
     if task == "cls":
-        wrong = at_call("common.optim.clip_grad_norm_", 1, "args = [*args[0]], args[1]; args[0][-1].grad.mul_(1.05)")
+        wrong = at_call(
+            "tercet.common.optim.clip_grad_norm_", 1, "args = [*args[0]], args[1]; args[0][-1].grad.mul_(1.05)"
+        )
         with pytest.raises(AssertionError, match="not close"):
             same(one_step(task, tmp_path / "wrong", "train.shard=true", fault=wrong))
 
@@ -342,10 +344,10 @@ def two_nodes():
 
 def test_two_nodes_that_share_only_a_cable_and_a_folder_train_as_two_processes_do(two_nodes, undisturbed, tmp_path):
     enter = f"""
-import ctypes, os, common.distributed
+import ctypes, os, tercet.common.distributed
 assert ctypes.CDLL(None).setns(os.open("/run/netns/" + {two_nodes}[RANK], os.O_RDONLY), 0) == 0
 os.environ.update(MASTER_ADDR="10.9.0.1", LOCAL_RANK="0", GLOO_SOCKET_IFNAME="link0")
-common.distributed.connect_locally = lambda *_: None  # real nodes do not share Unix sockets
+tercet.common.distributed.connect_locally = lambda *_: None  # real nodes do not share Unix sockets
 """
     launch("mesh", arguments("mesh", tmp_path), 2, enter).finish(timeout=200)
     assert outcome(tmp_path) == outcome(undisturbed("mesh", 2))

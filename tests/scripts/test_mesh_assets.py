@@ -10,9 +10,9 @@ from mesh_examples import SMALL, TOKENIZER
 from PIL import Image
 
 from benchmarks.launch import ROOT, launch
-from datasets import io
-from models.geometry.triangles import Mesh, is_watertight
-from models.mesh import MeshModel, MeshPredictor, PredictConfig
+from tercet.datasets import io
+from tercet.models.geometry.triangles import Mesh, is_watertight
+from tercet.models.mesh import MeshModel, MeshPredictor, PredictConfig
 
 CLASSICAL = ["predict.route=classical", "predict.faces=120"]
 

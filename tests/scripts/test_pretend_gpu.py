@@ -12,7 +12,7 @@ from pretend_gpu import CUDA, pretend_gpu
 from tiny_models import hub_models  # noqa: F401
 
 from benchmarks.launch import launch
-from common.config.cli import parse_args
+from tercet.common.config.cli import parse_args
 
 TESTS = Path(__file__).resolve().parents[1]
 INPUTS = TESTS / "fixtures/format-1/aa68dc0"
@@ -60,9 +60,9 @@ def test_every_stage_keeps_to_the_device_and_a_step_rarely_waits(recipe, device,
             task, tmp_path / "latent", "--device", "cpu", "model.decoder=token", "eval.mode=none", "train.max_steps=12"
         )
         words += ["--weights", tmp_path / "latent", "predict.greedy=false", "predict.top_k=0"]
-    monkeypatch.setattr("datasets.cls.catalogue.FEW", 2)  # objects that calibration takes
+    monkeypatch.setattr("tercet.datasets.cls.catalogue.FEW", 2)  # objects that calibration takes
     if "model.condition=image" in words:
-        monkeypatch.setattr("models.mesh.networks.transformer.MAX_WIDTH", 0)  # too wide to decode on the host
+        monkeypatch.setattr("tercet.models.mesh.networks.transformer.MAX_WIDTH", 0)  # too wide to decode on the host
     expected = train(task, tmp_path / "cpu", "--device", "cpu", *words)
     given = INPUTS / ("room.ply" if task == "seg" else "table.npy")
     if "model.condition" in recipe:

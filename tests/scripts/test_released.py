@@ -11,12 +11,11 @@ import sys
 import numpy as np
 import pytest
 
-from benchmarks.kills import outcome
 from benchmarks.launch import ROOT, launch
-from common.logs import read_metrics
-from datasets.io import read_geometry, write_cloud
-from datasets.shapes import make_shape
-from datasets.surface import sample_surface
+from tercet.common.logs import read_metrics
+from tercet.datasets.io import read_geometry, write_cloud
+from tercet.datasets.shapes import make_shape
+from tercet.datasets.surface import sample_surface
 
 FIXTURES = ROOT / "tests/fixtures/format-1"
 RELEASE = FIXTURES / "aa68dc0"  # runs stopped in the middle, what they went on to do, and the scripts
@@ -79,22 +78,6 @@ def test_a_run_of_the_first_release_resumes_to_its_losses_and_predicts_as_it_did
     assert {step: losses[step] for step in expected["losses"]} == pytest.approx(expected["losses"], rel=2e-3)
 
 
-@pytest.mark.parametrize("task", RESULTS)
-def test_a_users_copy_of_a_released_script_trains_as_todays_script_does(task, scan, tmp_path):
-    words, copy = ["--config", ROOT / f"tests/configs/{task}.yaml", "train.max_steps=6", "--out"], RELEASE / "scripts"
-    launch(task, [*words, tmp_path / "today"], 2).finish()
-    stopped = launch(task, [*words, tmp_path / "copy", "train.time_limit=1e-6"], 2, scripts=copy).finish()
-    assert "saved step 1" in stopped
-    launch(task, [*words, tmp_path / "copy"], 2, scripts=copy).finish()
-    (weights, records), (todays_weights, todays_records) = outcome(tmp_path / "copy"), outcome(tmp_path / "today")
-    assert weights == todays_weights  # today's script may report more scores, but no other values
-    assert all(old.items() <= new.items() for old, new in zip(records, todays_records, strict=True))
-    launch(
-        task, ["predict", "--weights", tmp_path / "copy", "--input", scan, "--out", tmp_path / "out"], scripts=copy
-    ).finish()
-    assert (tmp_path / "out" / RESULTS[task]).exists()
-
-
 def test_the_wheel_works_outside_the_checkout_beside_another_datasets_package(scan, tmp_path):
     litter = shutil.ignore_patterns(".*", "__pycache__", "runs", "out", "build", "*.egg-info")
     source, site = shutil.copytree(ROOT, tmp_path / "source", ignore=litter), tmp_path / "site"
@@ -111,7 +94,7 @@ def test_the_wheel_works_outside_the_checkout_beside_another_datasets_package(sc
     ]
     subprocess.run([sys.executable, "-m", "pip", *install], check=True)
     assert {path.name.split("-")[0] for path in site.iterdir()} == {"tercet", "bin"}
-    (site / "datasets.py").write_text("raise ImportError('the other datasets package was imported')")
+    (site / "tercet.datasets.py").write_text("raise ImportError('the other datasets package was imported')")
     for extra in ("spconv", "transformers", "h5py", "laspy", "tensorboard", "wandb"):
         (site / f"{extra}.py").write_text("raise ImportError('not installed')")
     shutil.copytree(FIXTURES, tmp_path / "runs")

@@ -19,16 +19,14 @@ from tiny_models import hub_models, ulip_file, write_vocabulary  # noqa: F401
 
 import train_cls
 from benchmarks.launch import launch
-from common.config import config_names
-from common.config.cli import parse_args
-from common.errors import UserError
-from common.exits import Stopped
-from datasets.errors import DataError
-from datasets.io import turn_up, write_cloud, write_mesh
-from datasets.shapes import make_shape
-from datasets.surface import sample_surface
-from models.cls import hub
-from models.errors import ModelError
+from tercet.common.config import config_names
+from tercet.common.config.cli import parse_args
+from tercet.common.errors import DataError, UserError
+from tercet.common.exits import Stopped
+from tercet.datasets.io import turn_up, write_cloud, write_mesh
+from tercet.datasets.shapes import make_shape
+from tercet.datasets.surface import sample_surface
+from tercet.models.cls import hub
 
 ROOT = Path(__file__).parents[2]
 TINY = ["--config", ROOT / "tests/configs/cls.yaml"]
@@ -119,7 +117,7 @@ def test_a_copied_run_predicts_what_eval_scored_and_lists_bad_files(trained, fol
     assert np.mean(right) == scores(copy)["accuracy"]
 
     shutil.copy(trained / "align/model.safetensors", copy / "frozen.safetensors")
-    with pytest.raises(ModelError, match="not the file that these prompts were tuned on"):
+    with pytest.raises(UserError, match="not the file that these prompts were tuned on"):
         run("predict", "--weights", copy, "--input", inputs[0], "--out", tmp_path)
 
 
@@ -256,7 +254,7 @@ def test_a_ulip_checkpoint_scores_and_tunes_and_is_then_no_longer_needed(folder,
         "train.precision=fp32",
     ]
     command = ["--config", "cls/modelnet40", "--weights", tmp_path / "ulip.pt", "--data", folder / "meshes", *sizes]
-    with pytest.raises(ModelError, match="model.text.vocabulary"):
+    with pytest.raises(UserError, match="model.text.vocabulary"):
         run("eval", *command, "--out", tmp_path / "zero")
     command.append(f"model.text.vocabulary={write_vocabulary(tmp_path)}")
     run("eval", *command, "--out", tmp_path / "zero")
@@ -283,7 +281,7 @@ def test_refusals(trained, folder, tmp_path):
     for change, cause in (("model.encoder.width=4", "another model"), ("data.shots=2", "data.objects")):
         with pytest.raises(UserError, match=cause):
             run("--out", copy, change)
-    with pytest.raises(ModelError, match="frozen at random values"):
+    with pytest.raises(UserError, match="frozen at random values"):
         run(*TINY, "--weights", trained, "--out", tmp_path / "a", "model.encoder.depth=2")
     shutil.copytree(folder / "meshes/test/no", tmp_path / "other/test/teapot")
     with pytest.raises(DataError, match="not tuned on teapot"):

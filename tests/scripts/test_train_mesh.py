@@ -8,12 +8,12 @@ from PIL import Image
 from safetensors.torch import load_file
 
 from benchmarks.launch import ROOT, launch
-from common.logs import read_metrics
-from datasets.io import write_cloud, write_mesh
-from datasets.render import render_mesh
-from datasets.scanner import scan_mesh
-from datasets.shapes import make_shape
-from datasets.surface import sample_surface
+from tercet.common.logs import read_metrics
+from tercet.datasets.io import write_cloud, write_mesh
+from tercet.datasets.render import render_mesh
+from tercet.datasets.scanner import scan_mesh
+from tercet.datasets.shapes import make_shape
+from tercet.datasets.surface import sample_surface
 
 TINY = ["--config", ROOT / "tests/configs/mesh.yaml"]
 LEARNS = [
@@ -201,7 +201,7 @@ def test_a_model_with_no_condition_makes_different_meshes(tmp_path):
 def test_hugging_face_towers_stay_frozen_and_out_of_the_weights(family, tmp_path):
     import torch
 
-    from models.mesh.encoders import ImageFeatures, is_stored
+    from tercet.models.mesh.encoders import ImageFeatures, is_stored
 
     transformers = pytest.importorskip("transformers")
     sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "image_size": 28, "patch_size": 14}

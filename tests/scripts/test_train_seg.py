@@ -14,13 +14,13 @@ from safetensors.torch import load_file
 
 import train_seg
 from benchmarks.launch import launch
-from common.config.cli import parse_args
-from common.errors import UserError
-from common.exits import Stopped
-from common.state import TrainState
-from datasets.io import write_cloud
-from datasets.seg.predictions import find_predictions
-from datasets.seg.rooms import make_room
+from tercet.common.config.cli import parse_args
+from tercet.common.errors import UserError
+from tercet.common.exits import Stopped
+from tercet.common.state import TrainState
+from tercet.datasets.io import write_cloud
+from tercet.datasets.seg.predictions import find_predictions
+from tercet.datasets.seg.rooms import make_room
 
 ROOT = Path(__file__).resolve().parents[2]
 TINY = ["--config", ROOT / "tests/configs/seg.yaml"]

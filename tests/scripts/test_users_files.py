@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 from benchmarks.launch import ROOT, launch
-from common.weights import find_weights, read_weights, write_weights
-from datasets.io import write_mesh
-from datasets.shapes import make_shape
+from tercet.common.weights import find_weights, read_weights, write_weights
+from tercet.datasets.io import write_mesh
+from tercet.datasets.shapes import make_shape
 
 RELEASE = ROOT / "tests/fixtures/format-1/aa68dc0"
 SCANS = {"mesh": RELEASE / "table.npy", "cls": RELEASE / "table.npy", "seg": RELEASE / "room.ply"}
@@ -146,9 +146,9 @@ def test_ctrl_c_keeps_the_rows_that_are_done(ranks, tmp_path):
     for number in range(6):
         shutil.copy(SCANS["cls"], tmp_path / f"in/{number}.npy")
     interrupt = """
-import signal, datasets.io
-read = datasets.io.read_geometry
-datasets.io.read_geometry = lambda path, *a, **k: signal.raise_signal(2) if path.stem in "45" else read(path, *a, **k)
+import signal, tercet.datasets.io as io
+read = io.read_geometry
+io.read_geometry = lambda path, *a, **k: signal.raise_signal(2) if path.stem in "45" else read(path, *a, **k)
 """
     output = predict("cls", tmp_path, given=tmp_path / "in", status=130, before=interrupt, ranks=ranks)
     assert "after 4 of 6 files" in output and len(named(tmp_path)) == 4
@@ -157,9 +157,11 @@ datasets.io.read_geometry = lambda path, *a, **k: signal.raise_signal(2) if path
 @pytest.mark.parametrize("stage", ["predict", "train"])
 def test_compiling_is_announced_and_ctrl_c_does_not_wait_for_it(stage, tmp_path):
     words = ["--weights", RELEASE / "mesh", "--input", SCANS["mesh"]] if stage == "predict" else tiny("mesh")
-    cold = "import pathlib, uuid, models.compiler; "
-    cold += f"models.compiler._Cache._file = lambda *_: pathlib.Path({str(tmp_path)!r}, uuid.uuid4().hex + '.nbc')"
-    job = launch("mesh", [stage, *words, "--out", tmp_path / "out"], before=cold)
+    job = launch(
+        "mesh",
+        [stage, *words, "--out", tmp_path / "out"],
+        before=f"import numba; numba.config.CACHE_DIR = {str(tmp_path)!r}",
+    )
     while job.running and "compiling loops" not in job.output:
         time.sleep(0.05)
     job.send(signal.SIGINT)
@@ -169,11 +171,11 @@ def test_compiling_is_announced_and_ctrl_c_does_not_wait_for_it(stage, tmp_path)
 
 def test_an_exception_that_a_callback_drops_still_stops_the_script(tmp_path):
     dropped = """
-import signal, time, common.weights
+import signal, time, tercet.common.weights
 class Dying:
     def __del__(self):
         signal.raise_signal(2)
-common.weights.read_weights = lambda *a, **k: Dying() and [time.sleep(0.01) for _ in range(1000)]
+tercet.common.weights.read_weights = lambda *a, **k: Dying() and [time.sleep(0.01) for _ in range(1000)]
 """
     assert predict("cls", tmp_path, status=130, before=dropped).strip() == "stopped by SIGINT"
 
@@ -187,5 +189,6 @@ def test_a_reader_that_leaves_ends_inspect_quietly_and_does_not_end_training(tmp
 
 
 def test_another_broken_pipe_is_an_error_with_a_message():
-    fault = "import os, common.inputs as i; r, w = os.pipe(); os.close(r); i.print_lines = lambda _: os.write(w, b'x')"
+    fault = "import os, tercet.common.inputs as i; r, w = os.pipe(); os.close(r); "
+    fault += "i.print_lines = lambda _: os.write(w, b'x')"
     assert "error: BrokenPipeError" in launch("mesh", ["inspect", "--input", SCANS["mesh"]], before=fault).finish(1)

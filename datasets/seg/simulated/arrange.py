@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from ...scanner import rasterise
+from tercet.datasets.scanner import rasterise
+
 from .config import SimulateConfig
 from .props import Prop
 

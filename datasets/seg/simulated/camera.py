@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from ...scanner import MOST_PIXELS, rasterise
+from tercet.datasets.scanner import MOST_PIXELS, rasterise
 
 Paint = Callable[
     [np.ndarray, np.ndarray, np.ndarray], np.ndarray

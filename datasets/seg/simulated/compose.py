@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..scene import Scene
+from tercet.datasets.seg.scene import Scene
+
 from .arrange import Placed, arrange
 from .camera import take_picture
 from .config import SimulateConfig

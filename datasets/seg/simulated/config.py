@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ...errors import DataError
+from tercet.common.errors import DataError
 
 Surface = Literal["table", "floor", "bin"]
 

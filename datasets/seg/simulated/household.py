@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ...io import Geometry
-from ...shapes.solids import Builder
+from tercet.datasets.io import Geometry
+from tercet.datasets.shapes.solids import Builder
 
 KINDS = ("box", "box", "box", "book", "can", "can", "bottle", "bowl", "cup", "mug", "ball")
 SIDES = 24

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...cache import cached, digest, file_stamp
-from ...errors import DataError
-from ...folders import SPLIT_FOLDERS, named_split
-from ...io import MESH_SUFFIXES, ReadOptions, find_files, read_geometry
+from tercet.common.errors import DataError
+from tercet.datasets.cache import cached, digest, file_stamp
+from tercet.datasets.folders import SPLIT_FOLDERS, named_split
+from tercet.datasets.io import MESH_SUFFIXES, ReadOptions, find_files, read_geometry
+
 from .config import SimulateConfig
 from .household import make_thing
 from .props import Prop, blockiness, make_prop

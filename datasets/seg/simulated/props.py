@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import ConvexHull
 
-from ...io import Geometry, turn_up
-from ...io.materials import Appearance, Material, Texture
-from ...surface import sample_surface
+from tercet.datasets.io import Geometry, turn_up
+from tercet.datasets.io.materials import Appearance, Material, Texture
+from tercet.datasets.surface import sample_surface
 
 MOST_FACES = 4000  # above this, vertices closer than a scan's points are merged
 CELLS = 40  # along the longest side, for that

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ...cache import contents_digest, digest
-from ...errors import DataError
-from ...folders import SPLITS
-from ..scene import ClassList, DataConfig, Entry, Scene, make_scene
+from tercet.common.errors import DataError
+from tercet.datasets.cache import contents_digest, digest
+from tercet.datasets.folders import SPLITS
+from tercet.datasets.seg.scene import ClassList, DataConfig, Entry, Scene, make_scene
+
 from .compose import compose
 from .config import SimulateConfig
 from .library import UNLABELLED, Library, MeshFile, class_folders, list_meshes

@@ -9,9 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from ...geometry.sampling import ball_neighbours, farthest_points, gather, neighbour_max
-from ...linear import Linear
-from ..config import EncoderConfig
+from tercet.models.cls.config import EncoderConfig
+from tercet.models.geometry.sampling import ball_neighbours, farthest_points, gather, neighbour_max
+from tercet.models.kernels.linear import Linear
 
 Level = tuple[Tensor, Tensor]  # positions [B, M, 3] and their features [B, M, C]
 

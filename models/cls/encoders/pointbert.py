@@ -7,10 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...geometry.sampling import gather, nearest_neighbours
-from ...linear import Linear
-from ..config import EncoderConfig
-from ..transformer import Block
+from tercet.models.cls.config import EncoderConfig
+from tercet.models.cls.transformer import Block
+from tercet.models.geometry.sampling import gather, nearest_neighbours
+from tercet.models.kernels.linear import Linear
+
 from .base import BatchNorm, Encoder, Level, first_centres
 
 

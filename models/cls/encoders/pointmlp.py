@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from ...geometry.sampling import gather, nearest_neighbours
-from ..config import EncoderConfig
+from tercet.models.cls.config import EncoderConfig
+from tercet.models.geometry.sampling import gather, nearest_neighbours
+
 from .base import Pyramid, dense_head, mlp
 
 

@@ -6,8 +6,9 @@ Width 64, 512 groups, 32 neighbours and radius 0.2 give the published sizes.
 import torch
 from torch import Tensor, nn
 
-from ...geometry.sampling import gather
-from ..config import EncoderConfig
+from tercet.models.cls.config import EncoderConfig
+from tercet.models.geometry.sampling import gather
+
 from .base import BallPool, Pyramid, dense_head, mlp
 
 

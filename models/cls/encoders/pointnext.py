@@ -6,9 +6,10 @@ inverted residual blocks; these normalise after the max, not before, which makes
 
 from torch import Tensor, nn
 
-from ...geometry.sampling import gather
-from ...linear import Linear
-from ..config import EncoderConfig
+from tercet.models.cls.config import EncoderConfig
+from tercet.models.geometry.sampling import gather
+from tercet.models.kernels.linear import Linear
+
 from .base import BallPool, Pyramid, dense_head, mlp
 
 

@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..bvh import build_tree, nearest
-from ..components import components
-from ..edges import fans_of, keep_faces, twin_edges
-from ..simplify.target import Target, make_target
-from ..triangles import Mesh, face_normals, spread_points
+from tercet.models.geometry.bvh import build_tree, nearest
+from tercet.models.geometry.components import components
+from tercet.models.geometry.edges import fans_of, keep_faces, twin_edges
+from tercet.models.geometry.simplify.target import Target, make_target
+from tercet.models.geometry.triangles import Mesh, face_normals, spread_points
+
 from .field import solid_surface
 from .lids import span
 from .mend import WALL

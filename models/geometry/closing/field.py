@@ -11,9 +11,10 @@ import numpy as np
 from scipy import ndimage
 from skimage.measure import marching_cubes
 
-from ...jit import kernel
-from ..triangles import Mesh
-from ..vectors import dot, minus, row
+from tercet.models.geometry.triangles import Mesh
+from tercet.models.geometry.vectors import dot, minus, row
+from tercet.models.jit import kernel
+
 from .surfels import Surfels
 from .visibility import Sides
 

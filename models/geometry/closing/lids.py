@@ -5,7 +5,7 @@ from scipy.sparse import coo_matrix, diags
 from scipy.sparse.linalg import cg
 from scipy.spatial import cKDTree
 
-from ..triangles import Mesh, face_normals
+from tercet.models.geometry.triangles import Mesh, face_normals
 
 NEAR = 50  # of about 8,000 points, those that a curvature is judged from
 WIDEST_CURVE = 1.3  # radius in the unit cube; a flatter side is taken to end in an edge

@@ -6,11 +6,12 @@ from itertools import product
 import manifold3d
 import numpy as np
 
-from ..components import components
-from ..crossings import crossing_faces
-from ..edges import CROWDED, OPEN, fans_of, keep_faces, piece_volumes, pieces_of, twin_edges
-from ..simplify.collapse import collapse_edges
-from ..triangles import Mesh, face_normals, weld
+from tercet.models.geometry.components import components
+from tercet.models.geometry.crossings import crossing_faces
+from tercet.models.geometry.edges import CROWDED, OPEN, fans_of, keep_faces, piece_volumes, pieces_of, twin_edges
+from tercet.models.geometry.simplify.collapse import collapse_edges
+from tercet.models.geometry.triangles import Mesh, face_normals, weld
+
 from .soundness import is_closed, is_sound, without_hidden_pieces
 
 WALL = 6e-4  # the thickness that a sheet gets, in the unit cube

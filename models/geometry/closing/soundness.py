@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ..bvh import build_tree, sees_out, sphere_directions
-from ..crossings import crossing_faces
-from ..edges import fans_of, keep_faces, piece_volumes, pieces_of, twin_edges
-from ..triangles import Mesh, face_normals, has_surface, spread_points, weld
+from tercet.models.geometry.bvh import build_tree, sees_out, sphere_directions
+from tercet.models.geometry.crossings import crossing_faces
+from tercet.models.geometry.edges import fans_of, keep_faces, piece_volumes, pieces_of, twin_edges
+from tercet.models.geometry.triangles import Mesh, face_normals, has_surface, spread_points, weld
 
 LINES_OF_SIGHT = 96
 

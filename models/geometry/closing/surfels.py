@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import cKDTree
 
-from ..triangles import Mesh, face_normals, spread_points
+from tercet.models.geometry.triangles import Mesh, face_normals, spread_points
 
 NEIGHBOURS = 12
 SPARSE = 10_000  # points

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...jit import kernel
-from ..bvh import sphere_directions
-from ..vectors import dot, row
+from tercet.models.geometry.bvh import sphere_directions
+from tercet.models.geometry.vectors import dot, row
+from tercet.models.jit import kernel
+
 from .surfels import Surfels
 
 DIRECTIONS = 56

@@ -3,8 +3,9 @@
 import numpy as np
 from scipy.spatial import ConvexHull
 
-from ..convex import mass_properties
-from ..triangles import Mesh, spread_points
+from tercet.models.geometry.convex import mass_properties
+from tercet.models.geometry.triangles import Mesh, spread_points
+
 from .surroundings import Columns
 
 MARGIN = 0.6  # a load is held to this share of the way from the middle of its contacts to their edge

@@ -4,7 +4,8 @@ from itertools import product
 
 import numpy as np
 
-from ..triangles import Mesh, convex_hull, spread_points
+from tercet.models.geometry.triangles import Mesh, convex_hull, spread_points
+
 from .surroundings import Shell, Surroundings
 
 LEAST_EXPLAINED = 0.88

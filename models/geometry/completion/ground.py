@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from ..triangles import Mesh, convex_hull
+from tercet.models.geometry.triangles import Mesh, convex_hull
 
 PROBES, TRIALS = 3000, 600
 LEAST_SHARE = 0.08  # of the points, for a plane to count

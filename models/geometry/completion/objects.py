@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import cKDTree
 
-from ...errors import ModelError
-from ..closing.soundness import is_sound
-from ..closing.surfels import Surfels, cloud_surfels
-from ..components import components
-from ..triangles import Mesh
+from tercet.common.errors import UserError
+from tercet.models.geometry.closing.soundness import is_sound
+from tercet.models.geometry.closing.surfels import Surfels, cloud_surfels
+from tercet.models.geometry.components import components
+from tercet.models.geometry.triangles import Mesh
+
 from .boxes import fit_box
 from .solid import fill_solid, reach_down
 from .surroundings import Columns, Shell, Surroundings
@@ -61,7 +62,7 @@ class Completer:
 
     def complete(self, number: int) -> Completed:
         if number not in self.surfels:
-            raise ModelError(f"it has fewer than {FEWEST_POINTS} points that form a surface")
+            raise UserError(f"it has fewer than {FEWEST_POINTS} points that form a surface")
         shell, spacing = self._shell(number), self.surfels[number].spacing
         tolerance = max(0.5 * spacing, 2.5 * max(self.noise, self.surfels[number].noise))
         base, level, below = self._base(shell, spacing, tolerance)

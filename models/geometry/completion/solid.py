@@ -8,9 +8,10 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import ConvexHull, cKDTree
 
-from ..bvh import sphere_directions
-from ..closing.field import BAND, SKIN, count_votes, grid_surface, near_field, with_walls
-from ..triangles import Mesh
+from tercet.models.geometry.bvh import sphere_directions
+from tercet.models.geometry.closing.field import BAND, SKIN, count_votes, grid_surface, near_field, with_walls
+from tercet.models.geometry.triangles import Mesh
+
 from .surroundings import Shell, Surroundings
 from .views import seen_through
 

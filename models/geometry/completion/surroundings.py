@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import cKDTree
 
-from ..triangles import Mesh, face_normals, spread_points
+from tercet.models.geometry.triangles import Mesh, face_normals, spread_points
+
 from .views import View, seen_through
 
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from ...jit import kernel
-from ..vectors import dot, row
+from tercet.models.geometry.vectors import dot, row
+from tercet.models.jit import kernel
 
 MOST_CAMERAS = 6
 LEAST_GAIN = 0.04  # the share of the objects' points that one more camera must explain

@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...jit import kernel
-from ..bvh import Tree, build_tree, corners_of
-from ..crossings import crossing_faces, ids_of
-from ..edges import CROWDED, OPEN, twin_edges
-from ..triangles import Mesh
-from ..vectors import Vector, cross, dot, length, minus, plus, row, scaled, unit
+from tercet.models.geometry.bvh import Tree, build_tree, corners_of
+from tercet.models.geometry.crossings import crossing_faces, ids_of
+from tercet.models.geometry.edges import CROWDED, OPEN, twin_edges
+from tercet.models.geometry.triangles import Mesh
+from tercet.models.geometry.vectors import Vector, cross, dot, length, minus, plus, row, scaled, unit
+from tercet.models.jit import kernel
+
 from .guard import CLEARANCE, Patch, added_slivers, gather, open_patch, try_edit
 
 EVENNESS = 1e-6  # where collapses cost nothing, this makes the short edges go first

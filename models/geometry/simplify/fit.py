@@ -6,11 +6,12 @@ import numpy as np
 from scipy.sparse import coo_matrix, diags
 from scipy.sparse.linalg import cg
 
-from ...jit import kernel
-from ..bvh import Nearest, Tree, corners_of, nearest
-from ..edges import twin_edges
-from ..triangles import Mesh, face_normals
-from ..vectors import cross, dot, minus, plus, row, unit
+from tercet.models.geometry.bvh import Nearest, Tree, corners_of, nearest
+from tercet.models.geometry.edges import twin_edges
+from tercet.models.geometry.triangles import Mesh, face_normals
+from tercet.models.geometry.vectors import cross, dot, minus, plus, row, unit
+from tercet.models.jit import kernel
+
 from .guard import Patch, added_slivers, gather, open_patch, try_edit
 from .target import Loss, Target, weight_of
 

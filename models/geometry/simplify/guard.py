@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...jit import kernel
-from ..bvh import Tree, bounds, build_tree, corners_of, grow
-from ..crossings import Triangle, boxes_meet, faces_in_box, ids_of, meet
-from ..edges import corners_by_vertex
-from ..triangles import Mesh
-from ..vectors import Vector, cross, dot, minus, plus, row, unit
+from tercet.models.geometry.bvh import Tree, bounds, build_tree, corners_of, grow
+from tercet.models.geometry.crossings import Triangle, boxes_meet, faces_in_box, ids_of, meet
+from tercet.models.geometry.edges import corners_by_vertex
+from tercet.models.geometry.triangles import Mesh
+from tercet.models.geometry.vectors import Vector, cross, dot, minus, plus, row, unit
+from tercet.models.jit import kernel
 
 CLEARANCE = 1e-5  # kept between faces in the unit cube, so that rounding in a file brings none together
 SLIVER = 0.1737  # the sine of 10 degrees

@@ -8,9 +8,10 @@ import numpy as np
 from scipy.sparse import coo_matrix
 from scipy.spatial import cKDTree
 
-from ..crossings import crossing_faces
-from ..edges import keep_faces, pieces_of, twin_edges
-from ..triangles import Mesh, face_normals
+from tercet.models.geometry.crossings import crossing_faces
+from tercet.models.geometry.edges import keep_faces, pieces_of, twin_edges
+from tercet.models.geometry.triangles import Mesh, face_normals
+
 from .target import Target
 
 

@@ -4,8 +4,9 @@ from collections import deque
 
 import numpy as np
 
-from ..edges import twin_edges
-from ..triangles import Mesh, face_normals
+from tercet.models.geometry.edges import twin_edges
+from tercet.models.geometry.triangles import Mesh, face_normals
+
 from .fit import move_vertices
 from .reconnect import flip_these
 

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from ...jit import kernel
-from ..bvh import NO_SIDE, Nearest, Tree, build_tree, nearest, nearest_face, nearest_in_triangle
-from ..edges import corners_by_vertex, twin_edges
-from ..triangles import Mesh
-from ..vectors import Vector, cross, dot, length, minus, plus, row, scaled
+from tercet.models.geometry.bvh import NO_SIDE, Nearest, Tree, build_tree, nearest, nearest_face, nearest_in_triangle
+from tercet.models.geometry.edges import corners_by_vertex, twin_edges
+from tercet.models.geometry.triangles import Mesh
+from tercet.models.geometry.vectors import Vector, cross, dot, length, minus, plus, row, scaled
+from tercet.models.jit import kernel
+
 from .fit import loss_for, pulls_to_points, pulls_to_surface
 from .guard import NEEDLE, SLIVER, Patch, open_patch, smallest_sine, try_edit
 from .target import Loss, Target, loss_of

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..bvh import build_tree, nearest
-from ..triangles import Mesh
+from tercet.models.geometry.bvh import build_tree, nearest
+from tercet.models.geometry.triangles import Mesh
+
 from .collapse import Tick, collapse_edges
 from .fit import fit_vertices
 from .handles import cut_handles, plainer_topology

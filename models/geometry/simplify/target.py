@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import cKDTree
 
-from ...jit import kernel
-from ..bvh import Tree, build_tree
-from ..triangles import Mesh
+from tercet.models.geometry.bvh import Tree, build_tree
+from tercet.models.geometry.triangles import Mesh
+from tercet.models.jit import kernel
 
 
 class Target(NamedTuple):

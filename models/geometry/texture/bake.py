@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from ..triangles import Mesh, face_normals
+from tercet.models.geometry.triangles import Mesh, face_normals
+
 from .fill import ColorField, colors_in
 from .raster import interpolate, rasterise, sample, weights_at
 from .shading import corner_normals, corner_tangents, from_tangent_space, smooth_twins, to_tangent_space, units

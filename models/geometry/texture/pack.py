@@ -6,7 +6,8 @@ a cell is one texel, a chart is filtered almost wholly from its own padding.
 
 import numpy as np
 
-from ...jit import kernel
+from tercet.models.jit import kernel
+
 from .raster import rasterise
 
 TURNS = np.radians([0, 90, 180, 270])

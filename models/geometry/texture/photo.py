@@ -7,7 +7,8 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from ..triangles import Mesh
+from tercet.models.geometry.triangles import Mesh
+
 from .raster import interpolate, rasterise, sample, weights_at
 from .sources import Seen
 from .views import camera_axes

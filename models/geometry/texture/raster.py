@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...jit import kernel
+from tercet.models.jit import kernel
 
 
 def rasterise(corners: np.ndarray, size: int | tuple[int, int], reach: float = 0.0) -> np.ndarray:

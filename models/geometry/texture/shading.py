@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..components import components
-from ..edges import twin_edges
-from ..triangles import Mesh, face_normals
+from tercet.models.geometry.components import components
+from tercet.models.geometry.edges import twin_edges
+from tercet.models.geometry.triangles import Mesh, face_normals
 
 CREASE = np.radians(45)  # faces that meet at a larger angle do not share normals
 LEAST_HEIGHT = 0.02  # of a normal in tangent space; glTF wants it above 0, since engines store x and y alone

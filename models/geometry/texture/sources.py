@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import cKDTree
 
-from ...errors import ModelError
-from ..bvh import build_tree, nearest
-from ..closing.soundness import visible_sides
-from ..closing.surfels import cloud_surfels
-from ..edges import OPEN, twin_edges
-from ..triangles import Mesh, face_normals, spread_points
+from tercet.common.errors import UserError
+from tercet.models.geometry.bvh import build_tree, nearest
+from tercet.models.geometry.closing.soundness import visible_sides
+from tercet.models.geometry.closing.surfels import cloud_surfels
+from tercet.models.geometry.edges import OPEN, twin_edges
+from tercet.models.geometry.triangles import Mesh, face_normals, spread_points
+
 from .raster import interpolate
 from .shading import alike, corner_normals, dots, units
 
@@ -84,7 +85,7 @@ class CloudSource:
         kept = rng.permutation(len(points))[: min(max(texels, PLANE_POINTS), MOST_POINTS)]
         kept = kept[np.unique(points[kept], axis=0, return_index=True)[1]]
         if len(kept) < 2 * BLENDED:
-            raise ModelError(f"a cloud needs at least {2 * BLENDED} different points to give a texture")
+            raise UserError(f"a cloud needs at least {2 * BLENDED} different points to give a texture")
         found = nearest(tree, points[kept])
         close = found.distances < max(16 * np.median(found.distances), 0.03)  # the rest are strays
         kept, faces, places = kept[close], found.faces[close], found.places[close]

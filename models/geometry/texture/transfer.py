@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...errors import ModelError
-from ..axes import turn_up
-from ..triangles import Mesh, has_surface
+from tercet.common.errors import UserError
+from tercet.models.geometry.axes import turn_up
+from tercet.models.geometry.triangles import Mesh, has_surface
+
 from .bake import Maps, bake
 from .photo import PhotoSource
 from .sources import CloudSource, ColorAt, MeshSource, Source
@@ -29,18 +30,18 @@ class Original:
         self.faces = None if self.faces is None else np.asarray(self.faces, np.int64)
         self.normals = None if self.normals is None else np.asarray(self.normals, np.float64)
         if self.normals is not None and self.normals.shape != self.points.shape:
-            raise ModelError(
+            raise UserError(
                 f"normals must have the points' shape {list(self.points.shape)}, not {list(self.normals.shape)}"
             )
         if callable(self.colors) and self.faces is None:
-            raise ModelError("a cloud's colors must be an array; a function of faces and weights needs faces")
+            raise UserError("a cloud's colors must be an array; a function of faces and weights needs faces")
         if self.colors is not None and not callable(self.colors):
             colors = np.asarray(self.colors)
             if colors.shape not in ((len(self.points), 3), (len(self.points), 4)):
-                raise ModelError(f"colors must have shape [{len(self.points)}, 3], not {list(colors.shape)}")
+                raise UserError(f"colors must have shape [{len(self.points)}, 3], not {list(colors.shape)}")
             self.colors = colors[:, :3] / np.float32(255 if colors.dtype == np.uint8 else 1)
             if not (self.colors.min() > -0.01 and self.colors.max() < 1.01):
-                raise ModelError("colors must be floats in 0..1, or uint8")
+                raise UserError("colors must be floats in 0..1, or uint8")
 
 
 @dataclass
@@ -51,7 +52,7 @@ class Photo:
 
 def check_size(size: int, name: str) -> None:
     if not LEAST_SIZE <= size <= MOST_SIZE:
-        raise ModelError(f"{name} is {size}, but an atlas has {LEAST_SIZE} to {MOST_SIZE} pixels a side; try 1024")
+        raise UserError(f"{name} is {size}, but an atlas has {LEAST_SIZE} to {MOST_SIZE} pixels a side; try 1024")
 
 
 def texture_mesh(
@@ -60,7 +61,7 @@ def texture_mesh(
     """Unwrap `mesh`, and bake atlases of `size` pixels a side. `tick` is told often which share is done."""
     check_size(size, "the texture's size")
     if not has_surface(mesh):
-        raise ModelError("the mesh has no surface to put a texture on")
+        raise UserError("the mesh has no surface to put a texture on")
     corners = np.asarray(mesh.vertices, np.float64)[mesh.faces]
     centre, scale = (corners.min((0, 1)) + corners.max((0, 1))) / 2, 2 / np.ptp(corners, axis=(0, 1)).max()
     mesh = Mesh((mesh.vertices - centre) * scale, np.asarray(mesh.faces, np.int64))

@@ -3,8 +3,9 @@
 import numpy as np
 import xatlas
 
-from ..components import components
-from ..triangles import Mesh, face_normals
+from tercet.models.geometry.components import components
+from tercet.models.geometry.triangles import Mesh, face_normals
+
 from .pack import areas, pack
 
 # The largest chart's share of the surface, and the packing grid's side from 1,024 texels on. Smaller charts add

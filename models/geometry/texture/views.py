@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ..triangles import Mesh, face_normals
+from tercet.models.geometry.triangles import Mesh, face_normals
+
 from .bake import Maps
 from .raster import interpolate, rasterise, weights_at
 from .shading import dots, units

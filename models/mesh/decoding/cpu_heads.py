@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...jit import jit
-from ..networks.face_decoder import ECHOES, REACH, WAVES
-from ..proposals.columns import STEP_FEATURES
-from ..proposals.shortlists import CHOICES, FREE, SHORTLIST, Shortlists
+from tercet.models.jit import jit
+from tercet.models.mesh.networks.face_decoder import ECHOES, REACH, WAVES
+from tercet.models.mesh.proposals.columns import STEP_FEATURES
+from tercet.models.mesh.proposals.shortlists import CHOICES, FREE, SHORTLIST, Shortlists
+
 from .cpu_layers import inner, linear, pack_linear, relu
 
 

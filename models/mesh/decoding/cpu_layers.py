@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from ...jit import jit, kernel
-from ...lanes import LANES, Lanes, highest, load, prefetch, spread, store, total, where
+from tercet.models.jit import jit, kernel
+from tercet.models.kernels.lanes import LANES, Lanes, highest, load, prefetch, spread, store, total, where
 
 
 def pack_linear(*layers: nn.Linear) -> np.ndarray:

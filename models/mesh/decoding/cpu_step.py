@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...jit import jit
-from ...lanes import LANES
+from tercet.models.jit import jit
+from tercet.models.kernels.lanes import LANES
+
 from .cpu_layers import add_to, attend, linear, normalize, pack_linear, pack_norm, relu
 
 MAX_WIDTH = 512  # beyond this the products dominate, and torch can give them more threads

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...geometry.triangles import Mesh
-from ...geometry.vectors import in_box, row
-from ...jit import jit
-from ..config import PredictConfig
-from ..networks.face_decoder import FaceDecoder
-from ..proposals.columns import FACE_SUPPORT
-from ..proposals.partial import (
+from tercet.models.geometry.triangles import Mesh
+from tercet.models.geometry.vectors import in_box, row
+from tercet.models.jit import jit
+from tercet.models.mesh.config import PredictConfig
+from tercet.models.mesh.networks.face_decoder import FaceDecoder
+from tercet.models.mesh.proposals.columns import FACE_SUPPORT
+from tercet.models.mesh.proposals.partial import (
     CORNER,
     IDLE_STEPS,
     POINTS_COVERED,
@@ -26,7 +26,7 @@ from ..proposals.partial import (
     placed_at,
     skip_gate,
 )
-from ..proposals.shortlists import (
+from tercet.models.mesh.proposals.shortlists import (
     CONFLICT,
     FREE,
     GAIN,
@@ -40,11 +40,12 @@ from ..proposals.shortlists import (
     blank_shortlists,
     fill_shortlist,
 )
-from ..proposals.support import face_support
-from ..proposals.surface import Surface
-from ..sequence.front import FACES
-from ..sequence.grid import tidy
-from ..sequence.walk import LEAVE, SKIP, TIP, walk
+from tercet.models.mesh.proposals.support import face_support
+from tercet.models.mesh.proposals.surface import Surface
+from tercet.models.mesh.sequence.front import FACES
+from tercet.models.mesh.sequence.grid import tidy
+from tercet.models.mesh.sequence.walk import LEAVE, SKIP, TIP, walk
+
 from .gpu_step import generation_dtype
 from .incremental import IncrementalDecoder, incremental_decoder
 from .sampler import Sampler

@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..networks.face_decoder import FaceDecoder
-from ..proposals.shortlists import Shortlists
+from tercet.models.mesh.networks.face_decoder import FaceDecoder
+from tercet.models.mesh.proposals.shortlists import Shortlists
+
 from . import cpu_heads
 
 INPUTS = ("cells", "features", "step", "gate", "allowed")

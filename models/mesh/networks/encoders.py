@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...errors import ModelError
-from ...linear import Linear
-from ..config import EncoderConfig
+from tercet.common.errors import UserError
+from tercet.models.kernels.linear import Linear
+from tercet.models.mesh.config import EncoderConfig
 
 
 def waves(values: Tensor, octaves: int) -> Tensor:
@@ -93,11 +93,11 @@ class FrozenTower(nn.Module):
         try:
             from transformers import AutoModel
         except ImportError:
-            raise ModelError(f"model.encoder.tower={name} needs transformers: pip install transformers") from None
+            raise UserError(f"model.encoder.tower={name} needs transformers: pip install transformers") from None
         try:
             whole: Any = AutoModel.from_pretrained(name, trust_remote_code=False, dtype=torch.float32)
         except (OSError, ValueError) as error:
-            raise ModelError(f"model.encoder.tower: cannot load '{name}' ({str(error).splitlines()[0]})") from None
+            raise UserError(f"model.encoder.tower: cannot load '{name}' ({str(error).splitlines()[0]})") from None
         statistics = {
             "dinov2": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
             "siglip": ((0.5, 0.5, 0.5), (0.5, 0.5, 0.5)),
@@ -105,9 +105,7 @@ class FrozenTower(nn.Module):
         }
         family = next((key for key in statistics if whole.config.model_type.startswith(key)), None)
         if family is None:
-            raise ModelError(
-                f"model.encoder.tower: '{name}' is a {whole.config.model_type}, not DINOv2, SigLIP or CLIP"
-            )
+            raise UserError(f"model.encoder.tower: '{name}' is a {whole.config.model_type}, not DINOv2, SigLIP or CLIP")
         self.frozen = getattr(whole, "vision_model", whole).requires_grad_(False)
         settings = getattr(whole.config, "vision_config", whole.config)
         self.width, self.size = settings.hidden_size, 224 if family == "dinov2" else settings.image_size

@@ -4,10 +4,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...linear import Linear
-from ..config import ModelConfig
-from ..proposals.columns import STEP_FEATURES, VERTEX_FEATURES
-from ..proposals.shortlists import FREE, SHORTLIST
+from tercet.models.kernels.linear import Linear
+from tercet.models.mesh.config import ModelConfig
+from tercet.models.mesh.proposals.columns import STEP_FEATURES, VERTEX_FEATURES
+from tercet.models.mesh.proposals.shortlists import FREE, SHORTLIST
+
 from .encoders import mlp, waves
 from .transformer import Transformer
 

@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from ...linear import Linear
-from ..config import ModelConfig
+from tercet.models.kernels.linear import Linear
+from tercet.models.mesh.config import ModelConfig
+
 from .encoders import Attention, ImageFeatures, mlp, waves
 
 

@@ -5,10 +5,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...linear import Linear
-from ..config import ModelConfig
-from ..decoding.sampler import Sampler
-from ..sequence.tokenizer import BEGIN, END, Tokenizer
+from tercet.models.kernels.linear import Linear
+from tercet.models.mesh.config import ModelConfig
+from tercet.models.mesh.decoding.sampler import Sampler
+from tercet.models.mesh.sequence.tokenizer import BEGIN, END, Tokenizer
+
 from .transformer import Transformer
 
 CHECK_EVERY = 16  # steps between looks at which sequences have ended; each look waits for the device

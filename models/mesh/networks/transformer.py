@@ -11,11 +11,17 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from ...errors import ModelError
-from ...linear import Linear
-from ..config import ModelConfig
-from ..decoding.cpu_step import MAX_SEQUENCES, MAX_WIDTH, StepWeights, pack_transformer, transformer_step
-from ..decoding.gpu_step import GraphedCache
+from tercet.common.errors import UserError
+from tercet.models.kernels.linear import Linear
+from tercet.models.mesh.config import ModelConfig
+from tercet.models.mesh.decoding.cpu_step import (
+    MAX_SEQUENCES,
+    MAX_WIDTH,
+    StepWeights,
+    pack_transformer,
+    transformer_step,
+)
+from tercet.models.mesh.decoding.gpu_step import GraphedCache
 
 Rotation = tuple[Tensor, Tensor]
 
@@ -122,7 +128,7 @@ class Transformer(nn.Module):
 
     def check_length(self, steps: int) -> None:
         if steps > self.longest:
-            raise ModelError(
+            raise UserError(
                 f"a mesh needs {steps + self.prefix} positions, but model.max_positions is "
                 f"{self.config.max_positions}; raise it, lower data.max_faces or use model.positions=rotary"
             )

@@ -5,8 +5,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...geometry.vectors import Vector, cross, distance, dot, in_box, length, minus, plus, put, row, scaled, unit
-from ...jit import jit, kernel
+from tercet.models.geometry.vectors import (
+    Vector,
+    cross,
+    distance,
+    dot,
+    in_box,
+    length,
+    minus,
+    plus,
+    put,
+    row,
+    scaled,
+    unit,
+)
+from tercet.models.jit import jit, kernel
 
 # Columns of a proposal, after x, y, z.
 IS_OUTLINE, GAP, OVERSHOOT, MEETINGS, SMALLEST, SURROUNDED = range(3, 9)

@@ -4,10 +4,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...geometry.vectors import Vector, distance, put, row
-from ...jit import jit, kernel
-from ..sequence.front import Front, add_face, current_gate, find_edge, following, give_up, leave_piece, new_front
-from ..sequence.walk import FIRST, LEAVE, SECOND, TIP
+from tercet.models.geometry.vectors import Vector, distance, put, row
+from tercet.models.jit import jit, kernel
+from tercet.models.mesh.sequence.front import (
+    Front,
+    add_face,
+    current_gate,
+    find_edge,
+    following,
+    give_up,
+    leave_piece,
+    new_front,
+)
+from tercet.models.mesh.sequence.walk import FIRST, LEAVE, SECOND, TIP
+
 from .support import Coverage, mark_covered, new_coverage
 from .surface import Surface
 

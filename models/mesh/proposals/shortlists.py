@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...geometry.blocks import cheapest
-from ...geometry.vectors import Vector, cross, distance, dot, length, minus, plus, put, row, unit
-from ...jit import jit, kernel
-from ..sequence.front import CLOSED, FACES, STACKED, find_edge, following
-from ..sequence.walk import FIRST, SECOND, TIP
+from tercet.models.geometry.blocks import cheapest
+from tercet.models.geometry.vectors import Vector, cross, distance, dot, length, minus, plus, put, row, unit
+from tercet.models.jit import jit, kernel
+from tercet.models.mesh.sequence.front import CLOSED, FACES, STACKED, find_edge, following
+from tercet.models.mesh.sequence.walk import FIRST, SECOND, TIP
+
 from . import columns as col
 from . import corners
 from .partial import (

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...geometry.blocks import BLOCK, blocks_near
-from ...geometry.vectors import Vector, cross, distance, dot, length, minus, row, scaled, to_segment, unit
-from ...jit import kernel
-from ...lanes import LANES, bits, count, load, load_vectors, spread, store, total, where
+from tercet.models.geometry.blocks import BLOCK, blocks_near
+from tercet.models.geometry.vectors import Vector, cross, distance, dot, length, minus, row, scaled, to_segment, unit
+from tercet.models.jit import kernel
+from tercet.models.kernels.lanes import LANES, bits, count, load, load_vectors, spread, store, total, where
+
 from . import columns as col
 from .surface import Surface
 

@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import cKDTree
 
-from ...geometry.blocks import BLOCK, as_columns, block_boxes, nearest_neighbours
-from ...geometry.normals import sharp_normals
-from ...geometry.planes import adopt_planes, find_regions, turn_outwards
-from ..sequence.grid import unit_to_grid
+from tercet.models.geometry.blocks import BLOCK, as_columns, block_boxes, nearest_neighbours
+from tercet.models.geometry.normals import sharp_normals
+from tercet.models.geometry.planes import adopt_planes, find_regions, turn_outwards
+from tercet.models.mesh.sequence.grid import unit_to_grid
+
 from . import corners
 
 MIN_POINTS = 16

@@ -3,10 +3,11 @@
 import numpy as np
 from scipy.spatial import cKDTree
 
-from ...geometry.triangles import Mesh
-from ...geometry.vectors import distance, row
-from ...jit import jit
-from ..sequence.walk import LEAVE, SKIP, STOP, walk
+from tercet.models.geometry.triangles import Mesh
+from tercet.models.geometry.vectors import distance, row
+from tercet.models.jit import jit
+from tercet.models.mesh.sequence.walk import LEAVE, SKIP, STOP, walk
+
 from .partial import PLACED, PartialMesh, add_vertex, new_partial_mesh, placed_at, skip_gate
 from .shortlists import FREE, LEAVE_PIECE, SHORTLIST, SKIP_GATE, STOP_MESH, Shortlists, blank_shortlists, fill_shortlist
 from .surface import Surface

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numba.extending import register_jitable
 
-from ...jit import kernel
+from tercet.models.jit import kernel
 
 CLOSED, OPEN, GIVEN_UP = 0, 1, 2
 FACES, STACKED = 0, 1  # entries of Front.counts

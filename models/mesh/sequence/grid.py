@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...errors import ModelError
-from ...geometry.triangles import Mesh
+from tercet.common.errors import UserError
+from tercet.models.geometry.triangles import Mesh
 
 EXTENT = 0.95  # the longest side spans -EXTENT..EXTENT
 
@@ -21,7 +21,7 @@ class Frame:
     def around(cls, points: np.ndarray) -> "Frame":
         low, high = points.min(0), points.max(0)
         if not (high > low).any():
-            raise ModelError("all points lie in one place, so there is no shape")
+            raise UserError("all points lie in one place, so there is no shape")
         return cls((low + high) / 2, 2 * EXTENT / float((high - low).max()))
 
     def to_unit(self, points: np.ndarray) -> np.ndarray:

@@ -10,9 +10,10 @@ from typing import Literal
 
 import numpy as np
 
-from ...errors import ModelError
-from ...geometry.triangles import Mesh
-from ...jit import jit
+from tercet.common.errors import UserError
+from tercet.models.geometry.triangles import Mesh
+from tercet.models.jit import jit
+
 from .front import FACES, add_face, current_gate, following, give_up, leave_piece, new_front
 from .grid import tidy
 from .walk import FIRST, LEAVE, SKIP, TIP, walk
@@ -28,7 +29,7 @@ class TokenizerConfig:
 
     def __post_init__(self) -> None:
         if not 8 <= self.bins <= 65536:
-            raise ModelError(f"tokenizer.bins is {self.bins}, but must be between 8 and 65536")
+            raise UserError(f"tokenizer.bins is {self.bins}, but must be between 8 and 65536")
 
 
 class Tokenizer:

@@ -7,8 +7,9 @@ guessed, and any triangle soup comes back as it was.
 
 import numpy as np
 
-from ...geometry.triangles import Mesh
-from ...jit import jit
+from tercet.models.geometry.triangles import Mesh
+from tercet.models.jit import jit
+
 from .front import OPEN, STACKED, Front, add_face, current_gate, following, give_up, leave_piece, new_front
 
 FIRST, SECOND, TIP = 0, 1, 2  # the corner that a step gives

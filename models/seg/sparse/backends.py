@@ -11,7 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...simd import LANES
+from tercet.models.kernels.simd import LANES
+
 from . import kernels
 from .grid import Rulebook
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...jit import jit
+from tercet.models.jit import jit
 
 REPEAT = 16
 

@@ -8,7 +8,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from ...errors import ModelError
+from tercet.common.errors import UserError
+
 from . import kernels
 
 
@@ -105,7 +106,7 @@ def pack(coords: Tensor) -> tuple[Tensor, list[int]]:
     """One ordered integer for each row of `coords` [N, 4], and the strides used. A spare slab parts adjacent rows."""
     sizes = (coords.amax(0) + 2).tolist() if len(coords) else [1] * 4
     if math.prod(sizes) >= 2**63:
-        raise ModelError(f"the scene spans {max(sizes):,} voxels; remove its stray points or raise model.voxel_size")
+        raise UserError(f"the scene spans {max(sizes):,} voxels; remove its stray points or raise model.voxel_size")
     strides = [math.prod(sizes[axis + 1 :]) for axis in range(4)]
     return (coords * coords.new_tensor(strides)).sum(1), strides
 

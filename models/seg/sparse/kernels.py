@@ -6,8 +6,8 @@ stay in cache. `starts[block, tap]` to `starts[block, tap + 1]` is one group.
 
 import numpy as np
 
-from ...jit import jit
-from ...simd import LANES, ROWS, STEPS, add_outer, load, store, tile_rows
+from tercet.models.jit import jit
+from tercet.models.kernels.simd import LANES, ROWS, STEPS, add_outer, load, store, tile_rows
 
 BLOCK = 512
 RUN = 32  # pairs that the weight gradient takes at a time: it reads their rows often, from the nearest cache

@@ -15,7 +15,8 @@ from typing import Any
 
 import torch
 
-from ...errors import ModelError
+from tercet.common.errors import UserError
+
 from .grid import Grid, occupy
 from .unet import UNet, use_backend
 
@@ -29,7 +30,7 @@ def choose_backend(setting: str, device: torch.device) -> str:
         return setting
     trial = remembered_trial(device)
     if "problem" in trial and setting == "spconv":
-        raise ModelError(f"model.backend is spconv, but it {trial['problem']}; use model.backend=torch")
+        raise UserError(f"model.backend is spconv, but it {trial['problem']}; use model.backend=torch")
     if "problem" in trial:
         backend, reason = "torch", f"spconv {trial['problem']}"
     else:

@@ -8,16 +8,16 @@ import numpy as np
 import pytest
 import trimesh
 
-from common.config.schedules import Clock
-from datasets.cls.augment import augment, describe_shape
-from datasets.cls.catalogue import divide, doubt_up_axis, open_catalogue, summarize
-from datasets.cls.config import AugmentConfig, DataConfig
-from datasets.cls.objects import Objects
-from datasets.errors import DataError
-from datasets.io import turn_up, write_cloud, write_mesh
-from datasets.shapes import CLASSES, make_shape
-from models.cls.config import EncoderConfig, ModelConfig
-from models.cls.prepare import Preparer
+from tercet.common.config.schedules import Clock
+from tercet.common.errors import DataError
+from tercet.datasets.cls.augment import augment, describe_shape
+from tercet.datasets.cls.catalogue import divide, doubt_up_axis, open_catalogue, summarize
+from tercet.datasets.cls.config import AugmentConfig, DataConfig
+from tercet.datasets.cls.objects import Objects
+from tercet.datasets.io import turn_up, write_cloud, write_mesh
+from tercet.datasets.shapes import CLASSES, make_shape
+from tercet.models.cls.config import EncoderConfig, ModelConfig
+from tercet.models.cls.prepare import Preparer
 
 RNG = np.random.default_rng(0)
 PREPARER = Preparer(ModelConfig(EncoderConfig(normals=True), points=16))

@@ -1,8 +1,8 @@
 import pytest
 
-from datasets.cls.catalogue import open_catalogue
-from datasets.cls.config import DataConfig
-from datasets.io import ReadOptions, read_geometry
+from tercet.datasets.cls.catalogue import open_catalogue
+from tercet.datasets.cls.config import DataConfig
+from tercet.datasets.io import ReadOptions, read_geometry
 
 
 @pytest.mark.parametrize("layout", ["{split}/{name}", "{name}/{split}"])

@@ -15,8 +15,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scanner_files import colmap_bytes, packed_splats, ptx_scan, textured_square
 
-from datasets.errors import DataError
-from datasets.io import Geometry, ReadOptions, describe, read_geometry, write_cloud, write_las
+from tercet.common.errors import DataError
+from tercet.datasets.io import Geometry, ReadOptions, describe, read_geometry, write_cloud, write_las
 
 RNG = np.random.default_rng(0)
 POINTS = np.round(RNG.normal(size=(40, 3)) * 5 + [500_000, 5_400_000, 300], 3)

@@ -3,8 +3,8 @@ import csv
 import numpy as np
 import pytest
 
-from datasets.errors import DataError
-from datasets.io import CLOUD_SUFFIXES, MESH_SUFFIXES, find_files, read_class_names, turn_up, write_csv
+from tercet.common.errors import DataError
+from tercet.datasets.io import CLOUD_SUFFIXES, MESH_SUFFIXES, find_files, read_class_names, turn_up, write_csv
 
 
 def test_litter_is_passed_over_and_links_do_not_loop(tmp_path):

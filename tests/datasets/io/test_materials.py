@@ -11,7 +11,7 @@ import trimesh
 from PIL import Image
 from scanner_files import QUARTERS, textured_square
 
-from datasets.io import Material, Texture, describe, read_geometry
+from tercet.datasets.io import Material, Texture, describe, read_geometry
 
 SQUARE = np.array([[0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0]], "<f4")
 FACES = np.array([[0, 1, 2], [0, 2, 3]], "<u4")

@@ -11,9 +11,9 @@ import trimesh
 from hypothesis import given
 from hypothesis import strategies as st
 
-from datasets.errors import DataError
-from datasets.io import describe, read_geometry, write_mesh
-from datasets.io.polygons import triangulate
+from tercet.common.errors import DataError
+from tercet.datasets.io import describe, read_geometry, write_mesh
+from tercet.datasets.io.polygons import triangulate
 
 U_SHAPE = np.array([(0, 0), (4, 0), (4, 4), (3, 4), (3, 1), (1, 1), (1, 4), (0, 4)], float)
 SPHERE = trimesh.creation.icosphere(1).apply_scale([1, 2, 3]).apply_translation([5, -1, 0.25])

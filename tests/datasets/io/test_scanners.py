@@ -10,8 +10,8 @@ import pytest
 import trimesh
 from scanner_files import colmap_bytes, packed_splats, ply_of, ptx_scan
 
-from datasets.errors import DataError
-from datasets.io import CLOUD_SUFFIXES, ReadOptions, find_files, read_geometry
+from tercet.common.errors import DataError
+from tercet.datasets.io import CLOUD_SUFFIXES, ReadOptions, find_files, read_geometry
 
 RNG = np.random.default_rng(0)
 POINTS, COLORS = (RNG.normal(size=(300, 3)) * 5).round(3), RNG.integers(0, 256, (300, 3))

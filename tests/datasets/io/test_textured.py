@@ -5,13 +5,13 @@ import pytest
 import trimesh
 
 from benchmarks import clients
-from datasets import io
-from datasets.errors import DataError
-from datasets.io.textured import companions
-from models.geometry.simplify.quads import pair_triangles
-from models.geometry.texture.shading import units
-from models.geometry.texture.transfer import Original, texture_mesh
-from models.geometry.triangles import Mesh, is_watertight
+from tercet.common.errors import DataError
+from tercet.datasets import io
+from tercet.datasets.io.textured import companions
+from tercet.models.geometry.simplify.quads import pair_triangles
+from tercet.models.geometry.texture.shading import units
+from tercet.models.geometry.texture.transfer import Original, texture_mesh
+from tercet.models.geometry.triangles import Mesh, is_watertight
 
 
 def paint(places):

@@ -5,9 +5,9 @@ import pytest
 import trimesh
 from PIL import Image
 
-from common.config.schedules import Clock
-from datasets.errors import DataError
-from datasets.mesh import (
+from tercet.common.config.schedules import Clock
+from tercet.common.errors import DataError
+from tercet.datasets.mesh import (
     AugmentConfig,
     DataConfig,
     MeshDataset,
@@ -17,8 +17,8 @@ from datasets.mesh import (
     open_source,
     read_image,
 )
-from models.geometry.decimate import decimate
-from models.mesh import Frame
+from tercet.models.geometry.decimate import decimate
+from tercet.models.mesh import Frame
 
 MODEL = ModelSide(lambda vertices: Frame.around(vertices).to_unit(vertices), decimate, lambda shape, training: shape)
 

@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 from scipy.spatial import cKDTree
 from scipy.spatial.distance import pdist
 
-from common.config.schedules import Clock
-from datasets.seg.augment import AugmentConfig, crop, paste, transform
-from datasets.seg.contact import distance_to_touch, hidden_from
-from datasets.seg.dataset import TrainingScenes, open_source
-from datasets.seg.rooms import make_room
-from datasets.seg.scene import DataConfig
-from datasets.seg.survey import some_scenes, survey
+from tercet.common.config.schedules import Clock
+from tercet.datasets.seg.augment import AugmentConfig, crop, paste, transform
+from tercet.datasets.seg.contact import distance_to_touch, hidden_from
+from tercet.datasets.seg.dataset import TrainingScenes, open_source
+from tercet.datasets.seg.rooms import make_room
+from tercet.datasets.seg.scene import DataConfig
+from tercet.datasets.seg.survey import some_scenes, survey
 
 ROOM = make_room((0, 1), 8000)
 ROOM.superpoints = ROOM.instances + 1

@@ -3,9 +3,9 @@ import shutil
 
 import numpy as np
 
-from datasets.io import write_cloud
-from datasets.seg.dataset import WholeScenes, open_source
-from datasets.seg.scene import DataConfig
+from tercet.datasets.io import write_cloud
+from tercet.datasets.seg.dataset import WholeScenes, open_source
+from tercet.datasets.seg.scene import DataConfig
 
 
 def test_it_follows_contents_of_the_same_size_and_date_but_not_the_folder(tmp_path):

@@ -5,11 +5,11 @@ import pytest
 import torch
 from plyfile import PlyData, PlyElement
 
-from datasets.errors import DataError
-from datasets.seg import scannet
-from datasets.seg.dataset import open_source
-from datasets.seg.predictions import find_predictions, read_prediction
-from datasets.seg.scene import ClassList, DataConfig
+from tercet.common.errors import DataError
+from tercet.datasets.seg import scannet
+from tercet.datasets.seg.dataset import open_source
+from tercet.datasets.seg.predictions import find_predictions, read_prediction
+from tercet.datasets.seg.scene import ClassList, DataConfig
 
 POINTS = np.random.default_rng(0).random((6, 3)).astype(np.float32)
 COLORS = np.arange(18, dtype=np.uint8).reshape(6, 3) * 10

@@ -3,18 +3,18 @@ import pytest
 import trimesh
 from scipy.spatial import cKDTree
 
-from datasets.errors import DataError
-from datasets.io import write_cloud
-from datasets.seg.attached import regrow
-from datasets.seg.augment import cut, focus
-from datasets.seg.scene import DataConfig, Scene
-from datasets.seg.simulated.compose import compose
-from datasets.seg.simulated.config import SimulateConfig
-from datasets.seg.simulated.library import Library, list_meshes
-from datasets.seg.simulated.props import resting_poses
-from datasets.seg.sources import open_source
-from datasets.seg.survey import survey
-from models.geometry.components import euclidean_clusters
+from tercet.common.errors import DataError
+from tercet.datasets.io import write_cloud
+from tercet.datasets.seg.attached import regrow
+from tercet.datasets.seg.augment import cut, focus
+from tercet.datasets.seg.scene import DataConfig, Scene
+from tercet.datasets.seg.simulated.compose import compose
+from tercet.datasets.seg.simulated.config import SimulateConfig
+from tercet.datasets.seg.simulated.library import Library, list_meshes
+from tercet.datasets.seg.simulated.props import resting_poses
+from tercet.datasets.seg.sources import open_source
+from tercet.datasets.seg.survey import survey
+from tercet.models.geometry.components import euclidean_clusters
 
 SIDES = np.array([0.1, 0.2, 0.05])
 

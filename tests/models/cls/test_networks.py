@@ -5,17 +5,17 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from models.cls.backbone import Backbone
-from models.cls.classifier import Classifier
-from models.cls.config import EncoderConfig, ModelConfig, PromptConfig, TextConfig
-from models.cls.encoders import build_encoder
-from models.cls.encoders.base import BallPool
-from models.cls.losses import contrastive_loss
-from models.cls.metrics import Outcome, confusion_matrix, score, shape_iou
-from models.cls.parts import PartSegmenter
-from models.cls.prepare import Preparer
-from models.errors import ModelError
-from models.geometry.sampling import ball_neighbours, gather
+from tercet.common.errors import UserError
+from tercet.models.cls.backbone import Backbone
+from tercet.models.cls.classifier import Classifier
+from tercet.models.cls.config import EncoderConfig, ModelConfig, PromptConfig, TextConfig
+from tercet.models.cls.encoders import build_encoder
+from tercet.models.cls.encoders.base import BallPool
+from tercet.models.cls.losses import contrastive_loss
+from tercet.models.cls.metrics import Outcome, confusion_matrix, score, shape_iou
+from tercet.models.cls.parts import PartSegmenter
+from tercet.models.cls.prepare import Preparer
+from tercet.models.geometry.sampling import ball_neighbours, gather
 
 ENCODERS = ["pointnext", "pointbert", "pointnet2_ssg", "pointnet2_msg", "pointmlp"]
 NAMES = ["chair", "night_stand", "lamp"]
@@ -143,5 +143,5 @@ def test_any_cloud_is_prepared_alike_wherever_it_stands(count):
     assert len(rows) == min(max(count, 32), 128) and len(set(index)) == min(count, 128)
     np.testing.assert_allclose(prepare(plane * 1000 + 5e6)[0][:, :3], rows[:, :3], atol=1e-6)
     np.testing.assert_allclose(np.abs(rows[:, 4]), 1, atol=1e-5)  # the estimated normal of a level plane
-    with pytest.raises(ModelError, match="one line"):
+    with pytest.raises(UserError, match="one line"):
         prepare(plane[:, :1] * [1, 2, 3])

@@ -4,13 +4,13 @@ import pytest
 import torch
 from tiny_models import hub_models, ulip_file, write_vocabulary  # noqa: F401
 
-from models.cls.backbone import Backbone
-from models.cls.classifier import Classifier
-from models.cls.config import EncoderConfig, ModelConfig, PromptConfig, TextConfig
-from models.cls.hub import HubTower
-from models.cls.tokenizer import Tokenizer, learn_merges, read_merges
-from models.cls.ulip import from_ulip
-from models.errors import ModelError
+from tercet.common.errors import UserError
+from tercet.models.cls.backbone import Backbone
+from tercet.models.cls.classifier import Classifier
+from tercet.models.cls.config import EncoderConfig, ModelConfig, PromptConfig, TextConfig
+from tercet.models.cls.hub import HubTower
+from tercet.models.cls.tokenizer import Tokenizer, learn_merges, read_merges
+from tercet.models.cls.ulip import from_ulip
 
 NAMES = ["chair", "night_stand", "é"]
 
@@ -31,7 +31,7 @@ def test_ids_are_clips(config):
     tokenizer = Tokenizer(read_merges(config.text.vocabulary, 5))
     assert tokenizer.encode("A  CHAIR. é") == [320, 515, 269, 516]  # CLIP's own: a</w> is 320, .</w> is 269
     assert tokenizer.encode("chairs") == [514, ord("r") - 33, 256 + ord("s") - 33]
-    with pytest.raises(ModelError, match="has 5 merges"):
+    with pytest.raises(UserError, match="has 5 merges"):
         read_merges(config.text.vocabulary, 48894)
 
 
@@ -75,7 +75,7 @@ def test_a_ulip_file_loads_whole_and_its_text_tower_is_clips(config):
     ],
 )
 def test_the_wrong_variant_is_named(config, changes, cause):
-    with pytest.raises(ModelError, match=cause):
+    with pytest.raises(UserError, match=cause):
         load(config, {name: value for name, value in (ulip_file() | changes).items() if value is not None})
 
 
@@ -99,7 +99,7 @@ def test_a_prompt_started_from_words_is_that_sentence(config, position, sentence
     expected = backbone.text.embed([sentence.format(name) for name in ("chair", "night stand", "é", "new")])
     torch.testing.assert_close(model.text_embeddings([*NAMES, "new"]), expected)
     assert [row[0][0] for row in model.prompts.nearest_words(backbone.text)] == ["a", "b", "c", "d"]
-    with pytest.raises(ModelError, match="lower prompt.tokens"):
+    with pytest.raises(UserError, match="lower prompt.tokens"):
         model.text_embeddings(["x " * 80])
 
 
@@ -118,5 +118,5 @@ def test_a_hub_tower_takes_context_in_place_of_words(hub_models):  # noqa: F811
         embedded = tower([[-1, -2, *tower.tokenize(text[4:])] for text in texts], context)
         torch.testing.assert_close(embedded, expected, atol=1e-4, rtol=1e-4)
         assert torch.autograd.grad(embedded.square().sum(), context)[0].abs().sum() > 0
-    with pytest.raises(ModelError, match="cannot be loaded"):
+    with pytest.raises(UserError, match="cannot be loaded"):
         HubTower(TextConfig(folder + "/missing"))

@@ -6,14 +6,14 @@ import pytest
 from scipy.special import softmax
 from sklearn.kernel_ridge import KernelRidge
 
-from models.cls.config import TrustConfig
-from models.cls.descriptors import color_features, shape_features, size_features
-from models.cls.labelling import labelling_order, suspicion
-from models.cls.metrics import outcome_of, score
-from models.cls.predictor import Predictor
-from models.cls.probes import PENALTY, Probe
-from models.cls.trust import Trust
-from models.geometry.splat import splat_views
+from tercet.models.cls.config import TrustConfig
+from tercet.models.cls.descriptors import color_features, shape_features, size_features
+from tercet.models.cls.labelling import labelling_order, suspicion
+from tercet.models.cls.metrics import outcome_of, score
+from tercet.models.cls.predictor import Predictor
+from tercet.models.cls.probes import PENALTY, Probe
+from tercet.models.cls.trust import Trust
+from tercet.models.geometry.splat import splat_views
 
 
 def objects(count, seed, size_tells=False, sharpen=3.0):

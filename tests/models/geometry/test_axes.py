@@ -3,9 +3,9 @@ from itertools import product
 import numpy as np
 import pytest
 
-from datasets import io
-from models.errors import ModelError
-from models.geometry.axes import turn_up
+from tercet.common.errors import UserError
+from tercet.datasets import io
+from tercet.models.geometry.axes import turn_up
 
 
 @pytest.mark.parametrize(("source", "target"), list(product("xyz", repeat=2)))
@@ -16,5 +16,5 @@ def test_models_and_readers_make_the_same_proper_turn(source, target):
 
 
 def test_an_unknown_axis_is_named():
-    with pytest.raises(ModelError, match="'xy'"):
+    with pytest.raises(UserError, match="'xy'"):
         turn_up(np.eye(3), "xy", "y")

@@ -3,7 +3,7 @@ import pytest
 from scipy.spatial import cKDTree
 from solids import BOX, cloud
 
-from models.geometry.blocks import block_boxes, nearest_neighbours
+from tercet.models.geometry.blocks import block_boxes, nearest_neighbours
 
 
 @pytest.mark.parametrize("count", [16, 17, 100])

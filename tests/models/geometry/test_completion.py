@@ -5,13 +5,13 @@ from scipy.spatial import ConvexHull
 from scipy.spatial.transform import Rotation
 from table_top import CAMERA, box, scan, solids
 
-from models.geometry.bvh import build_tree, nearest
-from models.geometry.closing.soundness import is_sound
-from models.geometry.completion.balance import balanced_centres
-from models.geometry.completion.ground import find_ground
-from models.geometry.completion.objects import Completer
-from models.geometry.convex import convex_pieces, mass_properties
-from models.geometry.triangles import Mesh, spread_points
+from tercet.models.geometry.bvh import build_tree, nearest
+from tercet.models.geometry.closing.soundness import is_sound
+from tercet.models.geometry.completion.balance import balanced_centres
+from tercet.models.geometry.completion.ground import find_ground
+from tercet.models.geometry.completion.objects import Completer
+from tercet.models.geometry.convex import convex_pieces, mass_properties
+from tercet.models.geometry.triangles import Mesh, spread_points
 
 
 def as_mesh(solid):

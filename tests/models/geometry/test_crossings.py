@@ -3,9 +3,9 @@ import pytest
 from scipy.optimize import linprog
 from solids import BALL, BOX, joined
 
-from models.geometry.closing.soundness import crossing_share, inward_share, is_sound, outer_points
-from models.geometry.crossings import crossing_faces
-from models.geometry.triangles import Mesh
+from tercet.models.geometry.closing.soundness import crossing_share, inward_share, is_sound, outer_points
+from tercet.models.geometry.crossings import crossing_faces
+from tercet.models.geometry.triangles import Mesh
 
 
 def share_a_point(one, other):

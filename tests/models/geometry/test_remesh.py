@@ -3,15 +3,15 @@ import pytest
 import trimesh
 from solids import BALL, BOX, as_mesh, cloud, joined
 
-from datasets.scanner import scan_mesh
-from models.geometry.closing.mend import mend
-from models.geometry.closing.soundness import is_sound
-from models.geometry.closing.surfels import cloud_surfels
-from models.geometry.crossings import crossing_faces
-from models.geometry.remesh import Remesher
-from models.geometry.simplify.quads import favour_quads, pair_triangles
-from models.geometry.triangles import Mesh
-from models.mesh.metrics import compare
+from tercet.datasets.scanner import scan_mesh
+from tercet.models.geometry.closing.mend import mend
+from tercet.models.geometry.closing.soundness import is_sound
+from tercet.models.geometry.closing.surfels import cloud_surfels
+from tercet.models.geometry.crossings import crossing_faces
+from tercet.models.geometry.remesh import Remesher
+from tercet.models.geometry.simplify.quads import favour_quads, pair_triangles
+from tercet.models.geometry.triangles import Mesh
+from tercet.models.mesh.metrics import compare
 
 RING = as_mesh(
     trimesh.creation.torus(0.65, 0.25).apply_transform(trimesh.transformations.rotation_matrix(np.pi / 2, [1, 0, 0]))

@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from models.geometry import sampling
+from tercet.models.geometry import sampling
 
 
 @st.composite

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from solids import BALL, BOX, cloud
 
-from models.geometry.strays import find_floaters, find_strays
+from tercet.models.geometry.strays import find_floaters, find_strays
 
 FAR = np.array([[30.0, 0, 0], [0, -2.5, 0], [1e9, 1e9, 3], [30.01, 0, 0]])
 

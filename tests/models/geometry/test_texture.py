@@ -4,17 +4,17 @@ import trimesh
 from PIL import Image
 from scipy import ndimage
 
-from datasets.io import Appearance, Material, Texture
-from datasets.render import render_mesh
-from models.errors import ModelError
-from models.geometry.axes import turn_up
-from models.geometry.texture.pack import areas
-from models.geometry.texture.photo import find_view
-from models.geometry.texture.raster import rasterise, sample
-from models.geometry.texture.shading import corner_normals, units
-from models.geometry.texture.transfer import Original, Photo, texture_mesh
-from models.geometry.texture.unwrap import unwrap
-from models.geometry.triangles import Mesh, face_normals, spread_points
+from tercet.common.errors import UserError
+from tercet.datasets.io import Appearance, Material, Texture
+from tercet.datasets.render import render_mesh
+from tercet.models.geometry.axes import turn_up
+from tercet.models.geometry.texture.pack import areas
+from tercet.models.geometry.texture.photo import find_view
+from tercet.models.geometry.texture.raster import rasterise, sample
+from tercet.models.geometry.texture.shading import corner_normals, units
+from tercet.models.geometry.texture.transfer import Original, Photo, texture_mesh
+from tercet.models.geometry.texture.unwrap import unwrap
+from tercet.models.geometry.triangles import Mesh, face_normals, spread_points
 
 RED, BLUE = np.eye(3)[[0, 2]]
 
@@ -185,8 +185,8 @@ def test_faces_without_area_and_lone_specks_give_finite_unit_frames():
 def test_bad_arguments_are_named():
     mesh = ball(0)
     for size in (8, 100_000):
-        with pytest.raises(ModelError, match="64 to 8192"):
+        with pytest.raises(UserError, match="64 to 8192"):
             texture_mesh(mesh, Original(mesh.vertices, None, mesh.faces), size)
     for colors, cause in ((np.ones((3, 3)), "shape"), (np.full((12, 3), 200.0), "0..1"), (max, "needs faces")):
-        with pytest.raises(ModelError, match=cause):
+        with pytest.raises(UserError, match=cause):
             Original(mesh.vertices, colors=colors)

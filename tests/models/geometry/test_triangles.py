@@ -3,11 +3,11 @@ import pytest
 import trimesh
 from solids import BALL, BOX, as_mesh, cloud
 
-from models.geometry.cleanup import clean
-from models.geometry.decimate import decimate
-from models.geometry.distances import distances_to
-from models.geometry.triangles import convex_hull, face_normals, is_watertight
-from models.mesh import Mesh, metrics
+from tercet.models.geometry.cleanup import clean
+from tercet.models.geometry.decimate import decimate
+from tercet.models.geometry.distances import distances_to
+from tercet.models.geometry.triangles import convex_hull, face_normals, is_watertight
+from tercet.models.mesh import Mesh, metrics
 
 
 def test_distances_match_a_brute_force_search():

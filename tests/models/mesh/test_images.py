@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from models.errors import ModelError
-from models.mesh.images import frame_image
+from tercet.common.errors import UserError
+from tercet.models.mesh.images import frame_image
 
 
 def test_alpha_and_a_plain_background_give_one_framing():
@@ -11,5 +11,5 @@ def test_alpha_and_a_plain_background_give_one_framing():
     framed = frame_image(cutout, 22)
     assert np.array_equal(framed, frame_image(photo, 22))
     assert framed[11, 11].tolist() == [90, 90, 200] and framed[11, 2].tolist() == [255] * 3
-    with pytest.raises(ModelError, match="nothing but its background"):
+    with pytest.raises(UserError, match="nothing but its background"):
         frame_image(photo[:50], 22)

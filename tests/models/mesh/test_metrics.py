@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from models.mesh import Mesh, metrics
+from tercet.models.mesh import Mesh, metrics
 
 
 def test_scores_worked_by_hand():

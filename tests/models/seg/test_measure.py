@@ -5,11 +5,11 @@ import pytest
 import trimesh
 from scipy.spatial.transform import Rotation
 
-from datasets.io import turn_up
-from datasets.scanner import scan_mesh
-from models.errors import ModelError
-from models.seg.measure import measure
-from models.seg.segmentation import COLUMNS, Segmentation
+from tercet.common.errors import UserError
+from tercet.datasets.io import turn_up
+from tercet.datasets.scanner import scan_mesh
+from tercet.models.seg.measure import measure
+from tercet.models.seg.segmentation import COLUMNS, Segmentation
 
 AROUND = np.array(
     [[1, 0.7, 0.2], [-0.6, 0.7, 0.9], [-0.5, 0.7, -0.9], [-1, -0.7, -0.2], [0.6, -0.7, -0.9], [0.5, -0.7, 0.9]]
@@ -75,7 +75,7 @@ def test_a_result_gives_heights_over_the_ground_in_the_files_own_axes(up):
     points = np.vstack([table, box + (0.1, 0, 0.125), box + (0.1, 0, 0.375)]) * 1000 + (0, 0, 700)
     instances = np.repeat([-1, 1, 0], [8000, 1500, 1500])
     found = Segmentation((instances >= 0) * 1, instances, np.array([1, 1]), np.array([0.9, 0.8]))
-    with pytest.raises(ModelError, match="predict"):
+    with pytest.raises(UserError, match="predict"):
         found.measurements()
     found.source = turn_up(points, "z", up), up, ["table", "box"]
     upper, lower = found.measurements()

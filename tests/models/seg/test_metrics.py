@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from models.seg.metrics import THRESHOLDS, average_precisions, coverage_scores, judge, summarise
+from tercet.models.seg.metrics import THRESHOLDS, average_precisions, coverage_scores, judge, summarise
 
 
 def scene(objects, predictions, count=2000):

@@ -11,18 +11,18 @@ import torch.distributed as dist
 import torch.multiprocessing as mp
 import torch.nn.functional as F
 
-from datasets.seg.rooms import CLASSES, make_room
-from models.errors import ModelError
-from models.seg.batch import collate, encode_scene
-from models.seg.config import GroupingConfig, ModelConfig, SuperpointConfig, TileConfig
-from models.seg.loss import best_iou, class_losses
-from models.seg.metrics import judge, summarise
-from models.seg.network import SCORES, SSTNet
-from models.seg.predictor import Predictor, doubts, measure_scene, suppress
-from models.seg.sparse import probe
-from models.seg.sparse.norm import NormReLU, synchronise_norms
-from models.seg.superpoints import find_superpoints
-from models.seg.tiles import split_into_tiles
+from tercet.common.errors import UserError
+from tercet.datasets.seg.rooms import CLASSES, make_room
+from tercet.models.seg.batch import collate, encode_scene
+from tercet.models.seg.config import GroupingConfig, ModelConfig, SuperpointConfig, TileConfig
+from tercet.models.seg.loss import best_iou, class_losses
+from tercet.models.seg.metrics import judge, summarise
+from tercet.models.seg.network import SCORES, SSTNet
+from tercet.models.seg.predictor import Predictor, doubts, measure_scene, suppress
+from tercet.models.seg.sparse import probe
+from tercet.models.seg.sparse.norm import NormReLU, synchronise_norms
+from tercet.models.seg.superpoints import find_superpoints
+from tercet.models.seg.tiles import split_into_tiles
 
 CONFIG = ModelConfig(0.12, 1.3, widths=[16, 16, 32], split_widths=[32], refine_width=8, score_grid=6, backend="torch")
 ROOM = make_room((0, 1), 4000)
@@ -100,7 +100,7 @@ def test_a_wrong_unit_axis_or_missing_colour_draws_a_warning(memorised, caplog, 
 
 @pytest.mark.parametrize("points", [np.zeros((0, 3)), np.zeros((5, 2)), np.full((5, 3), np.nan), np.eye(3) * 1e20])
 def test_bad_arrays_are_refused(memorised, points):
-    with pytest.raises(ModelError):
+    with pytest.raises(UserError):
         predictor(memorised).predict(points)
 
 
@@ -132,7 +132,7 @@ def test_a_spconv_that_kills_its_process_is_passed_over(tmp_path, monkeypatch):
     monkeypatch.setenv("TERCET_CACHE", str(tmp_path))
     monkeypatch.setattr(probe.sys, "executable", str(killer))
     assert probe.choose_backend("auto", torch.device("cpu")) == "torch"
-    with pytest.raises(ModelError, match="signal 8|not installed"):
+    with pytest.raises(UserError, match="signal 8|not installed"):
         probe.choose_backend("spconv", torch.device("cpu"))
 
 

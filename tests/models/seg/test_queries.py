@@ -6,16 +6,16 @@ import pytest
 import torch
 from scipy.special import expit
 
-from datasets.seg.rooms import CLASSES, make_room
-from models.seg.batch import collate, encode_scene
-from models.seg.calibration import apply_calibration, calibrate, fit_calibration
-from models.seg.config import GroupingConfig, ModelConfig, SuperpointConfig, TileConfig
-from models.seg.consensus import vote_on_labels, vote_on_objects
-from models.seg.metrics import Overlaps, count_scores, judge, scan_scores, summarise
-from models.seg.network import SSTNet
-from models.seg.predictor import Predictor
-from models.seg.queries import FARTHEST, Outline, place_queries
-from models.seg.superpoints import find_superpoints
+from tercet.datasets.seg.rooms import CLASSES, make_room
+from tercet.models.seg.batch import collate, encode_scene
+from tercet.models.seg.calibration import apply_calibration, calibrate, fit_calibration
+from tercet.models.seg.config import GroupingConfig, ModelConfig, SuperpointConfig, TileConfig
+from tercet.models.seg.consensus import vote_on_labels, vote_on_objects
+from tercet.models.seg.metrics import Overlaps, count_scores, judge, scan_scores, summarise
+from tercet.models.seg.network import SSTNet
+from tercet.models.seg.predictor import Predictor
+from tercet.models.seg.queries import FARTHEST, Outline, place_queries
+from tercet.models.seg.superpoints import find_superpoints
 
 CONFIG = ModelConfig(0.12, 1.3, widths=[16, 16, 32], backend="torch", decoder="queries", graph_width=24, queries=16)
 ROOM = make_room((0, 1), 4000)

@@ -8,13 +8,13 @@ import torch
 import torch.nn.functional as F
 
 import train_seg
-from common.config import find_config, from_dict, read_config
-from common.config.cli import parse_args
-from datasets.io import write_cloud
-from datasets.seg.scannet import CLASSES
-from models.seg.batch import collate, encode_scene
-from models.seg.network import SSTNet
-from models.seg.released import translate_released
+from tercet.common.config import find_config, from_dict, read_config
+from tercet.common.config.cli import parse_args
+from tercet.datasets.io import write_cloud
+from tercet.datasets.seg.scannet import CLASSES
+from tercet.models.seg.batch import collate, encode_scene
+from tercet.models.seg.network import SSTNet
+from tercet.models.seg.released import translate_released
 
 
 @pytest.fixture(scope="module")

@@ -5,10 +5,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from models.seg.sparse import backends
-from models.seg.sparse.grid import Grid, occupy, pack, search_neighbours
-from models.seg.sparse.norm import NormReLU
-from models.seg.sparse.unet import UNet, use_backend
+from tercet.models.seg.sparse import backends
+from tercet.models.seg.sparse.grid import Grid, occupy, pack, search_neighbours
+from tercet.models.seg.sparse.norm import NormReLU
+from tercet.models.seg.sparse.unet import UNet, use_backend
 
 needs_spconv = pytest.mark.skipif(not importlib.util.find_spec("spconv"), reason="spconv is not installed")
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

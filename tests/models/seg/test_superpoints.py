@@ -4,11 +4,11 @@ import trimesh
 from hypothesis import given
 from hypothesis import strategies as st
 
-from datasets.seg.rooms import make_room
-from models.geometry.normals import normal_products, unit_normals
-from models.seg.config import SuperpointConfig
-from models.seg.references import best_possible
-from models.seg.superpoints import find_superpoints, prepare_scene
+from tercet.datasets.seg.rooms import make_room
+from tercet.models.geometry.normals import normal_products, unit_normals
+from tercet.models.seg.config import SuperpointConfig
+from tercet.models.seg.references import best_possible
+from tercet.models.seg.superpoints import find_superpoints, prepare_scene
 
 UNBOUNDED = SuperpointConfig(max_points=None)
 SHEET = np.column_stack([np.mgrid[:30, :30].reshape(2, -1).T, np.zeros(900)])

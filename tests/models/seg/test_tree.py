@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.cluster.hierarchy import linkage
 
-from models.seg.tree import build_tree
+from tercet.models.seg.tree import build_tree
 
 
 @pytest.mark.parametrize("method", ["centroid", "average"])

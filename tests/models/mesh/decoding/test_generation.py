@@ -8,13 +8,13 @@ import trimesh
 from mesh_examples import SMALL, TOKENIZER, built_in, cuda, shape_of
 from solids import BALL, BOX, as_mesh, cloud
 
-from datasets.scanner import scan_mesh
-from datasets.surface import sample_surface
-from models.errors import ModelError
-from models.geometry.closing.soundness import is_sound
-from models.geometry.distances import distances_to
-from models.geometry.triangles import face_normals
-from models.mesh import (
+from tercet.common.errors import UserError
+from tercet.datasets.scanner import scan_mesh
+from tercet.datasets.surface import sample_surface
+from tercet.models.geometry.closing.soundness import is_sound
+from tercet.models.geometry.distances import distances_to
+from tercet.models.geometry.triangles import face_normals
+from tercet.models.mesh import (
     Mesh,
     MeshModel,
     MeshPredictor,
@@ -22,18 +22,18 @@ from models.mesh import (
     metrics,
     snap,
 )
-from models.mesh.decoding.generate_faces import _allowed_box, _carry_out, _merge_choices
-from models.mesh.decoding.incremental import CompiledDecoder, IncrementalDecoder, incremental_decoder
-from models.mesh.decoding.sampler import Sampler
-from models.mesh.examples import collate, make_example
-from models.mesh.inputs import seems_z_up
-from models.mesh.networks.face_decoder import FaceDecoder
-from models.mesh.networks.transformer import Transformer
-from models.mesh.proposals.partial import new_partial_mesh
-from models.mesh.proposals.shortlists import FREE, SHORTLIST, SKIP_GATE, Shortlists, blank_shortlists
-from models.mesh.proposals.surface import analyse_surface
-from models.mesh.proposals.targets import training_targets
-from models.mesh.sequence.front import FACES
+from tercet.models.mesh.decoding.generate_faces import _allowed_box, _carry_out, _merge_choices
+from tercet.models.mesh.decoding.incremental import CompiledDecoder, IncrementalDecoder, incremental_decoder
+from tercet.models.mesh.decoding.sampler import Sampler
+from tercet.models.mesh.examples import collate, make_example
+from tercet.models.mesh.inputs import seems_z_up
+from tercet.models.mesh.networks.face_decoder import FaceDecoder
+from tercet.models.mesh.networks.transformer import Transformer
+from tercet.models.mesh.proposals.partial import new_partial_mesh
+from tercet.models.mesh.proposals.shortlists import FREE, SHORTLIST, SKIP_GATE, Shortlists, blank_shortlists
+from tercet.models.mesh.proposals.surface import analyse_surface
+from tercet.models.mesh.proposals.targets import training_targets
+from tercet.models.mesh.sequence.front import FACES
 
 
 def fit(config, batches, steps, lr=1e-2):
@@ -245,7 +245,7 @@ def test_only_a_shape_with_a_clear_foot_along_z_is_doubted():
     ],
 )
 def test_settings_that_contradict_each_other_are_refused(settings, message):
-    with pytest.raises(ModelError, match=message):
+    with pytest.raises(UserError, match=message):
         PredictConfig(**settings)
 
 
@@ -259,14 +259,14 @@ def test_settings_that_contradict_each_other_are_refused(settings, message):
     ],
 )
 def test_clouds_with_no_surface_are_refused(trained, points, message):
-    with pytest.raises(ModelError, match=message):
+    with pytest.raises(UserError, match=message):
         predictor(trained).predict(points)
 
 
 @cuda
 @pytest.mark.parametrize("decoder", ["face", "token"])
 def test_cuda_agrees_with_the_cpu_and_generates(decoder):
-    from common.loader import to_device
+    from tercet.common.loader import to_device
 
     config, shape = replace(SMALL, decoder=decoder), built_in("table", 0)
     model, batch = MeshModel(config, TOKENIZER), collate([make_example(shape, True, config, TOKENIZER)])

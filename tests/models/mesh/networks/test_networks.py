@@ -7,14 +7,14 @@ import torch
 from mesh_examples import SMALL, TOKENIZER, built_in, cuda
 from pretend_gpu import pretend_gpu
 
-from models.errors import ModelError
-from models.mesh import (
+from tercet.common.errors import UserError
+from tercet.models.mesh import (
     MeshModel,
 )
-from models.mesh.config import FlowConfig
-from models.mesh.examples import collate, make_example
-from models.mesh.networks.flow import LatentFlow
-from models.mesh.networks.transformer import Transformer
+from tercet.models.mesh.config import FlowConfig
+from tercet.models.mesh.examples import collate, make_example
+from tercet.models.mesh.networks.flow import LatentFlow
+from tercet.models.mesh.networks.transformer import Transformer
 
 
 @torch.no_grad()
@@ -27,7 +27,7 @@ def test_a_window_forgets_old_steps_but_not_the_condition():
     last = model(condition, steps, [500])[-1]
     torch.testing.assert_close(model(condition, steps[-4:], [4])[-1], last, atol=1e-4, rtol=1e-4)
     assert not torch.allclose(model(-condition, steps, [500])[-1], last, atol=1e-3)
-    with pytest.raises(ModelError, match="model.max_positions"):
+    with pytest.raises(UserError, match="model.max_positions"):
         Transformer(replace(SMALL, positions="learned", max_positions=99), 3)(condition, steps, [500])
 
 
@@ -104,7 +104,7 @@ def test_a_cuda_graph_captures_the_decoding_step():
 def test_graphed_steps_equal_the_whole_pass_as_the_cache_grows_and_sequences_end(
     device, dtype, tolerance, changes, monkeypatch
 ):
-    monkeypatch.setattr("models.mesh.decoding.gpu_step.GROWTH", 4)
+    monkeypatch.setattr("tercet.models.mesh.decoding.gpu_step.GROWTH", 4)
     torch.manual_seed(0)
     model, condition, steps = (
         Transformer(replace(SMALL, **changes), 3).eval(),

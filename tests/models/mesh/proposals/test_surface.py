@@ -4,19 +4,19 @@ import trimesh
 from scipy.spatial import cKDTree
 from solids import BALL, BOX, cloud
 
-from datasets.surface import sample_surface
-from models.geometry.blocks import BLOCK
-from models.mesh import Mesh
-from models.mesh.proposals.columns import CREASE_BESIDE, EDGE_SUPPORT, FACE_SUPPORT, FLAT_BESIDE
-from models.mesh.proposals.support import (
+from tercet.datasets.surface import sample_surface
+from tercet.models.geometry.blocks import BLOCK
+from tercet.models.mesh import Mesh
+from tercet.models.mesh.proposals.columns import CREASE_BESIDE, EDGE_SUPPORT, FACE_SUPPORT, FLAT_BESIDE
+from tercet.models.mesh.proposals.support import (
     HINGES,
     edge_support,
     face_support,
     mark_covered,
     new_coverage,
 )
-from models.mesh.proposals.surface import analyse_surface
-from models.mesh.sequence.grid import unit_to_grid
+from tercet.models.mesh.proposals.surface import analyse_surface
+from tercet.models.mesh.sequence.grid import unit_to_grid
 
 
 @pytest.mark.parametrize("with_normals", [True, False])

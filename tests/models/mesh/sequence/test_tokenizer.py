@@ -3,13 +3,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from datasets.io import find_files, read_geometry
-from models.mesh import Frame, Tokenizer, TokenizerConfig, snap
-from models.mesh.proposals.surface import empty_surface
-from models.mesh.proposals.targets import training_targets
-from models.mesh.sequence.grid import tidy
-from models.mesh.sequence.tokenizer import COORDINATE, END, LEFT, PIECE, RIGHT
-from models.mesh.sequence.walk import walk
+from tercet.datasets.io import find_files, read_geometry
+from tercet.models.mesh import Frame, Tokenizer, TokenizerConfig, snap
+from tercet.models.mesh.proposals.surface import empty_surface
+from tercet.models.mesh.proposals.targets import training_targets
+from tercet.models.mesh.sequence.grid import tidy
+from tercet.models.mesh.sequence.tokenizer import COORDINATE, END, LEFT, PIECE, RIGHT
+from tercet.models.mesh.sequence.walk import walk
 
 soups = st.tuples(
     st.lists(st.tuples(*[st.integers(0, 7)] * 3), min_size=9, max_size=9),

@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from models import linear
+from tercet.models.kernels import linear
 
 
 @pytest.mark.parametrize("bias", [True, False])

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from models.jit import kernel
-from models.lanes import LANES, TAGS, bits, count, highest, load, spread, store, tagged, total, where
+from tercet.models.jit import kernel
+from tercet.models.kernels.lanes import LANES, TAGS, bits, count, highest, load, spread, store, tagged, total, where
 
 
 @kernel
@@ -22,7 +22,7 @@ def test_compiled_lanes_do_what_their_numpy_bodies_do(seed, offset, number, flag
     columns = np.random.default_rng(seed).standard_normal((4, 40), np.float32)
     outs = np.zeros((2, 40), np.float32)
     compiled = every_operation(columns, offset, number, flag, outs[0])
-    plain = every_operation.py_func(columns, offset, number, flag, outs[1])
+    plain = every_operation.__wrapped__(columns, offset, number, flag, outs[1])
     assert compiled[:2] == plain[:2] and compiled[2] == pytest.approx(plain[2], abs=1e-4)
     np.testing.assert_allclose(outs[0], outs[1], atol=1e-5)
     assert (outs[0, 3 + LANES : 3 + 2 * LANES].view(np.int32) % TAGS == offset).all()

@@ -17,7 +17,7 @@ from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global, signature
 from numba.extending import lower_builtin, models, register_model
 
-from .jit import kernel
+from tercet.models.jit import kernel
 
 LANES = 16
 TAGS = 1024

@@ -13,7 +13,8 @@ from numba.core.codegen import get_host_cpu_features
 from numba.cpython.unsafe.tuple import tuple_setitem
 from numba.extending import intrinsic
 
-from .jit import kernel
+from tercet.models.jit import kernel
+
 from .lanes import FLOATS, LANES, VECTOR, broadcast
 
 __all__ = ["LANES", "ROWS", "STEPS", "add_outer", "load", "store", "tile_rows"]

@@ -11,8 +11,9 @@ from numba.core.codegen import get_host_cpu_features
 from numba.cpython.unsafe.tuple import tuple_setitem
 from torch import Tensor, nn
 
+from tercet.models.jit import kernel
+
 from . import lanes
-from .jit import kernel
 from .simd import LANES, ROWS, STEPS, add_outer, load, store
 
 IS_FASTER = all(f"+{feature}" in get_host_cpu_features() for feature in ("avx512f", "sse4a"))  # only AMD has SSE4a

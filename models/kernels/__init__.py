@@ -1,0 +1,1 @@
+"""Hand-vectorised CPU loops, each beside the plain version that it is tested against."""
