@@ -18,7 +18,7 @@ from tercet.common.warm_start import load_own_weights
 from tercet.common.weights import read_weights
 from tercet.datasets.io import ReadOptions
 from tercet.datasets.mesh import index_folder, read_mesh
-from tercet.datasets.surface import sample_surface
+from tercet.models.geometry.triangles import sample_surface
 from tercet.models.mesh import MeshModel, Tokenizer, snap
 
 from .launch import launch

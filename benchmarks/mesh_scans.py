@@ -26,9 +26,8 @@ from tercet.common.weights import read_weights
 from tercet.datasets import io
 from tercet.datasets.render import render_mesh, render_points, save_sheet
 from tercet.datasets.scanner import scan_mesh
-from tercet.datasets.surface import sample_surface
 from tercet.models.geometry.closing.soundness import inward_share
-from tercet.models.geometry.triangles import Mesh, face_normals, is_watertight, weld
+from tercet.models.geometry.triangles import Mesh, face_normals, is_watertight, sample_surface, weld
 from tercet.models.mesh import MeshModel, MeshPredictor, ModelConfig, PredictConfig, Tokenizer, TokenizerConfig
 from tercet.models.mesh.metrics import compare, outer_distances
 from tercet.models.mesh.result import describe_result

@@ -27,8 +27,8 @@ from tercet.models.geometry.texture.pack import areas
 from tercet.models.geometry.texture.shading import corner_normals, dots, units
 from tercet.models.geometry.texture.sources import ColorAt
 from tercet.models.geometry.texture.transfer import Original, texture_mesh
-from tercet.models.geometry.texture.views import Camera, camera_axes
 from tercet.models.geometry.triangles import Mesh, face_normals, is_watertight, weld
+from tercet.models.geometry.views import Camera, camera_axes
 from tercet.models.mesh.sequence.grid import Frame
 
 from .clients import blender, validate

@@ -1,14 +1,133 @@
-"""A simulated depth scanner: what some cameras see of a mesh, with noise along each ray and stray returns."""
+"""The simulated depth camera, with the faults of real ones, and scans of one mesh from all round."""
 
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import ndimage
 
 from tercet.common.errors import DataError
-from tercet.models.jit import jit
+from tercet.models.geometry.camera import Pinhole, View
+from tercet.models.geometry.triangles import Mesh
 
-GRAZING = 0.1  # the cosine under which a surface returns no depth
 MOST_PIXELS = 2048  # on a side of a depth image
+EDGE = 0.02  # of the distance: a larger step in depth parts two surfaces
+FAR = 4.0  # times the distance: where empty pixels count as lying, while edges are found
+
+
+@dataclass(frozen=True)
+class Sensor:
+    """How a depth camera errs; by default, hardly at all. Lengths are shares of the distance to its subject."""
+
+    jitter: float = 0.0  # deviation of each pixel's own error
+    ripple: float = 0.0  # of an error that is smooth over 3 pixels
+    warp: float = 0.0  # and over 50
+    step: float = 0.0  # disparity comes in whole steps of this size
+    baseline: float = 0.0  # to the projector or second camera on its right; what that cannot see returns nothing
+    grazing: float = 0.1  # the cosine under which a surface returns nothing
+    dropout: float = np.inf  # dark or shiny spots return nothing: where noise of deviation 1 is above this
+    ragged: float = 0.0  # pixels by which edges wander
+    blur: float = 0.0  # pixels over which creases are rounded off
+    flying: float = 0.0  # share of the pixels at an edge that lie in the air between its two surfaces
+
+
+def structured_light(noise: float, rng: np.random.Generator) -> Sensor:
+    """Such as a Kinect or an Xtion: steps in depth, and a shadow beside each object."""
+    return Sensor(
+        jitter=0.35 * noise,
+        ripple=0.5 * noise,
+        warp=0.7 * noise,
+        step=noise * rng.uniform(0.3, 2),
+        baseline=rng.uniform(-0.11, 0.11),
+        grazing=rng.uniform(0.1, 0.35),
+        dropout=rng.uniform(1.8, 4),
+        ragged=rng.uniform(0.15, 0.55),
+        blur=rng.uniform(0.3, 0.9),
+        flying=rng.uniform(0, 0.3) if rng.random() < 0.25 else 0.0,
+    )
+
+
+def stereo(noise: float, rng: np.random.Generator) -> Sensor:
+    """Such as a RealSense or a ZED: wavy surfaces, with soft and wandering edges."""
+    return Sensor(
+        jitter=0.15 * noise,
+        ripple=noise,
+        warp=0.7 * noise,
+        baseline=rng.uniform(0.02, 0.1),
+        grazing=rng.uniform(0.1, 0.25),
+        dropout=rng.uniform(1.5, 4),
+        ragged=rng.uniform(0.4, 1.0),
+        blur=rng.uniform(0.7, 1.5),
+        flying=rng.uniform(0.1, 0.6),
+    )
+
+
+def time_of_flight(noise: float, rng: np.random.Generator) -> Sensor:
+    """Such as an Azure Kinect or a phone's lidar: grainy, bent by stray light, and with points in the air at edges."""
+    return Sensor(
+        jitter=0.8 * noise,
+        warp=noise,
+        grazing=rng.uniform(0.1, 0.3),
+        dropout=rng.uniform(2, 4),
+        blur=rng.uniform(0.3, 0.7),
+        flying=rng.uniform(0.3, 1),
+    )
+
+
+SENSORS = (structured_light, stereo, time_of_flight)
+
+
+def measure_depth(
+    view: View, sensor: Sensor, distance: float, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """[H, W] each: the depth that `sensor` reports, and the face that it stands for. Both are void where that is -1."""
+    shape = view.faces.shape
+    depth = np.where(view.faces < 0, FAR, view.depth / distance)
+    returned = view.cosines > sensor.grazing
+    if sensor.baseline:
+        returned &= _is_lit(depth, view.focal * sensor.baseline)
+    if np.isfinite(sensor.dropout):
+        returned &= blotches(shape, 6, rng) < sensor.dropout
+    faces = np.where(returned, view.faces, -1)
+
+    if sensor.ragged:  # a pixel at an edge may report its neighbour's surface
+        rows, columns = (
+            np.rint(own + sensor.ragged * blotches(shape, 2, rng)).astype(int).clip(0, count - 1)
+            for own, count in zip(np.indices(shape), shape, strict=True)
+        )
+        swapped = np.abs(depth[rows, columns] - depth) > EDGE
+        faces = np.where(swapped, faces[rows, columns], faces)
+        depth = np.where(swapped, depth[rows, columns], depth)
+    if sensor.blur:
+        smooth = ndimage.gaussian_filter(depth, sensor.blur)
+        reach = np.where(rng.random(shape) < sensor.flying, 2 * EDGE, EDGE / 4)
+        depth = np.where(np.abs(smooth - depth) < reach, smooth, depth)
+
+    # Errors and steps are even in disparity, so they grow with the square of the depth.
+    disparity = 1 / depth + sensor.jitter * rng.standard_normal(shape)
+    for deviation, width in ((sensor.ripple, 3), (sensor.warp, 50)):
+        if deviation:
+            disparity += deviation * blotches(shape, width, rng)
+    if sensor.step:
+        disparity = np.rint(disparity / sensor.step) * sensor.step
+    return distance / disparity.clip(1e-3), faces
+
+
+def blotches(shape: tuple[int, ...], width: int, rng: np.random.Generator) -> np.ndarray:
+    """[H, W]: noise of a deviation near 1 that is smooth over `width` pixels."""
+    noise = rng.standard_normal([count // width + 2 for count in shape])
+    for count in shape:
+        first, share = np.divmod(np.arange(count), width)
+        share = share[:, None] / width
+        noise = (noise[first] * (1 - share) + noise[first + 1] * share).T
+    return 1.4 * noise
+
+
+def _is_lit(depth: np.ndarray, shift: float) -> np.ndarray:
+    """Which pixels the projector reaches. It sees what lies at depth 1 `shift` pixels further left."""
+    way = slice(None, None, 1 if shift > 0 else -1)
+    columns = np.arange(depth.shape[1]) - abs(shift) / depth[:, way]
+    hidden_from = np.minimum.accumulate(columns[:, ::-1], 1)[:, ::-1]
+    return (columns <= hidden_from + 0.5)[:, way]
 
 
 @dataclass
@@ -47,73 +166,40 @@ def scan_mesh(
 
     `views` is a number of cameras around and above, or their places [views, 3], from which the whole mesh lies ahead.
     """
-    used = vertices[np.unique(faces)].astype(np.float64)
+    mesh = Mesh(np.asarray(vertices, np.float64), faces)
+    used = mesh.vertices[np.unique(faces)]
     low, high = used.min(0), used.max(0)
-    diagonal, corners = np.linalg.norm(high - low), vertices[faces].astype(np.float64)
+    centre = (low + high) / 2
+    diagonal = float(np.linalg.norm(high - low))
     cameras = cameras_around(used, views, rng) if isinstance(views, int) else np.asarray(views, np.float64)
-    normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
-    normals /= np.linalg.norm(normals, axis=1, keepdims=True).clip(1e-300)
-    astray, pixels = round(strays * count), 128
+    if np.linalg.norm(cameras - centre, axis=1).min() <= diagonal / 2:
+        raise DataError("a camera stands inside the ball round the mesh; move it further away")
+
+    astray = round(strays * count)
+    pixels = 128
     while True:  # a slim shape fills few pixels, so the cameras get more
-        seen = [_look(vertices, faces, camera, (low + high) / 2, diagonal / 2, pixels) for camera in cameras]
-        hit, weights = (np.concatenate(part) for part in zip(*seen, strict=True))
-        view = np.repeat(np.arange(len(cameras)), [len(part) for part, _ in seen])
-        points = np.einsum("nk,nkc->nc", weights, corners[hit])
-        rays = points - cameras[view]
-        rays /= np.linalg.norm(rays, axis=1, keepdims=True)
-        facing = (rays * normals[hit]).sum(1)
-        returned = np.flatnonzero(np.abs(facing) > GRAZING)
-        if len(returned) >= count - astray or pixels == MOST_PIXELS:
+        pinholes = [Pinhole.framing(camera, centre, diagonal / 2, pixels) for camera in cameras]
+        seen = [pinhole.look(mesh) for pinhole in pinholes]
+        returned = sum(np.count_nonzero((view.faces >= 0) & (view.cosines > Sensor.grazing)) for view in seen)
+        if returned >= count - astray or pixels == MOST_PIXELS:
             break
-        pixels = min(int(1.05 * pixels * (count / max(len(returned), 1)) ** 0.5) + 1, MOST_PIXELS)
-    if len(returned) == 0:
+        pixels = min(int(1.05 * pixels * (count / max(returned, 1)) ** 0.5) + 1, MOST_PIXELS)
+    if returned == 0:
         raise DataError("the scanner sees nothing of this mesh; does it have a surface?")
-    kept = rng.permutation(returned)[: count - astray]
-    kept = np.concatenate([kept, rng.choice(returned, astray)])
-    points = points[kept] + rays[kept] * rng.normal(0, noise * diagonal, (len(kept), 1))
-    normals, hit = normals[hit[kept]] * -np.sign(facing[kept])[:, None], hit[kept]
+
+    parts = []
+    for number, (pinhole, view) in enumerate(zip(pinholes, seen, strict=True)):
+        distance = float(np.median(view.depth[view.faces >= 0])) if (view.faces >= 0).any() else diagonal
+        depth, hit = measure_depth(view, Sensor(jitter=noise * diagonal / distance), distance, rng)
+        images = pinhole.unproject(depth), view.normals, hit, pinhole.corner_weights(mesh, hit)
+        parts.append([image[hit >= 0] for image in (*images, np.full(hit.shape, number))])
+    kept = np.concatenate([rng.permutation(returned)[: count - astray], rng.choice(returned, astray)])
+    points, normals, hit, weights, view_of = (np.concatenate(part)[kept] for part in zip(*parts, strict=True))
+
     last = slice(len(kept) - astray, None)
-    points[last], hit[last] = rng.uniform(low - 0.25 * diagonal, high + 0.25 * diagonal, (astray, 3)), -1
+    points[last] = rng.uniform(low - 0.25 * diagonal, high + 0.25 * diagonal, (astray, 3))
+    hit[last] = -1
     normals[last] = rng.normal(size=(astray, 3))
     normals[last] /= np.linalg.norm(normals[last], axis=1, keepdims=True)
     order = rng.permutation(len(kept))
-    return Scan(points[order], normals[order], hit[order], weights[kept[order]], view[kept[order]], cameras)
-
-
-def _look(
-    vertices: np.ndarray, faces: np.ndarray, camera: np.ndarray, centre: np.ndarray, radius: float, pixels: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """The face [n] and the weights of its corners [n, 3] in each pixel that is not empty."""
-    distance = np.linalg.norm(centre - camera)
-    if distance <= radius:
-        raise DataError("a camera stands inside the ball round the mesh; move it further away")
-    ahead = (centre - camera) / distance
-    right = np.cross(ahead, [0, 1, 0] if abs(ahead[1]) < 0.999 else [1, 0, 0])
-    right /= np.linalg.norm(right)
-    local = (vertices - camera) @ np.stack([right, np.cross(right, ahead), ahead], 1)
-    local = local[faces]  # [F, 3, 3]
-    focal = pixels / 2 * np.sqrt(distance**2 - radius**2) / radius
-    local[..., :2] = local[..., :2] / local[..., 2:] * focal + pixels / 2
-    hit, weights = np.full((pixels, pixels), -1), np.zeros((pixels, pixels, 3))
-    rasterise(local, hit, weights, np.zeros((pixels, pixels)))
-    return hit[hit >= 0], weights[hit >= 0]
-
-
-@jit
-def rasterise(corners: np.ndarray, hit: np.ndarray, weights: np.ndarray, nearness: np.ndarray) -> None:
-    """`corners` [F, 3, 3] are column, row and depth. Weights are corrected for perspective."""
-    size = len(hit)
-    for face in range(len(corners)):
-        (ax, ay, az), (bx, by, bz), (cx, cy, cz) = corners[face, 0], corners[face, 1], corners[face, 2]
-        area = (bx - ax) * (cy - ay) - (by - ay) * (cx - ax)
-        if abs(area) < 1e-12:
-            continue
-        for y in range(max(int(min(ay, by, cy)), 0), min(int(max(ay, by, cy)) + 1, size)):
-            for x in range(max(int(min(ax, bx, cx)), 0), min(int(max(ax, bx, cx)) + 1, size)):
-                a = ((bx - x) * (cy - y) - (by - y) * (cx - x)) / area
-                b = ((cx - x) * (ay - y) - (cy - y) * (ax - x)) / area
-                c = 1 - a - b
-                near = a / az + b / bz + c / cz
-                if min(a, b, c) >= 0 and near > nearness[y, x]:
-                    nearness[y, x], hit[y, x] = near, face
-                    weights[y, x, 0], weights[y, x, 1], weights[y, x, 2] = a / az / near, b / bz / near, c / cz / near
+    return Scan(points[order], normals[order], hit[order], weights[order], view_of[order], cameras)

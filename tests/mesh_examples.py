@@ -6,7 +6,7 @@ import torch
 
 from tercet.datasets.mesh import Shape
 from tercet.datasets.shapes import make_shape
-from tercet.datasets.surface import sample_surface
+from tercet.models.geometry.triangles import sample_surface
 from tercet.models.mesh import (
     Frame,
     ModelConfig,

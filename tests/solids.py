@@ -3,7 +3,7 @@
 import numpy as np
 import trimesh
 
-from tercet.datasets.surface import sample_surface
+from tercet.models.geometry.triangles import sample_surface
 from tercet.models.mesh import Mesh
 
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from tercet.common.report.results import SCENE_TEMPLATE, as_text, write_page
 from tercet.models.geometry.axes import turn_up
-from tercet.models.geometry.texture.views import CLAY, Camera, camera_axes
 from tercet.models.geometry.triangles import Mesh
+from tercet.models.geometry.views import CLAY, Camera, camera_axes
 
 if TYPE_CHECKING:
     from .result import Scene

@@ -19,13 +19,13 @@ from tercet.datasets.cls.benchmarks import MODELNET40
 from tercet.datasets.cls.catalogue import divide, open_catalogue
 from tercet.datasets.cls.objects import Objects, collate
 from tercet.datasets.shapes import make_shape
-from tercet.datasets.surface import sample_surface
 from tercet.models.cls.align import Aligner
 from tercet.models.cls.backbone import BLOCKS, Backbone
 from tercet.models.cls.classifier import Classifier
 from tercet.models.cls.prepare import Preparer
 from tercet.models.cls.text import ClipTower
 from tercet.models.geometry import sampling
+from tercet.models.geometry.triangles import sample_surface
 from train_cls import Config
 
 from .harness import (

@@ -17,7 +17,7 @@ from tercet.datasets.folders import hash_share
 from tercet.datasets.io import MESH_SUFFIXES, Geometry, ReadOptions, read_geometry, turn_up
 from tercet.datasets.scanner import scan_mesh
 from tercet.datasets.shapes import CLASSES, make_shape
-from tercet.datasets.surface import sample_surface
+from tercet.models.geometry.triangles import sample_surface
 
 
 class Cloud(NamedTuple):

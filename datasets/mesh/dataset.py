@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from tercet.common.errors import DataError
 from tercet.datasets.render import render_mesh
-from tercet.datasets.surface import sample_surface
+from tercet.models.geometry.triangles import sample_surface
 
 from .config import DataConfig
 from .sources import BuiltInMeshes, Decimate, FolderMeshes

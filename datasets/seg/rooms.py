@@ -6,7 +6,7 @@ import numpy as np
 
 from tercet.datasets.io import turn_up
 from tercet.datasets.shapes import make_shape
-from tercet.datasets.surface import sample_surface
+from tercet.models.geometry.triangles import sample_surface
 
 from .contact import hidden_from
 from .scene import ClassList, DataConfig, Entry, Scene, Source, make_scene

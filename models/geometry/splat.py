@@ -1,8 +1,14 @@
-"""Pictures of a cloud as a solid surface, for an image model to look at."""
+"""Pictures of a cloud as a solid surface, for an image model to look at.
+
+Stored classifiers hold probes that were fitted to these pictures, so their framing, colour and light must stay.
+"""
 
 import numpy as np
 from scipy import ndimage
 from scipy.spatial import cKDTree
+
+from .raster import rasterise_points
+from .views import camera_axes
 
 CLAY = np.array([0.72, 0.72, 0.74], np.float32)
 LIGHT = np.array([-0.35, 0.55, 0.76], np.float32)  # in the camera's frame: from the upper left, in front
@@ -21,12 +27,8 @@ def splat_views(
         points[:: len(points) // 200 + 1], [min(5, len(points))]
     )
     spacing, images = float(np.median(near[0])), []
-    for azimuth, elevation in np.radians(angles):
-        right = np.array([np.cos(azimuth), 0, -np.sin(azimuth)])
-        towards = np.array(
-            [np.cos(elevation) * np.sin(azimuth), np.sin(elevation), np.cos(elevation) * np.cos(azimuth)]
-        )
-        camera = np.array([right, np.cross(towards, right), towards], np.float32)
+    for azimuth, elevation in angles:
+        camera = (camera_axes(azimuth, elevation) * (1, -1, 1)).T.astype(np.float32)
         images.append(_splat(camera @ points.T, None if normals is None else normals @ camera.T, colors, spacing, size))
     return np.stack(images)
 
@@ -38,8 +40,7 @@ def _splat(
     low, high = xyz.min(1), xyz.max(1)
     scale = FILL * size / max((high - low)[:2].max(), 1e-30)
     x, y, z = (xyz - ((low + high) / 2)[:, None]) * scale
-    order, winner = np.argsort(z), np.full((size, size), -1)
-    winner.ravel()[((size / 2 - y).astype(int) * size + (size / 2 + x).astype(int))[order]] = order  # the nearest last
+    winner = rasterise_points(np.stack([size / 2 + x, size / 2 - y, z], 1), (size, size))
     depth = np.where(winner < 0, -4 * size, z[winner])
     # Closing the depth image fills the gaps between points, through which the far side would show.
     side = 2 * int(np.clip(round(1.3 * spacing * scale), 1, size // 16)) + 1

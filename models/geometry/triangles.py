@@ -5,6 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import ConvexHull
 
+from tercet.common.errors import DataError
+
+R2_STEPS = np.array([0.7548776662466927, 0.5698402909980532])  # Roberts' low-discrepancy sequence in the unit square
+
 
 class Mesh(NamedTuple):
     vertices: np.ndarray  # [V, 3]: floats, or integer cells on the grid
@@ -21,18 +25,38 @@ def has_surface(mesh: Mesh) -> bool:
     return bool(face_normals(mesh).any())
 
 
-def spread_points(mesh: Mesh, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Points and unit normals with no chance in them: each face gets its share by area, evenly laid out.
+def sample_surface(
+    vertices: np.ndarray, faces: np.ndarray, count: int, rng: np.random.Generator | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Points [count, 3] that are uniform by area, their unit normals [count, 3] and their faces [count].
 
-    Training data is drawn at random instead, by the sampler in datasets/.
+    Without `rng` there is no chance in them: each face gets its share, evenly laid out.
     """
-    normals = face_normals(mesh)
+    corners = vertices[faces]  # [F, 3, 3]
+    first = corners[:, 1] - corners[:, 0]
+    second = corners[:, 2] - corners[:, 0]
+    normals = np.cross(first, second)
     areas = np.linalg.norm(normals, axis=1)
-    face = np.searchsorted(np.cumsum(areas), (np.arange(count) + 0.5) * areas.sum() / count)
-    weights = (0.5 + np.arange(count)[:, None] * [0.7548776662466927, 0.5698402909980532]) % 1  # the R2 sequence
-    weights = np.where(weights.sum(1, keepdims=True) > 1, 1 - weights, weights)
-    a, b, c = mesh.vertices[mesh.faces[face]].transpose(1, 0, 2)
-    return a + weights[:, :1] * (b - a) + weights[:, 1:] * (c - a), normals[face] / areas[face, None]
+    if not areas.sum() > 0:
+        raise DataError("the mesh has no surface: all of its faces have zero area")
+    cumulative = np.cumsum(areas)
+    shares = (np.arange(count) + 0.5) / count if rng is None else rng.random(count)
+    face = np.searchsorted(cumulative, shares * cumulative[-1], side="right")
+    weights = triangle_weights(count, rng)
+    points = corners[face, 0] + weights[:, :1] * first[face] + weights[:, 1:] * second[face]
+    return points, normals[face] / areas[face, None], face
+
+
+def spread_points(mesh: Mesh, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Evenly laid out points and their unit normals."""
+    return sample_surface(np.asarray(mesh.vertices, np.float64), mesh.faces, count, None)[:2]
+
+
+def triangle_weights(count: int, rng: np.random.Generator | None = None) -> np.ndarray:
+    """[count, 2]: the weights of a triangle's second and third corner, uniform over its area."""
+    weights = (0.5 + np.arange(count)[:, None] * R2_STEPS) % 1 if rng is None else rng.random((count, 2))
+    beyond = weights.sum(1, keepdims=True) > 1  # the far half of the parallelogram is folded back
+    return np.where(beyond, 1 - weights, weights)
 
 
 def weld(mesh: Mesh) -> Mesh:

@@ -11,8 +11,8 @@ from tercet.models.geometry.axes import turn_up
 from tercet.models.geometry.closing.surfels import cloud_surfels
 from tercet.models.geometry.remesh import Remesher
 from tercet.models.geometry.texture.transfer import Original, Photo, texture_mesh
-from tercet.models.geometry.texture.views import Camera, camera_axes
 from tercet.models.geometry.triangles import Mesh
+from tercet.models.geometry.views import Camera, camera_axes
 
 from .config import PredictConfig
 from .images import cut_out

@@ -4,7 +4,7 @@ import pytest
 from tercet.common.errors import DataError
 from tercet.datasets.cache import cache_root, cached, digest
 from tercet.datasets.folders import split_files
-from tercet.datasets.surface import sample_surface
+from tercet.models.geometry.triangles import sample_surface
 
 
 def split_of(root, names):

@@ -27,10 +27,10 @@ from tercet.datasets.cls.config import AugmentConfig, DataConfig
 from tercet.datasets.cls.objects import Objects
 from tercet.datasets.io import read_geometry, write_cloud, write_mesh
 from tercet.datasets.shapes import make_shape
-from tercet.datasets.surface import sample_surface
 from tercet.models.cls import hub, views
 from tercet.models.cls.config import ModelConfig
 from tercet.models.cls.prepare import Preparer
+from tercet.models.geometry.triangles import sample_surface
 
 TINY = ["--config", ROOT / "tests/configs/cls.yaml", "train.eval_every=99", "train.save_every=0"]
 COLORS = {"chair": (0.9, 0.1, 0.1), "lamp": (0.1, 0.8, 0.1), "mug": (0.1, 0.1, 0.9)}

@@ -15,7 +15,7 @@ from benchmarks.launch import ROOT, launch
 from tercet.common.logs import read_metrics
 from tercet.datasets.io import read_geometry, write_cloud
 from tercet.datasets.shapes import make_shape
-from tercet.datasets.surface import sample_surface
+from tercet.models.geometry.triangles import sample_surface
 
 FIXTURES = ROOT / "tests/fixtures/format-1"
 RELEASE = FIXTURES / "aa68dc0"  # runs stopped in the middle, what they went on to do, and the scripts

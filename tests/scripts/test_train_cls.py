@@ -25,8 +25,8 @@ from tercet.common.errors import DataError, UserError
 from tercet.common.exits import Stopped
 from tercet.datasets.io import turn_up, write_cloud, write_mesh
 from tercet.datasets.shapes import make_shape
-from tercet.datasets.surface import sample_surface
 from tercet.models.cls import hub
+from tercet.models.geometry.triangles import sample_surface
 
 ROOT = Path(__file__).parents[2]
 TINY = ["--config", ROOT / "tests/configs/cls.yaml"]

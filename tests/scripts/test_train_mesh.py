@@ -13,7 +13,7 @@ from tercet.datasets.io import write_cloud, write_mesh
 from tercet.datasets.render import render_mesh
 from tercet.datasets.scanner import scan_mesh
 from tercet.datasets.shapes import make_shape
-from tercet.datasets.surface import sample_surface
+from tercet.models.geometry.triangles import sample_surface
 
 TINY = ["--config", ROOT / "tests/configs/mesh.yaml"]
 LEARNS = [

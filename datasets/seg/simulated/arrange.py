@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from tercet.datasets.scanner import rasterise
+from tercet.models.geometry.raster import draw_over
 
 from .config import SimulateConfig
 from .props import Prop
@@ -34,18 +34,20 @@ class Heights:
 
     def __init__(self, radius: float, unit: float) -> None:
         self.side = min(int(2 * radius / unit * CELLS_A_UNIT) + 2, MOST_CELLS)
-        self.radius, self.cell, self.far = radius, 2 * radius / (self.side - 1), 1000 * radius
-        self.nearness = np.full((self.side, self.side), 1 / self.far)  # as a camera far above would store it
-        self.hit, self.weights = np.empty(self.nearness.shape, np.int64), np.empty((self.side, self.side, 3))
+        self.radius = radius
+        self.cell = 2 * radius / (self.side - 1)
+        self.tops = np.zeros((self.side, self.side), np.float32)
 
     def add(self, vertices: np.ndarray, faces: np.ndarray) -> None:
-        seen = np.column_stack([(vertices[:, :2] + self.radius) / self.cell, self.far - vertices[:, 2]])
-        rasterise(seen[faces], self.hit, self.weights, self.nearness)
+        draw_over(self.tops, np.column_stack([self._pixels(vertices), vertices[:, 2]])[faces])
 
     def lift(self, points: np.ndarray) -> np.ndarray:
         """By how much each set of points [..., K, 3] must rise to lie on top."""
-        cells = ((points[..., :2] + self.radius) / self.cell + 0.5).astype(np.int64).clip(0, self.side - 1)
-        return (self.far - 1 / self.nearness[cells[..., 1], cells[..., 0]] - points[..., 2]).max(-1)
+        cells = self._pixels(points).astype(np.int64).clip(0, self.side - 1)
+        return (self.tops[cells[..., 1], cells[..., 0]] - points[..., 2]).max(-1)
+
+    def _pixels(self, points: np.ndarray) -> np.ndarray:
+        return (points[..., :2] + self.radius) / self.cell + 0.5
 
 
 def arrange(

@@ -12,9 +12,9 @@ from tercet.common.errors import DataError
 from tercet.datasets.cache import cached, digest, file_stamp
 from tercet.datasets.folders import SPLIT_FOLDERS, named_split
 from tercet.datasets.io import MESH_SUFFIXES, ReadOptions, find_files, read_geometry
+from tercet.datasets.shapes.household import make_thing
 
 from .config import SimulateConfig
-from .household import make_thing
 from .props import Prop, blockiness, make_prop
 
 BUILT_IN = {"train": range(1100), "val": range(1100, 1320), "test": range(1320, 1540)}

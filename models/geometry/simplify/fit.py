@@ -8,7 +8,7 @@ from scipy.sparse.linalg import cg
 
 from tercet.models.geometry.bvh import Nearest, Tree, corners_of, nearest
 from tercet.models.geometry.edges import twin_edges
-from tercet.models.geometry.triangles import Mesh, face_normals
+from tercet.models.geometry.triangles import Mesh, face_normals, triangle_weights
 from tercet.models.geometry.vectors import cross, dot, minus, plus, row, unit
 from tercet.models.jit import kernel
 
@@ -73,9 +73,7 @@ def pulls_to_surface(mesh: Mesh, target: Target) -> Pulls:
     areas = np.linalg.norm(face_normals(mesh), axis=1) / 2
     counts = np.ceil(areas * (len(target.points) / 4 / areas.sum()) + 1e-9).astype(np.int64)
     faces = np.repeat(np.arange(len(areas)), counts)
-    u, v = ((0.5 + np.arange(len(faces))[:, None] * [0.7548776662466927, 0.5698402909980532]) % 1).T
-    folded = u + v > 1
-    u, v = np.where(folded, 1 - u, u), np.where(folded, 1 - v, v)
+    u, v = triangle_weights(len(faces)).T
     corners = np.zeros(len(mesh.vertices), np.int64)
     corners[mesh.faces.ravel()] = np.arange(mesh.faces.size)
     weights = np.concatenate([np.stack([1 - u - v, u, v], 1), np.eye(3)[corners % 3]])

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
+from tercet.models.geometry.raster import interpolate, rasterise, sample, weights_at
 from tercet.models.geometry.triangles import Mesh, face_normals
 
 from .fill import ColorField, colors_in
-from .raster import interpolate, rasterise, sample, weights_at
 from .shading import corner_normals, corner_tangents, from_tangent_space, smooth_twins, to_tangent_space, units
 from .sources import Source
 from .unwrap import unwrap

@@ -6,9 +6,8 @@ a cell is one texel, a chart is filtered almost wholly from its own padding.
 
 import numpy as np
 
+from tercet.models.geometry.raster import rasterise
 from tercet.models.jit import kernel
-
-from .raster import rasterise
 
 TURNS = np.radians([0, 90, 180, 270])
 SHRINKS = (1.0, 0.9, 0.8)  # a chart that finds no room may be made this much smaller than the others

@@ -7,11 +7,11 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
+from tercet.models.geometry.raster import interpolate, rasterise, sample, weights_at
 from tercet.models.geometry.triangles import Mesh
+from tercet.models.geometry.views import camera_axes
 
-from .raster import interpolate, rasterise, sample, weights_at
 from .sources import Seen
-from .views import camera_axes
 
 # Image models learn from views within these, and so turn every object to be seen from there.
 AZIMUTHS, ELEVATIONS = range(0, 71, 5), range(0, 41, 5)

@@ -11,9 +11,9 @@ from tercet.models.geometry.bvh import build_tree, nearest
 from tercet.models.geometry.closing.soundness import visible_sides
 from tercet.models.geometry.closing.surfels import cloud_surfels
 from tercet.models.geometry.edges import OPEN, twin_edges
+from tercet.models.geometry.raster import interpolate
 from tercet.models.geometry.triangles import Mesh, face_normals, spread_points
 
-from .raster import interpolate
 from .shading import alike, corner_normals, dots, units
 
 ColorAt = Callable[[np.ndarray, np.ndarray], np.ndarray]  # faces [N], barycentric weights [N, 3] -> colours [N, 3]

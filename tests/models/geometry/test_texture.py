@@ -8,9 +8,9 @@ from tercet.common.errors import UserError
 from tercet.datasets.io import Appearance, Material, Texture
 from tercet.datasets.render import render_mesh
 from tercet.models.geometry.axes import turn_up
+from tercet.models.geometry.raster import rasterise, sample
 from tercet.models.geometry.texture.pack import areas
 from tercet.models.geometry.texture.photo import find_view
-from tercet.models.geometry.texture.raster import rasterise, sample
 from tercet.models.geometry.texture.shading import corner_normals, units
 from tercet.models.geometry.texture.transfer import Original, Photo, texture_mesh
 from tercet.models.geometry.texture.unwrap import unwrap

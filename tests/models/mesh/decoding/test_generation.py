@@ -10,10 +10,9 @@ from solids import BALL, BOX, as_mesh, cloud
 
 from tercet.common.errors import UserError
 from tercet.datasets.scanner import scan_mesh
-from tercet.datasets.surface import sample_surface
 from tercet.models.geometry.closing.soundness import is_sound
 from tercet.models.geometry.distances import distances_to
-from tercet.models.geometry.triangles import face_normals
+from tercet.models.geometry.triangles import face_normals, sample_surface
 from tercet.models.mesh import (
     Mesh,
     MeshModel,

@@ -4,8 +4,8 @@ import trimesh
 from scipy.spatial import cKDTree
 from solids import BALL, BOX, cloud
 
-from tercet.datasets.surface import sample_surface
 from tercet.models.geometry.blocks import BLOCK
+from tercet.models.geometry.triangles import sample_surface
 from tercet.models.mesh import Mesh
 from tercet.models.mesh.proposals.columns import CREASE_BESIDE, EDGE_SUPPORT, FACE_SUPPORT, FLAT_BESIDE
 from tercet.models.mesh.proposals.support import (

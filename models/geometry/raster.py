@@ -1,8 +1,10 @@
-"""Triangles to pixels, for the atlas and for views. Pixel (row, column) has its centre at (column + 0.5, row + 0.5)."""
+"""Triangles and points to pixels. Pixel (row, column) has its centre at (column + 0.5, row + 0.5)."""
 
 import numpy as np
 
 from tercet.models.jit import kernel
+
+from .vectors import row
 
 
 def rasterise(corners: np.ndarray, size: int | tuple[int, int], reach: float = 0.0) -> np.ndarray:
@@ -11,36 +13,60 @@ def rasterise(corners: np.ndarray, size: int | tuple[int, int], reach: float = 0
     A pixel outside all faces goes to the nearest, if that is within `reach`.
     """
     shape = size if isinstance(size, tuple) else (size, size)
-    owners, ranks = np.full(shape, -1, np.int32), np.full(shape, -np.inf, np.float32)
-    _draw(np.ascontiguousarray(corners, np.float64), reach, owners, ranks)
+    return draw_over(np.full(shape, -np.inf, np.float32), corners, reach)
+
+
+def draw_over(heights: np.ndarray, corners: np.ndarray, reach: float = 0.0) -> np.ndarray:
+    """As `rasterise`, for faces that rise above `heights` (float32 [H, W]), which is raised to them in place."""
+    owners = np.full(heights.shape, -1, np.int32)
+    _draw(np.ascontiguousarray(corners, np.float64), float(reach), owners, heights)
+    return owners
+
+
+def rasterise_points(places: np.ndarray, size: tuple[int, int], dot: int = 1) -> np.ndarray:
+    """[H, W]: each pixel's highest point, or -1. `places` [N, 3] are x, y and height; each is `dot` pixels wide."""
+    order = np.argsort(places[:, 2])  # of several writes to one pixel, the last stays
+    square = np.argwhere(np.ones((dot, dot))) - (dot - 1) / 2
+    columns, rows = np.floor(places[order, None, :2] + square).reshape(-1, 2).T
+    inside = (rows >= 0) & (rows < size[0]) & (columns >= 0) & (columns < size[1])
+    owners = np.full(size, -1)
+    owners[rows[inside].astype(int), columns[inside].astype(int)] = order.repeat(dot * dot)[inside]
     return owners
 
 
 @kernel
-def _draw(corners: np.ndarray, reach: float, owners: np.ndarray, ranks: np.ndarray) -> None:
+def _draw(corners: np.ndarray, reach: float, owners: np.ndarray, heights: np.ndarray) -> None:
+    last_row = owners.shape[0] - 1.0
+    last_column = owners.shape[1] - 1.0
     for face in range(len(corners)):
-        ax, ay, bx, by = corners[face, 0, 0], corners[face, 0, 1], corners[face, 1, 0], corners[face, 1, 1]
-        cx, cy = corners[face, 2, 0], corners[face, 2, 1]
+        ax, ay, az = row(corners[face], 0)
+        bx, by, bz = row(corners[face], 1)
+        cx, cy, cz = row(corners[face], 2)
         area = (bx - ax) * (cy - ay) - (by - ay) * (cx - ax)
-        for row in range(max(int(min(ay, by, cy) - reach), 0), min(int(max(ay, by, cy) + reach) + 1, len(owners))):
-            for column in range(
-                max(int(min(ax, bx, cx) - reach), 0), min(int(max(ax, bx, cx) + reach) + 1, owners.shape[1])
-            ):
-                x, y = column + 0.5, row + 0.5
-                a, b = (bx - x) * (cy - y) - (by - y) * (cx - x), (cx - x) * (ay - y) - (cy - y) * (ax - x)
-                if abs(area) > 1e-12 and min(a / area, b / area, 1 - (a + b) / area) > -1e-9:
-                    rank = (
-                        a * corners[face, 0, 2] + b * corners[face, 1, 2] + (area - a - b) * corners[face, 2, 2]
-                    ) / area
-                elif reach > 0 and ranks[row, column] < 0:
+        top = int(max(min(ay, by, cy) - reach, 0.0))
+        bottom = int(min(max(ay, by, cy) + reach, last_row))
+        left = int(max(min(ax, bx, cx) - reach, 0.0))
+        right = int(min(max(ax, bx, cx) + reach, last_column))
+        for line in range(top, bottom + 1):
+            for column in range(left, right + 1):
+                x = column + 0.5
+                y = line + 0.5
+                # The corners' barycentric weights, times the area.
+                a = (bx - x) * (cy - y) - (by - y) * (cx - x)
+                b = (cx - x) * (ay - y) - (cy - y) * (ax - x)
+                c = area - a - b
+                if abs(area) > 1e-12 and min(a * area, b * area, c * area) > -1e-9 * area * area:
+                    height = (a * az + b * bz + c * cz) / area
+                elif reach > 0 and heights[line, column] < 0:
                     away = min(
                         _to_side(x, y, ax, ay, bx, by), _to_side(x, y, bx, by, cx, cy), _to_side(x, y, cx, cy, ax, ay)
                     )
-                    rank = -away if away < reach**2 else -np.inf
+                    height = -away if away < reach**2 else -np.inf
                 else:
                     continue
-                if rank > ranks[row, column]:
-                    owners[row, column], ranks[row, column] = face, rank
+                if height > heights[line, column]:
+                    owners[line, column] = face
+                    heights[line, column] = height
 
 
 @kernel
@@ -84,5 +110,5 @@ def sample(image: np.ndarray, places: np.ndarray) -> np.ndarray:
     places = (places - 0.5).clip(0, last)
     first = places.astype(np.int64)
     (left, top), (right, bottom), (across, down) = first.T, np.minimum(first + 1, last).T, (places - first).T[..., None]
-    upper, lower = (image[row, left] * (1 - across) + image[row, right] * across for row in (top, bottom))
+    upper, lower = (image[line, left] * (1 - across) + image[line, right] * across for line in (top, bottom))
     return upper * (1 - down) + lower * down
