@@ -19,7 +19,6 @@ from argparse import Namespace
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import asdict, dataclass, field
-from functools import partial
 from itertools import chain
 from operator import itemgetter
 from pathlib import Path
@@ -72,7 +71,7 @@ from tercet.datasets.seg.predictions import find_predictions, read_prediction, r
 from tercet.datasets.seg.results import score_tables, write_objects, write_scenes, write_table
 from tercet.datasets.seg.scene import ClassList, DataConfig, Entry, Scene, Source
 from tercet.datasets.seg.survey import readable_scenes, some_scenes, survey
-from tercet.models.seg.batch import collate, encode_scene
+from tercet.models.seg.batch import collate
 from tercet.models.seg.calibration import UNCALIBRATED, apply_calibration, fit_calibration
 from tercet.models.seg.config import (
     EvalConfig,
@@ -84,15 +83,16 @@ from tercet.models.seg.config import (
     TileConfig,
 )
 from tercet.models.seg.metrics import Overlaps, badness, count_scores, judge, scan_scores, summarise
+from tercet.models.seg.mismatch import leaning_floor, measure_scene
 from tercet.models.seg.network import STAGES, SSTNet
-from tercet.models.seg.predictor import Predictor, Segmenter, leaning_floor, measure_scene
+from tercet.models.seg.predictor import Predictor
 from tercet.models.seg.references import cluster_classes
 from tercet.models.seg.released import is_released, translate_released
 from tercet.models.seg.segmentation import COLUMNS
+from tercet.models.seg.segmenter import Segmenter
 from tercet.models.seg.sparse.norm import synchronise_norms
 from tercet.models.seg.sparse.probe import choose_backend
 from tercet.models.seg.sparse.unet import ResidualBlock, use_backend
-from tercet.models.seg.superpoints import prepare_scene
 from tercet.models.seg.survey import describe_scenes
 
 FREE_TO_CHANGE = ("backend", "checkpointing", "fusion_epochs", "score_epochs", "stage_shares", "queries")  # on a resume
@@ -488,9 +488,7 @@ def derive_lengths(config: Config, source: Source, world: World, entries: list[E
 
 
 def training_scenes(config: Config, source: Source) -> TrainingScenes:
-    prepare = partial(prepare_scene, config.model.lengths[0], config.superpoints)
-    settings = config.data, config.augment, config.model.lengths, config.seed
-    return TrainingScenes(source, *settings, prepare, asdict(config.superpoints), partial(encode_scene, config.model))
+    return TrainingScenes(source, config.data, config.augment, config.model, config.superpoints, config.seed)
 
 
 def find_scenes(folder: Path) -> list[Path]:

@@ -19,8 +19,10 @@ from tercet.datasets.seg.scene import ClassList, Scene
 from tercet.models.geometry.components import euclidean_clusters
 from tercet.models.seg.config import GroupingConfig
 from tercet.models.seg.metrics import count_scores, judge, summarise
-from tercet.models.seg.predictor import Predictor, Segmentation, finish, measure_scene
+from tercet.models.seg.mismatch import measure_scene
+from tercet.models.seg.predictor import Predictor
 from tercet.models.seg.references import cluster_classes
+from tercet.models.seg.segmentation import Segmentation, finish
 from train_seg import Config
 
 VARIANTS = {

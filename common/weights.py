@@ -1,15 +1,11 @@
 """Weights files: one safetensors file that describes itself."""
 
-import argparse
 import json
-import pickle
 import re
-from collections import OrderedDict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
@@ -18,6 +14,7 @@ from .config import mend_stored
 from .config.schedules import Clock
 from .errors import UserError
 from .files import replacing, to_json
+from .pickles import load_torch
 from .shipped import FOLDER, refuse_unshipped, resolve_name
 
 FORMAT_VERSION = 1
@@ -90,35 +87,12 @@ def read_weights(path: Path | None, task: str | None = None, foreign: bool = Fal
     if path.suffix.lower() == ".safetensors":
         weights = _read_safetensors(path, True)
     else:
-        weights = Weights(path, _find_state_dict(load_torch_file(path), path))
+        weights = Weights(path, _find_state_dict(load_torch(path), path))
     found = weights.metadata.get("task")
     if task is not None and found != task and (found or not foreign):
         what = f"weights of train_{found}.py" if found else "no Tercet settings (it can still warm-start a run)"
         raise UserError(f"{path}: holds {what}; train_{task}.py needs one of its own runs here")
     return weights
-
-
-def load_torch_file(path: Path) -> Any:
-    """torch.load that admits tensors, arrays and argparse namespaces, and runs nothing else."""
-    numpy_parts = [np.empty(0).__reduce__()[0], np.float64(0).__reduce__()[0]]
-    allowed: list[Any] = [
-        argparse.Namespace,
-        np.ndarray,
-        np.dtype,
-        *{type(np.dtype(code)) for code in "?bBhHiIlLqQefdU"},
-    ]
-    for module in ("numpy.core.multiarray", "numpy._core.multiarray"):
-        allowed += [(part, f"{module}.{part.__name__}") for part in numpy_parts]  # type: ignore[union-attr]
-    allowed.append((OrderedDict, "easydict.EasyDict"))  # ULIP keeps its settings in one
-    try:
-        with torch.serialization.safe_globals(allowed):
-            return torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError as error:
-        culprit = re.search(r"GLOBAL (\S+)", str(error))
-        cause = f"refers to {culprit[1]}, which could run code" if culprit else "is not a plain weights file"
-        raise UserError(f"{path}: {cause}; save its tensors alone, as .safetensors") from None
-    except Exception as error:  # damaged archives fail in many ways
-        raise UserError(f"{path}: not a readable torch file ({str(error).partition('.')[0]})") from None
 
 
 def _read_safetensors(path: Path, with_tensors: bool) -> Weights:

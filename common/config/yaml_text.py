@@ -8,12 +8,11 @@ import re
 from pathlib import Path
 from typing import Any
 
-import chardet
 import yaml
 
 from tercet.common.errors import UserError
+from tercet.common.text import decode
 
-ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 32
 MAX_VALUES = 100_000  # aliases can multiply a small file
@@ -31,10 +30,7 @@ def read_yaml(path: Path) -> Any:
         raise UserError(f"{path}: cannot be read ({error.strerror})") from None
     if len(raw) > MAX_BYTES:
         raise UserError(f"{path}: a config file may hold at most {MAX_BYTES} bytes; is this the right file?")
-    text = raw.decode(
-        chardet.detect(raw, max_bytes=MAX_BYTES, include_encodings=ENCODINGS)["encoding"] or "utf-8", "replace"
-    )
-    lines = text.replace("\u00a0", " ").rstrip("\x1a").splitlines()
+    lines = decode(raw).replace("\u00a0", " ").rstrip("\x1a").splitlines()
     lines = ["" if line.startswith("```") else line for line in lines]  # as pasted from a Markdown page
     indents = [len(match[0]) for line in lines if (match := re.match(r" +(?=[^\s#])", line))]
     tab = min(indents, default=4)  # a tab among spaces stands for one level

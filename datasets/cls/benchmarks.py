@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from tercet.common.errors import DataError
+from tercet.common.pickles import load_pickle
 from tercet.datasets.io import read_class_names
 from tercet.datasets.io.text import read_text
-from tercet.datasets.pickles import load_pickle
 
 from .config import DataConfig
 from .items import Catalogue, Item

@@ -7,11 +7,12 @@ import struct
 import numpy as np
 
 from tercet.common.errors import DataError
+from tercet.common.text import decode
 from tercet.models.jit import jit
 
 from .columns import from_columns, label_columns
 from .geometry import Geometry, ReadOptions, check_count
-from .text import clean_text, decode, parse_numbers, quote
+from .text import clean_text, parse_numbers, quote
 
 _LZF_MAX_RATIO = 88  # three bytes expand to at most 264
 
@@ -56,7 +57,7 @@ def read_pcd(data: bytes, options: ReadOptions) -> Geometry:
 
 
 def _parse_header(text: bytes) -> tuple[list[str], list[np.dtype], list[int], int]:
-    header = {words[0].upper(): words[1:] for line in text.splitlines() if (words := decode(line).split())}
+    header = {words[0].upper(): words[1:] for line in decode(text).splitlines() if (words := line.split())}
     try:
         names = header.get("FIELDS") or header["COLUMNS"]
         codes = [kind.lower() + size for kind, size in zip(header["TYPE"], header["SIZE"], strict=True)]

@@ -9,13 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from tercet.common.errors import DataError
+from tercet.common.text import decode
 
 from .columns import COLORS, Columns, canonical, from_columns, label_columns, take_fields, unit_colors
 from .geometry import Geometry, ReadOptions, check_count
 from .materials import Appearance, Material, Texture, mean_at_vertices, read_sidecar
 from .polygons import triangle_corners, triangulate
 from .splats import unpack_splats
-from .text import as_indices, clean_text, decode, parse_numbers, quote, ranges
+from .text import as_indices, clean_text, parse_numbers, quote, ranges
 
 TYPES = {"char": "b", "uchar": "B", "short": "h", "ushort": "H", "int": "i", "uint": "I", "float": "f", "double": "d"}
 TYPES |= {"int8": "b", "uint8": "B", "int16": "h", "uint16": "H", "int32": "i", "uint32": "I"}
@@ -136,8 +137,8 @@ def _split_header(data: bytes) -> tuple[str, list[Element], memoryview]:
         raise DataError("its header has no `end_header`; it is truncated, so copy or export it again")
     encoding = ""
     elements: list[Element] = []
-    for line in data[: end.start()].strip().splitlines()[1:]:
-        match decode(line).split():
+    for line in decode(data[: end.start()]).strip().splitlines()[1:]:
+        match line.split():
             case ["format", name, *_] if name in _ORDERS:
                 encoding = name
             case ["element", name, count] if re.fullmatch(r"[0-9]{1,30}", count):

@@ -1,50 +1,30 @@
 """Text as editors and exporters save it, and the numbers in it."""
 
-import logging
 import re
 from pathlib import Path
 
-import chardet
 import numpy as np
 
 from tercet.common.errors import DataError, reading
+from tercet.common.text import decode
 
-# A short list of names says too little to tell more code pages from the Western one.
-ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "cp932", "cp949", "gb18030")
 _CHUNK = 1 << 24
 _WINDOWS_NAN = re.compile(rb"[-+]?(nan\(\w*\)|1\.#(ind|qnan|snan|inf)\d*)", re.I)  # as MSVC's printf spells it
 
 
-def decode(data: bytes) -> str:
-    return data.decode("ascii" if _is_plain(data) else _encoding(data), errors="replace")
-
-
-def _is_plain(data: bytes) -> bool:
-    """Nearly every header line and cloud is. Asking chardet for each tripled the time to read a small PLY."""
-    return data.isascii() and b"\0" not in data
-
-
-def _encoding(data: bytes) -> str:
-    return chardet.detect(data, max_bytes=len(data) + 1, include_encodings=ENCODINGS)["encoding"] or "utf-8"
-
-
 def clean_text(data: bytes) -> bytes:
     """In UTF-8, without a BOM, and with plain line feeds."""
-    data = data.rstrip(b"\x1a") if _is_plain(data) else decode(data).rstrip("\x1a").encode()
+    data = decode(data).rstrip("\x1a").encode()
     if b"\0" in data:
         raise DataError("holds binary data where text is expected; check that its extension matches its format")
     return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
 
 
 def read_text(path: str | Path, limit: int = 1 << 30) -> str:
-    """A file of names. A code page can only be guessed, so that is said."""
     with reading(path):
         if Path(path).stat().st_size > limit:
             raise DataError(f"is larger than the limit of {limit >> 20} MiB; check that it is the right file")
-        data = Path(path).read_bytes()
-        if not (encoding := _encoding(data)).lower().startswith(("ascii", "utf")):
-            logging.getLogger("tercet").warning(f"{path}: read as {encoding}; if names look wrong, save it as UTF-8")
-        return clean_text(data).decode()
+        return clean_text(Path(path).read_bytes()).decode()
 
 
 def quote(value: bytes | str) -> str:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from tercet.common.errors import DataError
 
@@ -33,9 +34,12 @@ class AugmentConfig:
     thin_out: float = 0.0  # largest share of a labelled scan's points that are dropped; its superpoints are then redone
     focus: float = 0.0  # share of crops that leave out the stuff far from any object, and so hold more objects
     cut: Strength = 0.0  # mean number of objects, unless attached, that a strip of shadow cuts in two
+    on_objects: float = 0.85  # share of crops that are centred on an object; the rest on any class of stuff
+    tumble: float = 0.0  # share of scenes that are turned any way up, as a camera's own coordinates are
 
     def __post_init__(self) -> None:
-        for key in ("scale", "color_drop", "paste_onto", "paste_scale", "paste_shadow", "thin_out", "focus"):
+        shares = ("scale", "color_drop", "paste_onto", "paste_scale", "paste_shadow", "thin_out", "focus")
+        for key in (*shares, "on_objects", "tumble"):
             if not 0 <= (getattr(self, key) or 0) <= 1:
                 raise DataError(f"augment.{key} is {getattr(self, key)}, but must be between 0 and 1")
         for key in STRENGTHS:
@@ -45,12 +49,15 @@ class AugmentConfig:
             raise DataError("augment.crop_points and augment.crop_voxels must be above 0")
 
 
-def crop(scene: Scene, count: int, rng: np.random.Generator) -> Scene:
-    """An upright cylinder of `count` points, mostly around a point of some object."""
+def crop(scene: Scene, count: int, on_objects: float, rng: np.random.Generator) -> Scene:
+    """An upright cylinder of `count` points. `on_objects` is the chance that it is around a point of some object."""
     if len(scene.points) <= count:
         return scene
-    on_objects = np.flatnonzero(scene.instances >= 0)
-    centre = rng.choice(on_objects) if len(on_objects) and rng.random() < 0.85 else rng.integers(len(scene.points))
+    is_centre = scene.instances >= 0
+    if not is_centre.all() and (not is_centre.any() or rng.random() >= on_objects):
+        # Each class alike, or the floor would leave few turns to what could be taken for an object.
+        is_centre = ~is_centre & (scene.labels == rng.choice(np.unique(scene.labels[~is_centre])))
+    centre = rng.choice(np.flatnonzero(is_centre))
     x, y, _ = scene.points[centre]
     distances = (scene.points[:, 0] - x) ** 2 + (scene.points[:, 1] - y) ** 2
     return scene.take(np.sort(np.argpartition(distances, count)[:count]))
@@ -130,6 +137,12 @@ def transform(scene: Scene, config: AugmentConfig, object_size: float, rng: np.r
     if scene.colors is not None and rng.random() >= config.color_drop and scene.colors.std() > 0:
         colors = scene.colors + (rng.normal(size=3) * config.color_shift).astype(np.float32)
     return replace(scene, points=points, colors=colors)
+
+
+def tumble(scene: Scene, rng: np.random.Generator) -> tuple[Scene, np.ndarray]:
+    """The scene turned at random, and which way is then up."""
+    turn = Rotation.from_quat(rng.normal(size=4)).as_matrix()
+    return replace(scene, points=scene.points @ turn), UP @ turn
 
 
 def _turn(angle: float, first: int, second: int) -> np.ndarray:

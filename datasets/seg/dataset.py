@@ -1,7 +1,6 @@
 """From `data.path` to data sets that are indexed by (epoch, index)."""
 
 from collections import OrderedDict
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any
@@ -10,9 +9,12 @@ import numpy as np
 
 from tercet.common.errors import DataError
 from tercet.datasets.cache import cached, contents_digest, digest
+from tercet.models.seg.batch import encode_scene
+from tercet.models.seg.config import ModelConfig, SuperpointConfig
+from tercet.models.seg.superpoints import prepare_scene
 
 from .attached import regrow
-from .augment import STRENGTHS, AugmentConfig, crop, cut, focus, paste, transform
+from .augment import STRENGTHS, UP, AugmentConfig, crop, cut, focus, paste, transform, tumble
 from .scene import DataConfig, Entry, Scene, Source
 from .sources import open_source as open_source
 from .survey import count_voxels
@@ -45,29 +47,26 @@ class WholeScenes:
 
 
 class TrainingScenes(WholeScenes):
-    """Thinned scenes with cached superpoints, augmented and then encoded for the model.
-
-    `prepare(points, colors, faces, ids)` returns the rows to keep and their superpoints; `prepare_key` holds its
-    settings. `encode(points, colors, superpoints, labels, instances)` makes the sample.
-    """
+    """Thinned scenes with cached superpoints, augmented and then encoded for the model."""
 
     def __init__(
         self,
         source: Source,
         data: DataConfig,
         augment: AugmentConfig,
-        lengths: tuple[float, float],
+        model: ModelConfig,
+        superpoints: SuperpointConfig,
         seed: int,
-        prepare: Callable[..., tuple[np.ndarray, ...]],
-        prepare_key: Any,
-        encode: Callable[..., Any],
     ) -> None:
         super().__init__(source.splits["train"])
         self.scanned = len(self.entries) - source.simulated  # these come first
         self.schedules = self.augment = augment
-        (self.voxel_size, self.object_size), self.seed, self.prepare, self.encode = lengths, seed, prepare, encode
+        self.model = model
+        self.superpoints = superpoints
+        self.seed = seed
+        self.voxel_size, self.object_size = model.lengths
         self.reading = {name: getattr(data, name) for name in READING} | source.classes._asdict()
-        self.settings = digest(CACHE_VERSION, self.reading, asdict(data.read), self.voxel_size, prepare_key)
+        self.settings = digest(CACHE_VERSION, self.reading, asdict(data.read), self.voxel_size, asdict(superpoints))
         self.memory: OrderedDict[int, tuple[Scene, float]] = OrderedDict()
         self.contents: dict[int, str] = {}
 
@@ -85,32 +84,48 @@ class TrainingScenes(WholeScenes):
         )
 
     def __getitem__(self, key: tuple[int, int]) -> Any:
-        scene = self.augmented(key)
-        return self.encode(scene.points, scene.colors, scene.superpoints, scene.labels, scene.instances)
+        rng = np.random.default_rng([self.seed, *key])
+        scene, points_a_voxel = self.prepared(key[1])
+        size = int(min(self.augment.crop_points, points_a_voxel * (self.augment.crop_voxels or np.inf)))
+        up = UP
+        if self.augment.tumble and rng.random() < self.augment.tumble:
+            scene, up = tumble(transform(scene, self.augment, self.object_size, rng), rng)
+            scene = crop(scene, size, self.augment.on_objects, rng)  # last, or its outline would show the vertical
+        elif key[1] < self.scanned:
+            scene = self.augment_scan(scene, size, rng)
+        else:  # a simulated scene is crowded already, and one of thousands
+            scene = transform(self.choose_crop(scene, size, rng), self.augment, self.object_size, rng)
+        sample = encode_scene(self.model, scene.points, scene.colors, scene.superpoints, scene.labels, scene.instances)
+        return sample | {"ups": up[None].astype(np.float32)}
 
-    def augmented(self, key: tuple[int, int]) -> Scene:
-        rng, augment = np.random.default_rng([self.seed, *key]), self.augment
-        scene, density = self.prepared(key[1])
-        size = int(min(augment.crop_points, density * (augment.crop_voxels or np.inf)))
-        simulated, mean_pasted = key[1] >= self.scanned, np.asarray(augment.paste).item()
-        if augment.attached and not simulated:
-            scene = regrow(scene, self.draw_scenes(2, rng), mean_pasted, self.object_size, rng)
-        elif augment.focus and rng.random() < augment.focus:
+    def choose_crop(self, scene: Scene, size: int, rng: np.random.Generator) -> Scene:
+        augment = self.augment
+        if augment.focus and rng.random() < augment.focus:
             scene = focus(scene, self.object_size * rng.uniform(0.05, 0.15))
-        scene = crop(scene, size, rng)
+        scene = crop(scene, size, augment.on_objects, rng)
         if augment.cut and not augment.attached:
             scene = cut(scene, int(rng.poisson(augment.cut)), rng)
-        if simulated:  # it is crowded already, and one of thousands
-            return transform(scene, augment, self.object_size, rng)
-        if (count := round(2 * rng.random() * mean_pasted)) and not augment.attached:
-            scene = paste(scene, self.draw_objects(count, 1.5 * size, rng), augment, self.voxel_size, rng)
+        return scene
+
+    def augment_scan(self, scene: Scene, size: int, rng: np.random.Generator) -> Scene:
+        augment = self.augment
+        mean_pasted = np.asarray(augment.paste).item()
+        if augment.attached:
+            scene = regrow(scene, self.draw_scenes(2, rng), mean_pasted, self.object_size, rng)
+            scene = crop(scene, size, augment.on_objects, rng)
+        else:
+            scene = self.choose_crop(scene, size, rng)
+        pasted = round(2 * rng.random() * mean_pasted)
+        if pasted and not augment.attached:
+            scene = paste(scene, self.draw_objects(pasted, 1.5 * size, rng), augment, self.voxel_size, rng)
         scene = transform(scene, augment, self.object_size, rng)
         if augment.thin_out:
-            some = rng.permutation(len(scene.points))[
-                round(rng.uniform(0, augment.thin_out) * (len(scene.points) - 1)) :
-            ]
-            scene = scene.take(some)
-            rows, superpoints, *_ = self.prepare(scene.points, scene.colors, None, None)
+            order = rng.permutation(len(scene.points))
+            dropped = round(rng.uniform(0, augment.thin_out) * (len(order) - 1))
+            scene = scene.take(order[dropped:])
+            rows, superpoints, _ = prepare_scene(
+                self.voxel_size, self.superpoints, scene.points, scene.colors, None, None
+            )
             scene = replace(scene.take(rows), superpoints=superpoints)
         return scene
 
@@ -152,7 +167,9 @@ class TrainingScenes(WholeScenes):
 
     def _prepare(self, index: int) -> dict[str, np.ndarray]:
         scene = self.entries[index].read()
-        rows, superpoints, *_ = self.prepare(scene.points, scene.colors, scene.faces, scene.superpoints)
+        rows, superpoints, *_ = prepare_scene(
+            self.voxel_size, self.superpoints, scene.points, scene.colors, scene.faces, scene.superpoints
+        )
         scene = scene.take(rows)
         return {
             "points": (scene.points - np.median(scene.points, axis=0)).astype(np.float32),

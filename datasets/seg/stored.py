@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from tercet.common.errors import DataError
-from tercet.datasets.pickles import load_torch
+from tercet.common.pickles import load_torch
 
 from .scene import ClassList, Scene, make_scene
 

@@ -13,8 +13,7 @@ from tercet.models.jit import jit
 
 from .config import ModelConfig
 from .graph import build_graph
-from .sparse.grid import Grid, Rulebook
-from .sparse.kernels import find_neighbours
+from .sparse.grid import Grid, Rulebook, find_neighbours
 
 MIN_EXTENT = 128  # of SSTNet's voxel grid
 
@@ -35,6 +34,7 @@ class Batch:
     labels: Tensor  # [N] -1 where unknown
     instances: Tensor  # [N] from 0 in each scene; -1 for none
     offsets: Tensor  # [N, 3] from each point to its object's centre
+    ups: Tensor  # [scenes, 3] which way is up in each
     counts: Any = None  # [S, 1 + G] points of each superpoint on no object, then on each of its scene's G objects
     on_objects: Any = None  # the rows of the points that have an instance
     tables: Any = None  # the U-Net's rulebooks
@@ -70,6 +70,7 @@ class Output:
     offsets: Tensor  # [V, 3] to the object's centre
     votes: Tensor  # [S, 3 + embedding]
     probabilities: Tensor  # [S, classes]
+    ups: Any = None  # [V, 3] each voxel's guess at the up direction; the less sure, the shorter
     leaves: Any = None  # [T] their superpoint ids
     tree: Any = None
     split_logits: Any = None  # [M, 2]
@@ -120,11 +121,13 @@ def encode_scene(
     superpoints = renumber(superpoints)
     voxel_superpoints = np.empty(len(keys), np.int64)
     voxel_superpoints[voxels] = superpoints
-    nothing = np.full(len(points), -1)
-    instances = nothing if instances is None else renumber(instances)
-    object_centres = group_means(positions, instances + 1, instances.max() + 2)
     contacts = _find_contacts(neighbours, voxel_superpoints)
-    return (build_graph(positions, superpoints, contacts) if config.decoder == "queries" else {}) | {
+    graph = build_graph(positions, superpoints, contacts) if config.decoder == "queries" else {}
+
+    unknown = np.full(len(points), -1)
+    instances = unknown if instances is None else renumber(instances)
+    object_centres = group_means(positions, instances + 1, instances.max() + 2)
+    return {
         "coords": coords,
         "neighbours": neighbours,
         "levels": np.array([len(config.widths), config.drop_odd_slab]),
@@ -135,14 +138,17 @@ def encode_scene(
         "superpoints": superpoints,
         "scenes": np.zeros(superpoints.max() + 1, np.int64),
         "contacts": contacts,
-        "labels": nothing if labels is None else labels.astype(np.int64),
+        "labels": unknown if labels is None else labels.astype(np.int64),
         "instances": instances,
         "offsets": (object_centres.take(instances + 1, 0) - positions).astype(np.float32),
+        "ups": np.array([[0, 0, 1]], np.float32),
+        **graph,
     }
 
 
 def collate(scenes: list[dict[str, Any]]) -> Batch:
-    shifted, voxels, superpoints, edges = [], 0, 0, 0
+    shifted = []
+    voxels = superpoints = edges = 0  # in the scenes so far
     for number, scene in enumerate(scenes):
         shifts = {
             "coords": (number, 0, 0, 0),
@@ -155,7 +161,8 @@ def collate(scenes: list[dict[str, Any]]) -> Batch:
             "contact_edges": edges,
         }
         shifted.append(scene | {name: scene[name] + shift for name, shift in shifts.items() if name in scene})
-        voxels, superpoints = voxels + len(scene["coords"]), superpoints + len(scene["scenes"])
+        voxels += len(scene["coords"])
+        superpoints += len(scene["scenes"])
         edges += len(scene.get("edges", ()))
     arrays = {name: np.concatenate([scene[name] for scene in shifted]) for name in scenes[0]}
     levels, drop_odd_slab, *_ = arrays.pop("levels").tolist()
@@ -187,7 +194,8 @@ def local_height(positions: np.ndarray) -> np.ndarray:
 @jit
 def _find_contacts(neighbours: np.ndarray, superpoints: np.ndarray) -> np.ndarray:
     """At most two foreign superpoints for each voxel."""
-    contacts, count = np.empty((2 * len(neighbours), 3), np.int64), 0
+    contacts = np.empty((2 * len(neighbours), 3), np.int64)
+    count = 0
     for voxel in range(len(neighbours)):
         own = seen = superpoints[voxel]
         for other in neighbours[voxel]:

@@ -24,6 +24,7 @@ class ModelConfig:
     colors: bool = True  # feed colour to the network
     coordinates: Literal["none", "height", "xyz"] = "height"  # feed height over the local ground, or centred xyz
     normals: bool = True  # feed surface direction and the points' place inside each voxel
+    backbone: str = "unet"  # an entry of BACKBONES in models/seg/backbones.py
     widths: list[int] = field(default_factory=lambda: [16, 32, 48, 64])  # of the U-Net's levels; fastest in 16s
     blocks: int = 1  # residual blocks on each side of a level
     embedding: int = 8  # learned dimensions that join the shifted position in the tree's distance; SSTNet has 0
@@ -44,6 +45,7 @@ class ModelConfig:
     query_depth: int = 2  # times that a query redraws its mask
     queries: int = 32  # in each training crop
     calibrated: bool = False  # at each validation, fit the scores to how often objects are right, and their threshold
+    finds_up: bool = False  # also learn which way is up, from the scenes that augment.tumble turns
 
     def __post_init__(self) -> None:
         sizes = ("voxel_size", "object_size", "widths", "blocks", "split_widths", "refine_width", "score_grid")
@@ -123,6 +125,7 @@ class LossConfig:
     affinity: Weight = 2.0  # queries: whether an edge between superpoints lies inside one object
     mask: Weight = 2.0  # queries: cross-entropy and dice loss of each round's masks
     graph: Weight = 1.0  # queries: each superpoint's class and offset after the graph network
+    up: Weight = 1.0  # squared error of each voxel's guess at the up direction, with model.finds_up
 
     def __post_init__(self) -> None:
         if not 0 <= self.score_ramp[0] < self.score_ramp[1] <= 1:

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.sparse import csr_matrix
 
 SAME_IOU = 0.5
+LEAST_WEIGHT = 0.2  # of a vote, so that several unsure turns outvote one sure one
 
 
 def vote_on_labels(labels: np.ndarray) -> np.ndarray:
@@ -15,8 +16,10 @@ def vote_on_labels(labels: np.ndarray) -> np.ndarray:
 def vote_on_objects(instances: np.ndarray, scores: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """`instances` [turns, N] index each turn's `scores`. Returns instances [N], and for each object its score and the
     object that stands for it, numbered through all turns."""
-    (turns, points), starts = instances.shape, np.cumsum([0, *map(len, scores)])
-    turn_of, all_scores = np.repeat(np.arange(turns), np.diff(starts)), np.concatenate(scores)
+    turns, points = instances.shape
+    starts = np.cumsum([0, *map(len, scores)])
+    turn_of = np.repeat(np.arange(turns), np.diff(starts))
+    all_scores = np.concatenate(scores)
     numbered = np.where(instances < 0, -1, instances + starts[:-1, None])
     masks = _masks(numbered, starts[-1])
     iou = _iou(masks, masks).tocoo()
@@ -33,7 +36,8 @@ def vote_on_objects(instances: np.ndarray, scores: list[np.ndarray]) -> tuple[np
             leaders.append(leader)
 
     # Each point joins the group with the heaviest votes, if at least half of the turns put it on an object.
-    votes, weights = groups[numbered], np.append(0.2 + all_scores, 0)[numbered]
+    votes = groups[numbered]
+    weights = np.append(LEAST_WEIGHT + all_scores, 0)[numbered]
     support = np.stack([((votes == row) * weights).sum(0) for row in votes])
     joined = np.where(2 * (votes >= 0).sum(0) >= turns, votes[support.argmax(0), np.arange(points)], -1)
     agreement = _iou(_masks(joined[None], len(leaders)), masks).tocoo()

@@ -62,11 +62,13 @@ class Refiner(nn.Module):
             rim = torch.cat([members.relative(), members.compare(proposals.take(owners))], 1)
             centre = torch.cat([proposals.relative(), proposals.compare(proposals)], 1)
         else:
-            rim, centre = members.absolute(), proposals.absolute()
+            rim = members.absolute()
+            centre = proposals.absolute()
         degree = 1 + group_sum(torch.ones_like(rim[:, :1]), owners, len(centre))
         for layer in self.layers[:-1]:
             mixed = (centre + group_sum(rim, owners, len(centre))) / degree
-            rim, centre = layer((rim + centre.index_select(0, owners)) / 2).relu().float(), layer(mixed).relu().float()
+            rim = layer((rim + centre.index_select(0, owners)) / 2).relu().float()
+            centre = layer(mixed).relu().float()
         return self.layers[-1]((rim + centre.index_select(0, owners)) / 2).float()[:, 0]
 
 
@@ -75,9 +77,12 @@ class Scorer(nn.Module):
 
     def __init__(self, config: ModelConfig, classes: int) -> None:
         super().__init__()
-        width, (voxel_size, object_size) = config.widths[0], config.lengths
-        self.cells, self.finest = config.score_grid, object_size / voxel_size
-        self.unet, self.norm = UNet([width, 2 * width], config.blocks), NormReLU(width)
+        width = config.widths[0]
+        voxel_size, object_size = config.lengths
+        self.cells = config.score_grid
+        self.finest = object_size / voxel_size  # cells an object size, so that none is smaller than a voxel
+        self.unet = UNet([width, 2 * width], config.blocks)
+        self.norm = NormReLU(width)
         self.linear = nn.Linear(width, 1)
         # The mask alone does not show what a proposal has left out. The tree's verdicts around it do.
         self.context = mlp([width + node_width(config, classes) + 3, 4 * width], 1) if config.relative else None
@@ -90,10 +95,10 @@ class Scorer(nn.Module):
         positions = positions - _extreme(positions, owners, count, "amin").index_select(0, owners)
         longest = _extreme(positions, owners, count, "amax").amax(1, keepdim=True)
         scale = (self.cells / longest - 0.01).clamp(min=0, max=self.finest)
-        cells, side = (positions * scale.index_select(0, owners)).long().clamp(0, self.cells), self.cells + 1
-        keys, voxels = (((owners * side + cells[:, 0]) * side + cells[:, 1]) * side + cells[:, 2]).unique(
-            return_inverse=True
-        )
+        cells = (positions * scale.index_select(0, owners)).long().clamp(0, self.cells)
+        side = self.cells + 1
+        keys = ((owners * side + cells[:, 0]) * side + cells[:, 1]) * side + cells[:, 2]
+        keys, voxels = keys.unique(return_inverse=True)
         x = group_sum(features, voxels, len(keys)) / group_sum(torch.ones_like(features[:, :1]), voxels, len(keys))
         # These voxels are few, so the host lists their neighbours in less time than it would wait for a GPU to.
         coords = np.stack(np.unravel_index(keys.cpu().numpy(), (max(count, 1), side, side, side)), 1)

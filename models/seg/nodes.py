@@ -11,7 +11,8 @@ from torch import Tensor
 
 from .tree import Tree
 
-OWN_MEASURES, PAIR_MEASURES = 5, 12
+OWN_MEASURES = 5
+PAIR_MEASURES = 12
 
 
 def group_sum(values: Tensor, groups: Tensor, count: int) -> Tensor:
@@ -34,12 +35,27 @@ class Nodes(NamedTuple):
 
     def pool(self, tree: Tree) -> Nodes:
         """From the leaves to every node of the tree."""
-        sizes, *means, _ = (values.double() for values in self)
-        squares = torch.stack([means[2].square().sum(1), means[3].square().sum(1)], 1)
+        sizes = self.sizes.double()
         totals = subtree_sums(sizes, tree)
-        *means, squares = (subtree_sums(values * sizes, tree) / totals for values in (*means, squares))
-        variances = squares - torch.stack([means[2].square().sum(1), means[3].square().sum(1)], 1)
-        return Nodes(*(values.float() for values in (totals, *means, variances.clamp(min=0))))
+
+        def mean(values: Tensor) -> Tensor:
+            return subtree_sums(values.double() * sizes, tree) / totals
+
+        def squares(*rows: Tensor) -> Tensor:
+            return torch.stack([values.double().square().sum(1) for values in rows], 1)
+
+        votes = mean(self.votes)
+        positions = mean(self.positions)
+        variances = mean(squares(self.votes, self.positions)) - squares(votes, positions)
+        return Nodes(
+            sizes=totals.float(),
+            features=mean(self.features).float(),
+            probabilities=mean(self.probabilities).float(),
+            votes=votes.float(),
+            positions=positions.float(),
+            colors=mean(self.colors).float(),
+            variances=variances.clamp(min=0).float(),
+        )
 
     def absolute(self) -> Tensor:
         """SSTNet's description: [n, width + classes + 6]."""
@@ -54,7 +70,8 @@ class Nodes(NamedTuple):
 
     def compare(self, other: Nodes) -> Tensor:
         """[n, PAIR_MEASURES], unchanged by a turn about the vertical."""
-        votes, step = other.votes - self.votes, other.positions - self.positions
+        votes = other.votes - self.votes
+        step = other.positions - self.positions
         lengths = torch.stack([part.norm(dim=1) for part in (votes, votes[:, :3], step, step[:, :2])], 1)
         towards = F.normalize(step, dim=1)
         pulls = torch.stack([((n.votes[:, :3] - n.positions) * towards).sum(1) for n in (self, other)], 1)
@@ -64,16 +81,17 @@ class Nodes(NamedTuple):
 
 def subtree_sums(values: Tensor, tree: Tree) -> Tensor:
     """Leaves [S, C] to nodes [S + M, C]. A node's leaves are adjacent, so its sum is a difference of running sums."""
-    order, spans = on_device(tree.order, values), on_device(tree.spans, values)
+    order = on_device(tree.order, values)
+    spans = on_device(tree.spans, values)
     running = F.pad(values.index_select(0, order).cumsum(0), (0, 0, 1, 0))
     return running.index_select(0, spans[:, 1]) - running.index_select(0, spans[:, 0])
 
 
 def on_device(array: np.ndarray, like: Tensor) -> Tensor:
     tensor = torch.from_numpy(array)
-    return (
-        tensor if like.is_cpu else (tensor.pin_memory() if like.is_cuda else tensor).to(like.device, non_blocking=True)
-    )
+    if like.is_cuda:
+        tensor = tensor.pin_memory()  # or the copy would make the host wait
+    return tensor.to(like.device, non_blocking=True)
 
 
 def log_length(lengths: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 SPFormer learns its queries, and must match them to the objects. A query that starts on an object knows which one it
 has to find, so this learns in minutes. Shapes: B scenes, Q queries and C candidate superpoints in each, padded.
+The constants in the measures only bring each near the range -1..1.
 """
 
 from typing import NamedTuple
@@ -14,11 +15,13 @@ from torch import Tensor, nn
 
 from tercet.models.kernels.linear import Linear
 
-from .graph import Graph, two_layers
+from .graph import Graph, Superpoints, two_layers
 from .nodes import group_sum, log_length, on_device
 
-PAIR_WIDTH, HEADS = 24, 2
-PAIR_MEASURES, MASK_MEASURES = 6 + HEADS + 4 + 3, 6
+PAIR_WIDTH = 24  # of what is known about a query and a candidate
+HEADS = 2  # dot products between the two
+PAIR_MEASURES = 6 + HEADS + 4 + 3  # against the mask, those products, from the seed, and among neighbours
+MASK_MEASURES = 6
 FARTHEST = 20.0  # of a path, in object sizes or in nats
 
 
@@ -40,21 +43,30 @@ class Outline(NamedTuple):
 
 def place_queries(outline: Outline, columns: list[np.ndarray], seeds: list[np.ndarray], like: Tensor) -> Queries:
     """For each scene, its candidates in ascending order and the places of its Q seeds among them."""
-    scenes, width = len(columns), max(1, *map(len, columns))
-    padded, real = np.zeros((scenes, width), np.int64), np.zeros((scenes, width), np.float32)
-    paths = np.full((scenes, len(seeds[0]), width, 2), FARTHEST, np.float32)
-    links, link_edges = [np.empty((0, 2), np.int64)], [np.empty(0, np.int64)]
+    width = max(1, *map(len, columns))
+    padded = np.zeros((len(columns), width), np.int64)
+    real = np.zeros((len(columns), width), np.float32)
+    paths = np.full((len(columns), len(seeds[0]), width, 2), FARTHEST, np.float32)
+    links = [np.empty((0, 2), np.int64)]
+    link_edges = [np.empty(0, np.int64)]
+    column_of = np.empty(max(outline.edges.max(initial=0), *(own.max(initial=0) for own in columns)) + 1, np.int64)
     for scene, own in enumerate(columns):
         if not len(own):
             continue
-        padded[scene, : len(own)], real[scene, : len(own)] = own, 1
-        ends = np.searchsorted(own, outline.edges).clip(max=len(own) - 1)
-        rows = np.flatnonzero((own[ends] == outline.edges).all(1))
-        ends, rows = np.concatenate([ends[rows], ends[rows, ::-1]]), np.tile(rows, 2)
+        padded[scene, : len(own)] = own
+        real[scene, : len(own)] = 1
+
+        column_of[:] = -1
+        column_of[own] = np.arange(len(own))
+        ends = column_of[outline.edges]
+        rows = np.flatnonzero((ends[:, 0] >= 0) & (ends[:, 1] >= 0))
+        ends = np.concatenate([ends[rows], ends[rows, ::-1]])
+        rows = np.tile(rows, 2)
         links.append(ends + scene * width)
         link_edges.append(rows)
+
         for kind, costs in enumerate(np.nan_to_num(outline.costs[rows]).T):
-            graph = csr_matrix((costs + 1e-4, ends.T), (len(own), len(own)))
+            graph = csr_matrix((costs + 1e-4, ends.T), (len(own), len(own)))  # a cost of 0 would be no edge
             paths[scene, :, : len(own), kind] = dijkstra(graph, indices=seeds[scene], limit=FARTHEST).clip(max=FARTHEST)
     arrays = padded, real, np.stack(seeds), paths, np.concatenate(links), np.concatenate(link_edges)
     return Queries(*(on_device(array, like) for array in arrays))
@@ -68,30 +80,33 @@ class QueryDecoder(nn.Module):
 
     def forward(self, graph: Graph, queries: Queries) -> tuple[Tensor, Tensor]:
         """Each round's mask logits [rounds, B, Q, C], and the logit of the last masks' quality [B, Q]."""
-        nodes = Graph(
-            *(x.index_select(0, queries.columns.flatten()).unflatten(0, queries.columns.shape) for x in graph[:7]),
-            *graph[7:],
-        )  # type: ignore[call-arg]
+        nodes = graph.nodes.take(queries.columns)
         # Squared distances are taken as differences of squares, which needs small numbers and full precision.
         origin = nodes.positions[:, :1]
         votes = torch.cat([nodes.votes[..., :3] - origin, nodes.votes[..., 3:]], 2)
         nodes = nodes._replace(positions=nodes.positions - origin, votes=votes, sizes=nodes.sizes * queries.real)
         affinities = graph.affinities.detach().sigmoid().index_select(0, queries.link_edges)
-        at_seeds = torch.zeros_like(queries.paths[..., 0]).scatter_(2, queries.seeds[..., None], 1.0)
-        seed_features, fixed = at_seeds @ nodes.features, _measure_from_seeds(nodes, at_seeds, queries.paths)
+        at_seeds = torch.zeros_like(queries.paths[..., 0]).scatter_(2, queries.seeds[..., None], 1.0)  # [B, Q, C]
+        seed_features = at_seeds @ nodes.features
+        from_seeds = _measure_from_seeds(nodes, at_seeds, queries.paths)
 
-        masks, all_logits = at_seeds.maximum((-2 * queries.paths[..., 1]).exp()), []
-        for one in self.rounds:
+        masks = at_seeds.maximum((-2 * queries.paths[..., 1]).exp())  # at first, what likely edges lead to
+        all_logits = []
+        for redraw in self.rounds:
             neighbours = _among_neighbours(masks, affinities, queries.links)
-            logits, query, hidden = one(nodes, seed_features, masks, torch.cat([fixed, neighbours], 3))
+            logits, query, hidden = redraw(nodes, seed_features, masks, torch.cat([from_seeds, neighbours], 3))
             masks = logits.detach().sigmoid() * queries.real[:, None]
             all_logits.append(logits)
 
         weights = masks * nodes.sizes[:, None]
-        measures = _measure_masks(masks, nodes.sizes, _among_neighbours(masks, affinities, queries.links))
         weights = weights / weights.sum(2, keepdim=True).clamp(min=1)
-        about = [query, weights @ nodes.features, (weights[:, :, None] @ hidden)[:, :, 0], measures]
-        return torch.stack(all_logits), self.scorer(torch.cat(about, 2)).float()[..., 0]
+        summary = [
+            query,
+            weights @ nodes.features,
+            (weights[:, :, None] @ hidden)[:, :, 0],
+            _measure_masks(masks, nodes.sizes, _among_neighbours(masks, affinities, queries.links)),
+        ]
+        return torch.stack(all_logits), self.scorer(torch.cat(summary, 2)).float()[..., 0]
 
 
 class Round(nn.Module):
@@ -100,25 +115,33 @@ class Round(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.query = nn.Sequential(two_layers(2 * width + 3, width, width), nn.LayerNorm(width))
-        self.from_query, self.from_node = (Linear(width, PAIR_WIDTH + width // HEADS * HEADS) for _ in range(2))
+        self.from_query = Linear(width, PAIR_WIDTH + width // HEADS * HEADS)
+        self.from_node = Linear(width, PAIR_WIDTH + width // HEADS * HEADS)
         self.from_pair = Linear(PAIR_MEASURES, PAIR_WIDTH, bias=False)
-        self.hidden, self.logit = Linear(PAIR_WIDTH, PAIR_WIDTH), Linear(PAIR_WIDTH, 1)
+        self.hidden = Linear(PAIR_WIDTH, PAIR_WIDTH)
+        self.logit = Linear(PAIR_WIDTH, 1)
 
-    def forward(self, nodes: Graph, seed_features: Tensor, masks: Tensor, known: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, nodes: Superpoints, seed_features: Tensor, masks: Tensor, known: Tensor) -> tuple[Tensor, ...]:
+        """Returns the masks' logits [B, Q, C], the queries [B, Q, width], and each pair's hidden features."""
         weights = masks * nodes.sizes[:, None]
         total = weights.sum(2, keepdim=True).clamp(min=1e-3)
         weights = weights / total
         with torch.autocast(masks.device.type, enabled=False):
             measures, spreads = _measure_against_masks(nodes, weights)
-        summary = [seed_features, weights @ nodes.features, total.log() / 2 - 2, spreads]
-        query = self.query(torch.cat(summary, 2))
-        asked, offered = self.from_query(query), self.from_node(nodes.features)
-        heads = (x[..., PAIR_WIDTH:].unflatten(2, (HEADS, -1)).transpose(1, 2) for x in (asked, offered))
-        products = (next(heads) @ next(heads).mT * 0.2).unbind(1)
+        query = self.query(torch.cat([seed_features, weights @ nodes.features, total.log() / 2 - 2, spreads], 2))
+
+        asked = self.from_query(query)  # [B, Q, PAIR_WIDTH + width]
+        offered = self.from_node(nodes.features)  # [B, C, PAIR_WIDTH + width]
+        products = (_split_heads(asked) @ _split_heads(offered).mT * 0.2).unbind(1)
         pairs = self.from_pair(torch.cat([torch.stack([*measures, *products], 3), known], 3))  # [B, Q, C, PAIR_WIDTH]
         hidden = (pairs + asked[:, :, None, :PAIR_WIDTH] + offered[:, None, :, :PAIR_WIDTH]).relu_()
         hidden = self.hidden(hidden).relu()
         return 2 * self.logit(hidden).float()[..., 0], query, hidden
+
+
+def _split_heads(rows: Tensor) -> Tensor:
+    """[B, n, PAIR_WIDTH + width] -> [B, HEADS, n, width / HEADS]."""
+    return rows[..., PAIR_WIDTH:].unflatten(2, (HEADS, -1)).transpose(1, 2)
 
 
 def _distances(first: Tensor, second: Tensor) -> Tensor:
@@ -127,39 +150,44 @@ def _distances(first: Tensor, second: Tensor) -> Tensor:
     return (squares.baddbmm(first, second.mT, alpha=-2).clamp(min=0) + 1e-4).sqrt()
 
 
-def _measure_against_masks(nodes: Graph, weights: Tensor) -> tuple[list[Tensor], Tensor]:
+def _measure_against_masks(nodes: Superpoints, weights: Tensor) -> tuple[list[Tensor], Tensor]:
     """How each candidate lies to each mask, as six arrays [B, Q, C], and how wide the masks are [B, Q, 2]."""
     votes = weights @ nodes.votes
-    apart = [_distances(votes[..., part], nodes.votes[..., part]) for part in (slice(3), slice(3, None))]
+    vote_gap = _distances(votes[..., :3], nodes.votes[..., :3])
+    embedding_gap = _distances(votes[..., 3:], nodes.votes[..., 3:])
     with torch.no_grad():
-        centres, colors = weights @ nodes.positions, weights @ nodes.colors
+        centres = weights @ nodes.positions
         away = _distances(centres, nodes.positions)
-        radius, scatter = ((weights * x).sum(2, keepdim=True) for x in (away, apart[0]))
+        radius = (weights * away).sum(2, keepdim=True)
+        scatter = (weights * vote_gap).sum(2, keepdim=True)
         rise = nodes.positions[:, None, :, 2] - centres[..., 2:]
-        plain = [
+        geometric = [
             (away / (radius + 0.02)).log1p(),
             log_length(away),
             (3 * rise).tanh(),
-            _distances(colors, nodes.colors),
+            _distances(weights @ nodes.colors, nodes.colors),
         ]
-    return [*map(log_length, apart), *plain], log_length(torch.cat([radius, scatter], 2))
+    return [log_length(vote_gap), log_length(embedding_gap), *geometric], log_length(torch.cat([radius, scatter], 2))
 
 
 @torch.no_grad()
-def _measure_from_seeds(nodes: Graph, at_seeds: Tensor, paths: Tensor) -> Tensor:
+def _measure_from_seeds(nodes: Superpoints, at_seeds: Tensor, paths: Tensor) -> Tensor:
     """[B, Q, C, 4]. A path that is much longer than the straight line has gone down one leaf and up another."""
     with torch.autocast(paths.device.type, enabled=False):
-        places, normals = at_seeds @ nodes.positions, at_seeds @ nodes.normals
+        places = at_seeds @ nodes.positions
+        normals = at_seeds @ nodes.normals
         straight = _distances(places, nodes.positions)
         off_plane = (normals @ nodes.positions.mT - (normals * places).sum(2, keepdim=True)).abs()
-    detour = ((paths[..., 0] + 0.05) / (straight + 0.05)).log().clamp(max=2)
-    return torch.stack([log_length(straight), 2 * detour, (paths[..., 1] + 0.1).log(), log_length(off_plane)], 3)
+    length, unlikeliness = paths.unbind(3)
+    detour = ((length + 0.05) / (straight + 0.05)).log().clamp(max=2)
+    return torch.stack([log_length(straight), 2 * detour, (unlikeliness + 0.1).log(), log_length(off_plane)], 3)
 
 
 def _among_neighbours(masks: Tensor, affinities: Tensor, links: Tensor) -> Tensor:
     """[B, Q, C, 3]: each mask, its mean over the neighbours that seem to be of one object, and over the others."""
     flat = masks.mT.flatten(0, 1)  # [B * C, Q]
-    heard, means = flat.index_select(0, links[:, 0]), [flat]
+    heard = flat.index_select(0, links[:, 0])
+    means = [flat]
     for weights in (affinities[:, None], 1 - affinities[:, None]):
         totals = group_sum(weights, links[:, 1], len(flat))
         means.append(group_sum(heard * weights, links[:, 1], len(flat)) / (totals + 0.3))
@@ -167,9 +195,17 @@ def _among_neighbours(masks: Tensor, affinities: Tensor, links: Tensor) -> Tenso
 
 
 def _measure_masks(masks: Tensor, sizes: Tensor, neighbours: Tensor) -> Tensor:
-    """[B, Q, MASK_MEASURES]: size, doubt, what hangs on from outside, and the seams within."""
-    inside, (_, friends, strangers) = (masks > 0.5).float(), neighbours.unbind(3)
-    parts = [inside, inside * (1 - masks), (1 - inside) * masks, (1 - inside) * friends, inside * strangers]
-    parts.append(inside * (1 - friends))
-    total, *others = ((part @ sizes[..., None]).float() for part in parts)
-    return torch.cat([total.log1p() / 2 - 2, *((part / (total + 1) + 0.005).log() / 2 + 1 for part in others)], 2)
+    """[B, Q, MASK_MEASURES]: each mask's size, and the shares of it that speak against it."""
+    inside = (masks > 0.5).float()
+    outside = 1 - inside
+    _, among_alike, among_unlike = neighbours.unbind(3)
+    flaws = [
+        inside * (1 - masks),  # unsure members
+        outside * masks,  # unsure outsiders
+        outside * among_alike,  # what hangs on from outside
+        inside * among_unlike,  # seams within
+        inside * (1 - among_alike),  # members whose likes are outside
+    ]
+    total = (inside @ sizes[..., None]).float()
+    shares = [(flaw @ sizes[..., None]).float() / (total + 1) for flaw in flaws]
+    return torch.cat([total.log1p() / 2 - 2, *((share + 0.005).log() / 2 + 1 for share in shares)], 2)

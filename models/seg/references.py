@@ -6,7 +6,7 @@ from tercet.models.geometry.components import euclidean_clusters
 from tercet.models.geometry.voxels import thin
 
 from .config import GroupingConfig
-from .predictor import Segmentation, finish
+from .segmentation import Segmentation, finish
 
 
 def cluster_classes(points: np.ndarray, labels: np.ndarray, stuff: list[bool], voxel_size: float) -> Segmentation:

@@ -1,7 +1,7 @@
 """A scene's classes and objects, and the tables made of them."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,14 @@ COLUMNS = ["id", "class", "score", "points", "x", "y", "z", "side_1", "side_2", 
 COLUMNS += ["length", "area", "hull_volume", "tilt"]
 
 
+class Source(NamedTuple):
+    """What `predict` was given, which measurements need."""
+
+    points: np.ndarray
+    up: str
+    class_names: list[str]
+
+
 @dataclass
 class Segmentation:
     """Objects do not overlap, and are numbered by falling score."""
@@ -26,7 +34,7 @@ class Segmentation:
     classes: np.ndarray  # [P]
     scores: np.ndarray  # [P] in 0..1
     dropped: int = 0  # stray points, which the network did not see
-    source: Any = field(default=None, repr=False, compare=False)  # from `predict`: its points, up axis and class names
+    source: Source | None = field(default=None, repr=False, compare=False)
 
     @property
     def point_scores(self) -> np.ndarray:
@@ -60,17 +68,31 @@ class Segmentation:
         if self.source is None:
             raise UserError("only a result of `predict` knows its points, and can be measured")
         points, up, names = self.source
-        points, free = turn_up(points, up, "z"), self.instances < 0
+        points = turn_up(points, up, "z")
+        free = self.instances < 0
         if self.dropped:
             free &= ~find_strays(np.ascontiguousarray(points), STRAY_GAP)
-        ground, table = Ground(points[free] if free.any() else points), []
+        ground = Ground(points[free] if free.any() else points)
+        table = []
         for number, rows in enumerate(self.split()):
             found = measure(points[rows])
-            level, centre = ground.under(found), turn_up(found.centre, "z", up).tolist()
-            known = number, names[self.classes[number]], float(self.scores[number]), len(rows)
-            heights = found.top - level, max(found.bottom - level, 0.0)
-            shape = found.length, found.area, found.hull_volume, found.tilt
-            table.append(dict(zip(COLUMNS, (*known, *centre, *found.sides.tolist(), *heights, *shape), strict=True)))
+            level = ground.under(found)
+            table.append(
+                {
+                    "id": number,
+                    "class": names[self.classes[number]],
+                    "score": float(self.scores[number]),
+                    "points": len(rows),
+                    **dict(zip("xyz", turn_up(found.centre, "z", up).tolist(), strict=True)),
+                    **dict(zip(("side_1", "side_2", "side_3"), found.sides.tolist(), strict=True)),
+                    "height": found.top - level,
+                    "base_height": max(found.bottom - level, 0.0),
+                    "length": found.length,
+                    "area": found.area,
+                    "hull_volume": found.hull_volume,
+                    "tilt": found.tilt,
+                }
+            )
         return table
 
 
@@ -79,7 +101,8 @@ def finish(pieces: Segmentation, groups: np.ndarray, config: GroupingConfig, rel
     sizes = np.bincount(pieces.instances + 1, minlength=len(groups) + 1)[1:]
     totals = np.bincount(groups, sizes)
     scores = (np.bincount(groups, sizes * pieces.scores) / np.maximum(totals, 1)).astype(np.float32)
-    classes, by_size = np.empty(len(totals), np.int64), np.argsort(sizes, kind="stable")
+    classes = np.empty(len(totals), np.int64)
+    by_size = np.argsort(sizes, kind="stable")
     classes[groups[by_size]] = pieces.classes[by_size]
     ranking = np.argsort(-scores, kind="stable")
     ranking = ranking[(totals[ranking] >= config.min_points) & (scores[ranking] >= float(config.min_score))]

@@ -22,6 +22,10 @@ class Thinned(NamedTuple):
     ids: np.ndarray | None  # [K] the file's own superpoints
 
 
+def rows_of(values: np.ndarray | None, rows: np.ndarray | slice) -> np.ndarray | None:
+    return None if values is None else values[rows]
+
+
 def thin_scene(
     points: np.ndarray, faces: np.ndarray | None, ids: np.ndarray | None, voxel_size: float, config: SuperpointConfig
 ) -> Thinned:
@@ -44,7 +48,7 @@ def find_superpoints(
     if ids is not None:
         ids, missing = ids.copy(), ids < 0
         if missing.any():
-            rest = find_superpoints(points[missing], None if colors is None else colors[missing], None, None, config)
+            rest = find_superpoints(points[missing], rows_of(colors, missing), None, None, config)
             ids[missing] = -1 - rest
         return np.unique(ids, return_inverse=True)[1]
     points = np.ascontiguousarray(points - points[0], np.float64)
@@ -68,7 +72,7 @@ def prepare_scene(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The rows that thinning keeps, their superpoints, and the kept point that stands for each input point."""
     kept, inverse, faces, ids = thin_scene(points, faces, ids, voxel_size, config)
-    return kept, find_superpoints(points[kept], None if colors is None else colors[kept], faces, ids, config), inverse
+    return kept, find_superpoints(points[kept], rows_of(colors, kept), faces, ids, config), inverse
 
 
 def _cloud_edges(points: np.ndarray, config: SuperpointConfig) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

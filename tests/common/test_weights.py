@@ -32,7 +32,7 @@ def test_bad_weights_files_are_named(tmp_path):
     (tmp_path / "cut.safetensors").write_bytes((tmp_path / "new.safetensors").read_bytes()[:-2])
     (tmp_path / "empty.pt").touch()
     torch.save([1], tmp_path / "list.pt")
-    causes = {"new.safetensors": "upgrade", "cut.safetensors": "not a whole", "empty.pt": "not a readable"}
+    causes = {"new.safetensors": "upgrade", "cut.safetensors": "not a whole", "empty.pt": "truncated, damaged"}
     for name, cause in {**causes, "list.pt": "no tensors", "absent.pt": "no such", "": "holds no model"}.items():
         with pytest.raises(UserError, match=cause):
             read_weights(tmp_path / name)

@@ -12,8 +12,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tercet.models.kernels.simd import LANES
+from tercet.models.kernels.sparse_conv import add_products, sum_outer_products
 
-from . import kernels
 from .grid import Rulebook
 
 TILE_ELEMENTS = 2**25  # gathered at a time on a GPU: bounds the memory, and is still one large product
@@ -73,12 +73,16 @@ class _Convolution(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, matrices: Tensor, rulebook: Rulebook, multiply: Any, gradient: Any) -> Tensor:
         ctx.save_for_backward(x, matrices)
-        ctx.rulebook, ctx.multiply, ctx.gradient = rulebook, multiply, gradient
+        ctx.rulebook = rulebook
+        ctx.multiply = multiply
+        ctx.gradient = gradient
         return multiply(x, matrices, rulebook)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (x, matrices), rulebook, grad = ctx.saved_tensors, ctx.rulebook, grad.contiguous()
+        x, matrices = ctx.saved_tensors
+        rulebook = ctx.rulebook
+        grad = grad.contiguous()
         grad_x = None
         if ctx.needs_input_grad[0] and rulebook.submanifold:  # its own transpose, with the taps reversed
             grad_x = ctx.multiply(grad, matrices.mT.flip(0), rulebook)
@@ -91,13 +95,13 @@ def _multiply_compiled(x: Tensor, matrices: Tensor, rulebook: Rulebook) -> Tenso
     if x.shape != (rulebook.inputs, matrices.shape[1]) or len(matrices) != rulebook.taps:  # the loops check nothing
         raise ValueError(f"features {tuple(x.shape)} and weights {tuple(matrices.shape)} do not fit the rulebook")
     out = x.new_zeros(rulebook.outputs, matrices.shape[2])
-    _over_blocks(kernels.add_products, rulebook, matrices[0].numel(), _array(x), _array(matrices), out.numpy())
+    _over_blocks(add_products, rulebook, matrices[0].numel(), _array(x), _array(matrices), out.numpy())
     return out
 
 
 def _weight_gradient_compiled(x: Tensor, grad: Tensor, rulebook: Rulebook) -> Tensor:
     cost = x.shape[1] * grad.shape[1]
-    first, *others = _over_blocks(kernels.sum_outer_products, rulebook, cost, _array(x), _array(grad), rulebook.taps)
+    first, *others = _over_blocks(sum_outer_products, rulebook, cost, _array(x), _array(grad), rulebook.taps)
     return torch.from_numpy(sum(others, first))
 
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from tercet.common.errors import UserError
-
-from . import kernels
+from tercet.models.jit import jit
+from tercet.models.kernels.sparse_conv import list_pairs
 
 
 class Rulebook:
@@ -36,7 +37,7 @@ class Rulebook:
     @cached_property
     def blocked_pairs(self) -> tuple:
         """Sources, targets and group starts for the compiled loops."""
-        return kernels.list_pairs(self.table.numpy())
+        return list_pairs(self.table.numpy())
 
     @cached_property
     def pairs_by_tap(self) -> tuple[Tensor, Tensor]:
@@ -64,7 +65,7 @@ class Grid:
     def neighbours(self) -> Rulebook:
         keys, (_, x_stride, y_stride, _) = pack(self.coords)
         if keys.device.type == "cpu":
-            table = torch.from_numpy(kernels.find_neighbours(keys.numpy(), x_stride, y_stride))
+            table = torch.from_numpy(find_neighbours(keys.numpy(), x_stride, y_stride))
         else:
             table = search_neighbours(keys, x_stride, y_stride)
         return Rulebook(table, len(keys))
@@ -90,9 +91,9 @@ class Grid:
         return [self.neighbours.table, down.table, down.transposed.table, *coarse.tables(levels - 1)]
 
     @staticmethod
-    def from_tables(tables: list[Tensor]) -> Grid:
-        """A grid that has those rulebooks, and no coordinates."""
-        grid = Grid(tables[0][:, :0])
+    def from_tables(tables: list[Tensor], coords: Tensor | None = None) -> Grid:
+        """A grid that has those rulebooks. Its coarser levels have no coordinates."""
+        grid = Grid(tables[0][:, :0] if coords is None else coords)
         grid.neighbours = Rulebook(tables[0], len(tables[0]))
         if len(tables) > 1:
             down = Rulebook(tables[1], len(tables[0]))
@@ -118,8 +119,27 @@ def occupy(coords: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def search_neighbours(keys: Tensor, x_stride: int, y_stride: int) -> Tensor:
-    """`kernels.find_neighbours` for any device."""
+    """`find_neighbours` for any device."""
     steps = keys.new_tensor([-1, 0, 1])
     wanted = keys[:, None] + (steps[:, None, None] * x_stride + steps[:, None] * y_stride + steps).flatten()
     found = torch.searchsorted(keys, wanted).clamp_(max=max(len(keys) - 1, 0))
     return torch.where(keys[found] == wanted, found, -1).int()
+
+
+@jit
+def find_neighbours(keys: np.ndarray, x_stride: int, y_stride: int) -> np.ndarray:
+    """Row of each of a voxel's 27 neighbours, or -1. Keys ascend, so nine cursors sweep them once."""
+    count = len(keys)
+    table = np.full((count, 27), -1, np.int32)
+    cursors = np.zeros(9, np.int64)
+    for row in range(count):
+        for column in range(9):
+            first = keys[row] + (column // 3 - 1) * x_stride + (column % 3 - 1) * y_stride - 1
+            at = cursors[column]
+            while at < count and keys[at] < first:
+                at += 1
+            cursors[column] = at
+            while at < count and keys[at] < first + 3:
+                table[row, 3 * column + keys[at] - first] = at
+                at += 1
+    return table

@@ -3,15 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor, nn
-
-from .cpu_norm import CompiledNormReLU
-
-MAX_THREADS = 4  # the compiled passes use one thread; with more than this, torch's own are faster
 
 
 class NormReLU(nn.Module):
@@ -26,25 +21,20 @@ class NormReLU(nn.Module):
         self.bias = nn.Parameter(torch.zeros(width))
         self.register_buffer("running_mean", torch.zeros(width))
         self.register_buffer("running_var", torch.ones(width))
-        self.eps, self.momentum = eps, momentum
+        self.eps = eps
+        self.momentum = momentum
         self.synchronised = False
         self.all_reduce: Callable[[Tensor], Any] = dist.all_reduce
 
     def forward(self, x: Tensor) -> Tensor:
-        weight, bias = self.weight.to(self.running_mean.dtype), self.bias.to(self.running_mean.dtype)
-        use_batch = self.training and len(x) > 1
-        compiled = x.is_cpu and weight.dtype == torch.float32
+        dtype = self.running_mean.dtype
+        weight = self.weight.to(dtype)
+        bias = self.bias.to(dtype)
         if self.training and self.synchronised:
-            if compiled:
-                return CompiledNormReLU.apply(x.float(), weight, bias, self, self._share).to(x.dtype)
-            return _SharedNorm.apply(x.to(weight.dtype), weight, bias, self).to(x.dtype).relu()
-        if use_batch and compiled and torch.get_num_threads() <= MAX_THREADS:
-            return CompiledNormReLU.apply(x.float(), weight, bias, self, lambda sums: None).to(x.dtype)
+            return _SharedNorm.apply(x.to(dtype), weight, bias, self).to(x.dtype).relu()
+        use_batch = self.training and len(x) > 1
         x = F.batch_norm(x, self.running_mean, self.running_var, weight, bias, use_batch, self.momentum, self.eps)
         return x.relu_()
-
-    def _share(self, sums: np.ndarray) -> None:
-        self.all_reduce(torch.from_numpy(sums))
 
 
 def synchronise_norms(model: nn.Module, all_reduce: Callable[[Tensor], Any] = dist.all_reduce) -> None:
@@ -63,7 +53,8 @@ class _SharedNorm(torch.autograd.Function):
         layer.all_reduce(sums)
         count = sums[-1].clamp(min=1)
         shift, square = (sums[:-1] / count).chunk(2)
-        mean, var = layer.running_mean + shift.to(x.dtype), (square - shift**2).clamp(min=0).to(x.dtype)
+        mean = layer.running_mean + shift.to(x.dtype)
+        var = (square - shift**2).clamp(min=0).to(x.dtype)
         momentum = (layer.momentum * (count > 1)).to(x.dtype)
         layer.running_mean.lerp_(mean, momentum)
         layer.running_var.lerp_(var * (count / (count - 1).clamp(min=1)).to(x.dtype), momentum)
@@ -76,7 +67,8 @@ class _SharedNorm(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, weight, mean, scale, count = ctx.saved_tensors
         normed = torch.addcmul(-mean * scale, x, scale)
-        grad_weight, grad_bias = (grad * normed).sum(0), grad.sum(0)
+        grad_weight = (grad * normed).sum(0)
+        grad_bias = grad.sum(0)
         sums = torch.stack([grad_weight, grad_bias])
         ctx.all_reduce(sums)
         along, across = sums * (-scale * weight / count)

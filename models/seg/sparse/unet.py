@@ -34,8 +34,10 @@ def use_backend(model: nn.Module, backend: str) -> None:
 class ResidualBlock(nn.Module):
     def __init__(self, width_in: int, width: int) -> None:
         super().__init__()
-        self.norm1, self.conv1 = NormReLU(width_in), SparseConv(width_in, width, 3)
-        self.norm2, self.conv2 = NormReLU(width), SparseConv(width, width, 3)
+        self.norm1 = NormReLU(width_in)
+        self.conv1 = SparseConv(width_in, width, 3)
+        self.norm2 = NormReLU(width)
+        self.conv2 = SparseConv(width, width, 3)
         self.shortcut = nn.Identity() if width_in == width else nn.Linear(width_in, width, bias=False)
         self.recompute = False
 
@@ -69,8 +71,10 @@ class UNet(nn.Module):
         self.encoder = nn.ModuleList(ResidualBlock(width, width) for _ in range(blocks))
         self.inner = UNet(widths[1:], blocks) if len(widths) > 1 else None
         if self.inner is not None:
-            self.down_norm, self.down = NormReLU(width), SparseConv(width, widths[1], 2)
-            self.up_norm, self.up = NormReLU(widths[1]), SparseConv(widths[1], width, 2)
+            self.down_norm = NormReLU(width)
+            self.down = SparseConv(width, widths[1], 2)
+            self.up_norm = NormReLU(widths[1])
+            self.up = SparseConv(widths[1], width, 2)
             self.decoder = nn.ModuleList(ResidualBlock(width if i else 2 * width, width) for i in range(blocks))
 
     def forward(self, x: Tensor, grid: Grid) -> Tensor:

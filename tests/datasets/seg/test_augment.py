@@ -14,6 +14,7 @@ from tercet.datasets.seg.dataset import TrainingScenes, open_source
 from tercet.datasets.seg.rooms import make_room
 from tercet.datasets.seg.scene import DataConfig
 from tercet.datasets.seg.survey import some_scenes, survey
+from tercet.models.seg.config import ModelConfig, SuperpointConfig
 
 ROOM = make_room((0, 1), 8000)
 ROOM.superpoints = ROOM.instances + 1
@@ -56,7 +57,7 @@ def test_pasted_objects_touch_and_get_ids_of_their_own(onto):
 
 @given(st.integers(1, 6000), st.integers(0, 99))
 def test_a_crop_keeps_labels_with_their_points(count, seed):
-    scene = crop(ROOM, count, np.random.default_rng(seed))
+    scene = crop(ROOM, count, 0.85, np.random.default_rng(seed))
     rows = cKDTree(ROOM.points).query(scene.points)[1]
     assert len(set(rows)) == min(count, len(ROOM.points)) and (ROOM.instances[rows] == scene.instances).all()
 
@@ -81,20 +82,27 @@ def test_real_table_tops_have_stacked_objects(real_scenes):
     assert derived["paste_onto"] > 0.2 and 0.006 < derived["voxel_size"] < 0.015
 
 
-def test_a_sample_depends_on_its_key_alone_and_superpoints_are_cached():
-    data, calls = DataConfig(rooms=(2, 0, 0), room_points=2000), []
+def training_scenes(augment, superpoints=None):
+    data = DataConfig(rooms=(2, 0, 0), room_points=2000)
+    return TrainingScenes(open_source(data), data, augment, ModelConfig(0.1, 1), superpoints or SuperpointConfig(), 0)
 
-    def prepare(points, *_):
-        calls.append(1)
-        return np.arange(len(points)), np.arange(len(points)) // 10
 
-    def sample(key, step=10, settings="a"):
-        augment = AugmentConfig(paste=[0, 0, 6, 10])
-        dataset = TrainingScenes(open_source(data), data, augment, (0.1, 1), 0, prepare, settings, lambda *a: a[0])
+def test_a_sample_depends_on_its_key_its_step_and_the_settings_alone():
+    def sample(key, step=10, max_points=32):
+        dataset = training_scenes(AugmentConfig(paste=[0, 0, 6, 10]), SuperpointConfig(max_points=max_points))
         dataset.update_step(Clock(step))
-        return dataset[key].tobytes()
+        return dataset[key]["positions"].tobytes(), dataset[key]["superpoints"].tobytes()
 
-    assert sample((3, 0)) == sample((3, 0)) != sample((4, 0)) and len(calls) == 2
+    assert sample((3, 0)) == sample((3, 0)) != sample((4, 0))
     assert sample((3, 0), step=0) != sample((3, 0))
-    sample((3, 0), settings="b")
-    assert len(calls) == 4
+    assert sample((3, 0), max_points=8) != sample((3, 0))  # and not the cached ones
+
+
+def test_a_tumbled_sample_knows_which_way_is_up():
+    dataset = training_scenes(AugmentConfig(tumble=1, jitter=0, elastic=0))
+    samples = [dataset[epoch, 0] for epoch in range(4)]
+    assert np.ptp([sample["ups"][0, 2] for sample in samples]) > 0.3
+    for sample in samples:
+        heights = sample["positions"] @ sample["ups"][0]
+        floor = heights[sample["labels"] == 0]
+        assert floor.std() < 0.02 and np.median(heights[sample["instances"] >= 0]) > floor.mean() + 0.1

@@ -11,14 +11,18 @@ import torch.distributed as dist
 import torch.multiprocessing as mp
 import torch.nn.functional as F
 
+from benchmarks.launch import ROOT
 from tercet.common.errors import UserError
 from tercet.datasets.seg.rooms import CLASSES, make_room
+from tercet.models.seg.backbones import BACKBONES
 from tercet.models.seg.batch import collate, encode_scene
 from tercet.models.seg.config import GroupingConfig, ModelConfig, SuperpointConfig, TileConfig
 from tercet.models.seg.loss import best_iou, class_losses
 from tercet.models.seg.metrics import judge, summarise
+from tercet.models.seg.mismatch import measure_scene, mismatches
 from tercet.models.seg.network import SCORES, SSTNet
-from tercet.models.seg.predictor import Predictor, doubts, measure_scene, suppress
+from tercet.models.seg.predictor import Predictor
+from tercet.models.seg.segmenter import suppress
 from tercet.models.seg.sparse import probe
 from tercet.models.seg.sparse.norm import NormReLU, synchronise_norms
 from tercet.models.seg.superpoints import find_superpoints
@@ -211,7 +215,7 @@ def on_two_ranks(rank, store):
     torch.manual_seed(0)
     x, grad = torch.randn(7, 3) + 5, torch.randn(7, 3)
     splits = [slice(0, 2), slice(2, 7)][rank], [slice(0, 0), slice(0, 7)][rank]
-    for rows, dtype in itertools.product(splits, (torch.float32, torch.float64)):  # compiled, and as on a GPU
+    for rows, dtype in itertools.product(splits, (torch.float32, torch.float64)):
         x, grad = x.to(dtype), grad.to(dtype)
         shared, plain = NormReLU(3).to(dtype), torch.nn.BatchNorm1d(3, eps=1e-4, dtype=dtype)
         own, whole = x[rows].clone(), x.clone()
@@ -250,6 +254,19 @@ def test_the_up_axis_is_doubted_for_a_room_on_its_side_but_not_for_an_upright_pl
     plant = np.stack([along * (-1.0) ** side, rng.normal(0, 0.03, 3000), side / 3 + along - 0.7 * along**2], 1)
     room = make_room((0, 0), 5000).points
     found = [
-        any("data.up" in doubt for doubt in doubts(xyz, None, trained_on)) for xyz in (plant, room, room[:, [0, 2, 1]])
+        any("data.up" in doubt for doubt in mismatches(xyz, None, trained_on))
+        for xyz in (plant, room, room[:, [0, 2, 1]])
     ]
     assert found == [False, False, True] and measure_scene(plant)["tallness"] > 5
+
+
+def test_the_manuals_backbone_trains_and_an_unknown_one_is_refused(monkeypatch):
+    config = replace(CONFIG, backbone="smoothing")
+    with pytest.raises(UserError, match="model.backbone"):
+        SSTNet(config, GroupingConfig(), CLASSES.stuff)
+    monkeypatch.setitem(BACKBONES, "smoothing", None)  # so that the example's entry is taken out again
+    section = (ROOT / "docs/seg.md").read_text().partition("### Another backbone")[2]
+    exec(section.partition("```python")[2].partition("```")[0], {})
+    model = SSTNet(config, GroupingConfig(), CLASSES.stuff)
+    sum(model(collate([encode(ROOM)]), (0.25, 1)).values()).backward()
+    assert model.unet.mix.weight.grad.any() and model.stem.weight.grad.any()

@@ -7,7 +7,6 @@ import torch.nn.functional as F
 
 from tercet.models.seg.sparse import backends
 from tercet.models.seg.sparse.grid import Grid, occupy, pack, search_neighbours
-from tercet.models.seg.sparse.norm import NormReLU
 from tercet.models.seg.sparse.unet import UNet, use_backend
 
 needs_spconv = pytest.mark.skipif(not importlib.util.find_spec("spconv"), reason="spconv is not installed")
@@ -69,22 +68,6 @@ def test_threads_change_nothing_but_rounding(monkeypatch):
         out = backends.convolve_torch(x, weight, grid.neighbours)
         results.append((out, torch.autograd.grad(out, weight, x)))
     torch.testing.assert_close(*results, atol=1e-2, rtol=1e-4)
-
-
-@pytest.mark.parametrize(("rows", "width"), [(2, 3), (37, 16), (1000, 40)])
-def test_the_compiled_norm_matches_torchs(rows, width):
-    torch.manual_seed(0)
-    ours, plain = NormReLU(width), torch.nn.BatchNorm1d(width, eps=1e-4).double()
-    for name in ("weight", "bias"):
-        getattr(plain, name).data.copy_(getattr(ours, name).data.normal_())
-    x, weights, results = 30 + torch.randn(rows, width), torch.randn(width, rows).T, []
-    for layer, given in ((ours, x.clone()), (plain, x.double())):
-        out = layer(given.requires_grad_()).relu()
-        gradients = torch.autograd.grad((out * weights).sum(), [given, *layer.parameters()])
-        results.append([out, *gradients, layer.running_mean, layer.running_var])
-    torch.testing.assert_close(*results, atol=1e-3, rtol=1e-3, check_dtype=False)
-    x[0, 0] = torch.nan
-    assert ours(x)[:, 0].isnan().all()  # or the guard would not see it
 
 
 def test_both_neighbour_searches_agree():

@@ -1,4 +1,4 @@
-"""The benchmarks' pickles and torch files, loaded through an allow-list so that they cannot run code."""
+"""Pickles and torch files, loaded through an allow-list so that they cannot run code."""
 
 import argparse
 import codecs
@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tercet.common.errors import DataError
+from .errors import DataError
 
 _ALLOWED: dict[str, Any] = {
     "argparse.Namespace": argparse.Namespace,

@@ -1,35 +1,18 @@
-"""Compiled CPU loops of the built-in back end. They fuse gather, product and scatter, and skip absent neighbours.
+"""CPU loops of the sparse convolution. They fuse gather, product and scatter, and skip absent neighbours.
 
 A rulebook's pairs are grouped by block of output rows and then by tap, so that a block's rows and one tap's weights
-stay in cache. `starts[block, tap]` to `starts[block, tap + 1]` is one group.
+stay in cache. `starts[block, tap]` to `starts[block, tap + 1]` is one group. The plain version is
+`convolve_gathered` in `models/seg/sparse/backends.py`.
 """
 
 import numpy as np
 
 from tercet.models.jit import jit
-from tercet.models.kernels.simd import LANES, ROWS, STEPS, add_outer, load, store, tile_rows
+
+from .simd import LANES, ROWS, STEPS, add_outer, load, store, tile_rows
 
 BLOCK = 512
 RUN = 32  # pairs that the weight gradient takes at a time: it reads their rows often, from the nearest cache
-
-
-@jit
-def find_neighbours(keys: np.ndarray, x_stride: int, y_stride: int) -> np.ndarray:
-    """Row of each of a voxel's 27 neighbours, or -1. Keys ascend, so nine cursors sweep them once."""
-    count = len(keys)
-    table = np.full((count, 27), -1, np.int32)
-    cursors = np.zeros(9, np.int64)
-    for row in range(count):
-        for column in range(9):
-            first = keys[row] + (column // 3 - 1) * x_stride + (column % 3 - 1) * y_stride - 1
-            at = cursors[column]
-            while at < count and keys[at] < first:
-                at += 1
-            cursors[column] = at
-            while at < count and keys[at] < first + 3:
-                table[row, 3 * column + keys[at] - first] = at
-                at += 1
-    return table
 
 
 @jit

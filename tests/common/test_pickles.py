@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from tercet.common.errors import DataError
-from tercet.datasets.pickles import load_pickle, load_torch
+from tercet.common.pickles import load_pickle, load_torch
 
 
 class Toucher:
