@@ -11,7 +11,7 @@ def load(run: str | Path, device: str = "cpu", **settings: Any) -> Any:
 
     `settings` change stored ones by section, as in `predict={"faces": 500}`.
     """
-    from .api import load_predictor  # torch is imported only now, so the console command starts at once
+    from .api.load import load_predictor  # torch is imported only now, so the console command starts at once
 
     return load_predictor(Path(run), device, settings)
 

@@ -29,7 +29,7 @@ setup(
         "tercet",
         *(f"tercet.{name}" for name in find_packages(include=["common*", "models*", "datasets*", "api*"])),
     ],
-    package_data={"tercet": ["VERSION", "configs/*/*.yaml", "pretrained/*"], "tercet.common.report": ["*.html"]},
+    package_data={"tercet": ["VERSION", "configs/*/*.yaml", "pretrained/*"], "": ["*.html"]},
     entry_points={"console_scripts": ["tercet = tercet.console:main"]},
     install_requires=[
         "torch>=2.11,<3",

@@ -70,11 +70,9 @@ def suggested_order(data: str, split: str) -> None:
         while len(chosen) < 150:
             probe, rest = learn(chosen), [index for index in shuffled if index not in chosen]
             views = [pool[index]["seen"]["views"] for index in rest]
-            results = [
-                {"embedding": rows.mean(0), "probability": softmax(SHARPNESS * probe.scores(rows)).max()}
-                for rows in views
-            ]
-            chosen += [rest[index] for index in np.argsort(labelling_order(results))[:ROUND]]
+            embeddings = np.array([rows.mean(0) for rows in views])
+            uncertainty = np.array([1 - softmax(SHARPNESS * probe.scores(rows)).max() for rows in views])
+            chosen += [rest[index] for index in np.argsort(labelling_order(embeddings, uncertainty))[:ROUND]]
         for name, labelled in zip(found, (shuffled[:150], shuffled[:200], chosen), strict=True):
             found[name].append(accuracy(labelled))
     for name, values in found.items():

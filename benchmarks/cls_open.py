@@ -13,14 +13,13 @@ from pathlib import Path
 import numpy as np
 
 import train_cls
-from tercet.common.config import to_dict
+from tercet.api.cls.predict import load_predictor
+from tercet.api.cls.start import trained_weights
 from tercet.common.config.cli import parse_args, resolve_config
 from tercet.common.distributed import keep_freed_memory
 from tercet.common.intervals import proportion, supported
 from tercet.datasets.cls.items import look_at, scan_of
 from tercet.datasets.io import read_geometry
-from tercet.models.cls.predictor import Predictor
-from tercet.models.cls.tuning import pretrained_tensors
 
 NAMES = {  # the first pattern that a file's name holds
     "b_toy_airplane": "toy drill", "[cde]_toy_airplane": "screwdriver bit", "airplane": "toy airplane",
@@ -43,7 +42,7 @@ def main(root: Path, words: list[str]) -> None:
     overrides, classes = [word for word in words if "=" in word], sorted(set(truth))
     config = resolve_config(train_cls.Config, parse_args("cls", None, ["predict", "--config", "cls/open", *overrides]))
     config.predict.classes = classes
-    predictor = Predictor(to_dict(config), pretrained_tensors(config) or {}, {}, "cpu", Path())
+    predictor = load_predictor(trained_weights(None, config, []), config, "cpu")
     rng = np.random.default_rng(0)
     for kind in ("textured mesh", "coloured scan, 8 views", "bare scan, 8 views"):
         guesses, seconds = [], []

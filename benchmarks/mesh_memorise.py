@@ -20,6 +20,7 @@ from tercet.datasets.io import ReadOptions
 from tercet.datasets.mesh import index_folder, read_mesh
 from tercet.models.geometry.triangles import sample_surface
 from tercet.models.mesh import MeshModel, Tokenizer, snap
+from tercet.models.mesh.examples import fit_unit_cube
 
 from .launch import launch
 
@@ -37,7 +38,7 @@ def memorise(files: list[Path], folder: Path, settings: list[str]) -> list[bool]
     predictor, same = train_mesh.build_predictor(model, config, candidates=1, clean=False), []
     for path in files:
         given = read_mesh(path)
-        vertices, faces = train_mesh.fit_unit_cube(given.points), np.asarray(given.faces)
+        vertices, faces = fit_unit_cube(given.points), np.asarray(given.faces)
         points, normals, _ = sample_surface(vertices, faces, config.data.points, np.random.default_rng(12345))
         result = predictor.generate(points, normals, None, 0).raw
         made, truth = snap(*result, config.tokenizer.bins), snap(vertices, faces, config.tokenizer.bins)

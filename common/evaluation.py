@@ -2,7 +2,7 @@
 
 import gc
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,16 +11,15 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
-from .checkpoints import RunInfo
+from .checkpoints import Run
 from .distributed import World
 from .errors import UserError
+from .exits import StopSignals
 from .files import write_json
 from .loader import Collate, Steps, loader_options
-from .logs import MetricsWriter, log
+from .logs import log
 from .meters import format_values
-from .report import write_report
 from .sampler import evaluation_requests
-from .state import Progress
 
 
 class NothingReadable(UserError):
@@ -39,7 +38,7 @@ def warn_if_nothing_readable(loss: str = "training goes on without val scores") 
 class EvaluationBatches:
     """This rank's batches of a data set, each sample exactly once over all ranks.
 
-    Afterwards `unreadable` is the number of samples that could not be read. `poll` is called after each round.
+    Afterwards `unreadable` is the number of samples that could not be read. A run's `stop` is polled after each round.
     """
 
     def __init__(
@@ -48,10 +47,14 @@ class EvaluationBatches:
         collate: Collate,
         config: Any,
         world: World,
-        poll: Callable[[], None] = lambda: None,
+        stop: StopSignals | None = None,
         batch_size: int | None = None,
     ) -> None:
-        self.dataset, self.collate, self.config, self.world, self.poll = dataset, collate, config, world, poll
+        self.dataset = dataset
+        self.collate = collate
+        self.config = config
+        self.world = world
+        self.stop = stop
         self.requests = evaluation_requests(len(dataset), batch_size or config.train.batch_size, world)
         self.unreadable = 0
 
@@ -68,7 +71,8 @@ class EvaluationBatches:
             if self.config.train.free_memory:
                 gc.collect()
                 torch.cuda.empty_cache()
-            self.poll()
+            if self.stop:
+                self.stop.poll()
         causes = dict(self.world.concatenate(list(causes.items())))
         self.unreadable = len(causes)
         named = self.dataset.__dict__.setdefault("_named_unreadable", set())
@@ -79,14 +83,13 @@ class EvaluationBatches:
             raise NothingReadable(f"none of the {len(causes)} samples to evaluate can be read; mend those named above")
 
 
-def write_validation(
-    scores: dict[str, Any], info: RunInfo, state: Progress, metrics: MetricsWriter, world: World
-) -> None:
+def write_validation(scores: dict[str, Any], run: Run) -> None:
     """The end of an evaluation during training."""
-    log.info(f"val after step {state.step}: {format_values(scores)}")
-    metrics.write(state.step, state.epoch, "val", {name: value for name, value in scores.items() if np.isscalar(value)})
-    scored = what_was_scored(info.config, info.out.resolve() / "model.safetensors")
-    world.on_main(lambda: write_json(info.out / "eval.json", {**scores, "split": "val", **scored}))
+    log.info(f"val after step {run.state.step}: {format_values(scores)}")
+    numbers = {name: value for name, value in scores.items() if np.isscalar(value)}
+    run.metrics.write(run.state.step, run.state.epoch, "val", numbers)
+    scored = what_was_scored(run.config, run.out.resolve() / "model.safetensors")
+    run.world.on_main(lambda: write_json(run.out / "eval.json", {**scores, "split": "val", **scored}))
 
 
 def what_was_scored(config: Any, weights: Path | None, predictions: Sequence[Path] = ()) -> dict[str, Any]:
@@ -106,7 +109,5 @@ def what_was_scored(config: Any, weights: Path | None, predictions: Sequence[Pat
 
 def write_evaluation(out: Path, scores: dict[str, Any], split: str, world: World) -> None:
     """The end of the `eval` stage."""
-    if world.is_main:
-        write_json(out / "eval.json", {**scores, "split": split})
-        write_report(out)
-        log.info(f"{split}: {format_values(scores)}\nwrote {out / 'eval.json'}")
+    world.on_main(lambda: write_json(out / "eval.json", {**scores, "split": split}))
+    log.info(f"{split}: {format_values(scores)}")

@@ -57,20 +57,19 @@ class Abandoned(Stopped):
 
 
 class StopSignals:
-    """Within its `with`, a signal is only noted, so that the ranks can agree on a step at which to save."""
+    """While it listens, a signal is only noted, so that the ranks can agree on a step at which to save."""
 
-    def __init__(self, minutes: float | None, state: TrainState, world: World, at_once: bool = False) -> None:
-        """The time limit counts only after the first step, unless `at_once`."""
+    def __init__(self, minutes: float | None, state: TrainState, world: World) -> None:
         self.deadline = None if minutes is None else STARTED + 60 * minutes
-        self.state, self.world, self.first_step, self.signal = state, world, state.step - at_once, 0
+        self.state = state
+        self.world = world
+        self.first_step = state.step
+        self.signal = 0
 
-    def __enter__(self) -> "StopSignals":
-        self._listening = _handling(self._note)
-        self._listening.__enter__()
-        return self
-
-    def __exit__(self, *_: Any) -> None:
-        self._listening.__exit__(None, None, None)
+    def listening(self, timed_at_once: bool = False) -> AbstractContextManager[None]:
+        """The time limit counts only after the next step, unless `timed_at_once`."""
+        self.first_step = self.state.step - 1 if timed_at_once else self.state.step
+        return _handling(self._note)
 
     def reason(self) -> int:
         """A signal's number, TIME_LIMIT, or 0 to go on. Long work may cut itself short on this, and then `poll`."""

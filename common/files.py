@@ -4,19 +4,21 @@ import hashlib
 import json
 import math
 import os
-from collections.abc import Iterator, Sequence
+import uuid
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 PARTIAL = ".tercet-partial"
+RECIPES = 3  # in run.json: which release's shipped configs a run began with
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a temporary path, which becomes `path` if the block ends well."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
+    temporary = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")  # `path` may have the longest name there is
     try:
         yield temporary
         sync(temporary)
@@ -79,10 +81,10 @@ def run_task(out: Path) -> str | None:
     return (read_marker(out) or {}).get("task")
 
 
-def unique_stems(paths: Sequence[Path]) -> list[str]:
-    """An output name for each input: its stem, with `-2`, `-3`... where stems repeat (in any case)."""
+def unique_stems(paths: Sequence[Path], reserved: Collection[str] = ()) -> list[str]:
+    """An output name for each input: its stem, with `-2`, `-3`... where stems repeat (in any case) or are reserved."""
     stems = {path.stem.casefold() for path in paths}
-    taken: set[str] = set()
+    taken = set(reserved)
     numbers: dict[str, int] = {}  # the last that each stem got
     names = []
     for path in paths:

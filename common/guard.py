@@ -1,7 +1,5 @@
 """Keeping non-finite numbers out of the weights, and count of the samples that cannot be read."""
 
-import math
-
 import torch
 from torch import nn
 
@@ -24,46 +22,46 @@ class NonFiniteGuard:
     """Has all ranks agree on whether a step is sound, and undoes what an unsound one left behind."""
 
     def __init__(self, model: nn.Module, state: TrainState, world: World) -> None:
-        self.state, self.world = state, world
+        self.state = state
+        self.world = world
         # BatchNorm's statistics change in the forward pass, before anything is known to be wrong.
         norms = [module for module in model.modules() if getattr(module, "running_mean", None) is not None]
         self.buffers = [buffer for module in norms for buffer in module.buffers(recurse=False)]
         self.good_buffers = [buffer.clone() for buffer in self.buffers]
 
-    def finite_on_all_ranks(self, norm: float, losses: list[torch.Tensor]) -> bool:
-        """`losses` has one for each pass of the step."""
-        self.bad_passes = [not math.isfinite(loss) for loss in torch.stack(losses).tolist()]
-        self.bad_losses, bad_norms = self.world.sum([sum(self.bad_passes), not math.isfinite(norm)])
-        good = not (self.bad_losses or bad_norms)
-        if self.buffers:
-            source, target = (self.buffers, self.good_buffers) if good else (self.good_buffers, self.buffers)
-            torch._foreach_copy_(target, source)
-        self.state.bad_steps *= not good
-        return good
+    def finite_on_all_ranks(self, norm: torch.Tensor, losses: list[torch.Tensor]) -> bool:
+        """`losses` has one for each pass of the step. This is the step's one wait for a GPU."""
+        *self.finite_passes, finite_norm = torch.stack([*losses, norm]).isfinite().tolist()
+        self.bad_losses, bad_norms = self.world.sum([self.finite_passes.count(False), not finite_norm])
+        if self.bad_losses or bad_norms:
+            _copy(self.good_buffers, self.buffers)
+            return False
+        _copy(self.buffers, self.good_buffers)
+        self.state.bad_steps = 0
+        return True
 
     def skip(self, step: Step, scaler: torch.amp.GradScaler) -> None:
-        """In place of the scaler's step and update."""
-        if (culprits := self.back_off([part.names for part in step.parts], scaler)) is not None:
-            count_bad_step(culprits, self.state)
-
-    def back_off(self, passes: list[list[str]], scaler: torch.amp.GradScaler) -> list[str] | None:
-        """Lower the loss scale. Returns the samples to blame, or None if fp16 has merely overflowed."""
+        """In place of the scaler's step and update: lower the loss scale, and name the samples to blame."""
         scale = scaler.get_scale()
         scaler.update(scale / 2)
         if scale > 1 and not self.bad_losses:
-            return None
-        own = [names for names, bad in zip(passes, self.bad_passes, strict=True) if bad or not self.bad_losses]
-        return [name for names in self.world.concatenate(own) for name in names]
+            return  # fp16 has merely overflowed
+        suspects = step.parts
+        if self.bad_losses:
+            suspects = [part for part, finite in zip(step.parts, self.finite_passes, strict=True) if not finite]
+        names = self.world.concatenate([name for part in suspects for name in part.names])
+        log.warning(f"step {self.state.step + 1} skipped: non-finite loss or gradient in {', '.join(names)}")
+        self.state.bad_steps += 1
+        if self.state.bad_steps >= self.state.config.max_bad_steps:
+            raise Diverged(
+                f"{self.state.bad_steps} non-finite steps in a row; the last good weights are kept in the run's "
+                "folder. Check the samples named above, lower optim.lr, or use train.precision=fp32"
+            )
 
 
-def count_bad_step(culprits: list[str], state: TrainState) -> None:
-    log.warning(f"step {state.step + 1} skipped: non-finite loss or gradient in {', '.join(culprits)}")
-    state.bad_steps += 1
-    if state.bad_steps >= state.config.max_bad_steps:
-        raise Diverged(
-            f"{state.bad_steps} non-finite steps in a row; the last good weights are kept in the run's folder. "
-            "Check the samples named above, lower optim.lr, or use train.precision=fp32"
-        )
+def _copy(sources: list[torch.Tensor], targets: list[torch.Tensor]) -> None:
+    if sources:
+        torch._foreach_copy_(targets, sources)
 
 
 def name_unused_parameters(model: nn.Module) -> None:
@@ -77,6 +75,8 @@ def name_unused_parameters(model: nn.Module) -> None:
 
 def count_unreadable(step: Step, state: TrainState, world: World) -> None:
     """Name each unreadable sample once, and stop if there are too many. All ranks call this together."""
+    if not world.sum([len(step.unreadable)])[0]:
+        return
     for name, cause in sorted(world.concatenate(list(step.unreadable.items()))):
         if name not in state.unreadable:
             state.unreadable.append(name)

@@ -44,6 +44,10 @@ class Step:
     clock: Clock = Clock()
     failure: Exception | None = None  # for the training process to raise: torch would bury its message in a traceback
 
+    @property
+    def samples(self) -> int:
+        return sum(len(part.names) for part in self.parts)
+
     def pin_memory(self) -> "Step":
         """The DataLoader calls this."""
         for part in self.parts:

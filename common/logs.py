@@ -17,7 +17,7 @@ from tqdm import tqdm
 
 from .config.settings import LogConfig
 from .errors import UserError
-from .files import sync, to_json, write_text
+from .files import to_json, write_text
 
 ROOT = Path(__file__).resolve().parents[1]
 FILE_ONLY = {"file_only": True}
@@ -101,36 +101,34 @@ def read_metrics(out: Path) -> list[dict[str, Any]]:
 
 
 class MetricsWriter:
-    """Appends to metrics.jsonl, after cutting it back to the `lines` that the resumed checkpoint had seen.
+    """Appends to metrics.jsonl. On any rank but the main one it does nothing."""
 
-    On any rank but the main one it does nothing.
-    """
-
-    def __init__(
-        self, out: Path, config: LogConfig, settings: dict[str, Any], lines: int, step: int, is_main: bool = True
-    ) -> None:
-        self.path, self.is_main = out / "metrics.jsonl", is_main
+    def __init__(self, out: Path, is_main: bool) -> None:
+        self.out = out
+        self.path = out / "metrics.jsonl"
+        self.is_main = is_main
         self.board: Any = None
         self.wandb: Any = None
-        if not is_main:
+
+    def open(self, config: LogConfig, settings: dict[str, Any], lines: int, step: int) -> None:
+        """Cuts the file back to the `lines` that the resumed checkpoint had seen."""
+        if not self.is_main:
             return
-        kept = read_metrics(out)[:lines]
-        self.lines = len(kept)
+        kept = read_metrics(self.out)[:lines]
         write_text(self.path, "".join(to_json(record) + "\n" for record in kept))
         if config.tensorboard:
             board = import_extra("torch.utils.tensorboard", "tensorboard", "log.tensorboard")
-            self.board = board.SummaryWriter(os.fspath(out / "tensorboard"), purge_step=step + 1)
+            self.board = board.SummaryWriter(os.fspath(self.out / "tensorboard"), purge_step=step + 1)
         if config.wandb:
-            name = json.loads((out / "run.json").read_text())["id"]
+            name = json.loads((self.out / "run.json").read_text())["id"]
             wandb = import_extra("wandb", "wandb", "log.wandb")
-            self.wandb = wandb.init(project=config.wandb, id=name, resume="allow", dir=out, config=settings)
+            self.wandb = wandb.init(project=config.wandb, id=name, resume="allow", dir=self.out, config=settings)
 
     def write(self, step: int, epoch: int, split: str, values: dict[str, Any]) -> None:
         if not self.is_main:
             return
         with self.path.open("a", encoding="utf-8") as file:
             file.write(to_json({"step": step, "epoch": epoch, "split": split, **values}) + "\n")
-        self.lines += 1
         curves = {f"{split}/{name}": value for name, value in values.items() if isinstance(value, int | float)}
         if self.board:
             for name, value in curves.items():
@@ -138,9 +136,6 @@ class MetricsWriter:
             self.board.flush()
         if self.wandb:
             self.wandb.log(curves, step=step)
-
-    def flush(self) -> None:
-        sync(self.path)
 
     def close(self) -> None:
         if self.board:

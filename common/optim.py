@@ -1,6 +1,6 @@
-"""Optimisers, the learning rate of every step as one array, clipping, and the precision of the forward pass."""
+"""Optimisers, the learning rate of every step as one array, and the precision of the forward pass."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
@@ -14,7 +14,6 @@ from .config.settings import TrainConfig
 from .errors import UserError
 from .logs import log
 from .muon import Muon
-from .parallel import whole
 
 MAX_LISTED = 10_000_000  # 80 MB
 
@@ -121,15 +120,6 @@ def build_optimizer(model: nn.Module, config: OptimConfig) -> torch.optim.Optimi
         return torch.optim.SGD(listed, config.lr, momentum=config.momentum)
     kind = {"adamw": torch.optim.AdamW, "adam": torch.optim.Adam, "muon": Muon}[config.name]
     return kind(listed, config.lr, betas=config.betas, eps=config.eps, fused=True)
-
-
-def clip_grad_norm_(parameters: Iterable[nn.Parameter], max_norm: float) -> float:
-    """As torch's, which adds 1e-6 to the norm and so would take stored runs off their course. 0 only measures."""
-    gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
-    norm = whole(torch.nn.utils.get_total_norm(gradients, foreach=True)).item()
-    if 0 < max_norm < norm:
-        torch._foreach_mul_(gradients, max_norm / norm)
-    return norm
 
 
 def choose_precision(config: TrainConfig, device: torch.device) -> torch.dtype:

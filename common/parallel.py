@@ -47,6 +47,10 @@ def _shard(model: nn.Module, units: list[nn.Module], world: World) -> None:
     model.__dict__["_skeleton"] = skeleton  # not through setattr, which would make it a sub-module
 
 
+def unwrap(parallel: nn.Module) -> Any:
+    return parallel.module if isinstance(parallel, DistributedDataParallel) else parallel
+
+
 def is_sharded(model: nn.Module) -> bool:
     return "_skeleton" in model.__dict__
 

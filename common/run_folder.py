@@ -9,17 +9,13 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-import yaml
-
-from .checkpoint_files import Checkpoint, newest_checkpoint
-from .config import FORMAT_VERSION, NULLS, to_dict
+from .checkpoint_files import FORMAT_VERSION, Checkpoint, newest_checkpoint
 from .distributed import World
 from .errors import UserError
-from .files import PARTIAL, read_marker, replacing, write_json, write_text
-from .logs import ROOT, MetricsWriter, describe_software, log, log_to_file
-from .state import TrainState
+from .files import PARTIAL, RECIPES, read_marker, replacing, write_json
+from .locks import Lock
+from .logs import ROOT, describe_software, log, log_to_file
 
 OWN_NAMES = ["config.yaml", "log.txt", "metrics.jsonl", "model.safetensors", "best.safetensors", "checkpoints"]
 OWN_NAMES += ["samples", "eval.json", "report.html", "source.zip", "run.json"]
@@ -27,46 +23,27 @@ LOCK_PATIENCE = 3.0  # seconds for the processes of a killed run to disappear
 
 
 class FolderLock:
-    """Each rank locks one byte of `<out>/.lock`. The system drops a lock with its process, so none goes stale."""
+    """Each rank locks one byte of `<out>/.lock`, so the others can tell which of them has died.
+
+    A file system may have no locks, or keep them to one node. So rank 0 also holds a lease.
+    """
 
     held: "list[FolderLock]" = []
 
     def __init__(self, out: Path, world: World) -> None:
-        self.out, self.world = out, world
-        self.descriptor = os.open(out / ".lock", os.O_RDWR | os.O_CREAT, 0o666)
-        deadline = time.monotonic() + LOCK_PATIENCE
-        while not self._try(world.rank):
-            if time.monotonic() > deadline:
-                os.close(self.descriptor)
-                raise UserError(f"{out} is in use by another run; wait for it, or choose another --out")
-            time.sleep(0.1)
+        self.world = world
+        try:
+            self.lock = Lock(out / ".lock", LOCK_PATIENCE, world.rank, lease="always" if world.is_main else "never")
+        except TimeoutError as error:
+            raise UserError(f"{out} is in use by another run{error}; wait for it, or choose another --out") from None
         FolderLock.held.append(self)
 
     def dead_ranks(self) -> list[int]:
-        return [rank for rank in range(self.world.size) if rank != self.world.rank and self._try(rank, keep=False)]
+        return [rank for rank in range(self.world.size) if rank != self.world.rank and self.lock.is_free(rank)]
 
     def release(self) -> None:
         FolderLock.held.remove(self)
-        os.close(self.descriptor)
-
-    def _try(self, byte: int, keep: bool = True) -> bool:
-        try:
-            if sys.platform == "win32":
-                import msvcrt
-
-                os.lseek(self.descriptor, byte, os.SEEK_SET)
-                msvcrt.locking(self.descriptor, msvcrt.LK_NBLCK, 1)
-            else:
-                import fcntl
-
-                fcntl.lockf(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, byte)
-                if not keep:
-                    fcntl.lockf(self.descriptor, fcntl.LOCK_UN, 1, byte)
-        except (BlockingIOError, PermissionError):
-            return False
-        except OSError:  # some cluster file systems have no locks; that must not stop a run
-            return keep
-        return True
+        self.lock.release()
 
 
 @contextmanager
@@ -77,8 +54,10 @@ def open_run(out: Path, task: str, world: World) -> Iterator[Checkpoint | None]:
     try:
         yield world.on_main(lambda: newest_checkpoint(out / "checkpoints"))
     finally:
-        if world.size == 1 or sys.exc_info()[0] is None:  # else the locks still have to tell who died
+        if world.size == 1 or sys.exc_info()[0] is None:
             lock.release()
+        else:  # the locks still have to tell who died
+            lock.lock.end_lease()
 
 
 def starting_weights(out: Path, given: Path | None, resuming: bool, world: World) -> Path | None:
@@ -106,12 +85,6 @@ def starting_weights(out: Path, given: Path | None, resuming: bool, world: World
     return world.on_main(recall)
 
 
-def open_metrics(out: Path, config: Any, state: TrainState, world: World) -> MetricsWriter:
-    writers, arguments = [], (out, config.log, to_dict(config), state.metric_lines, state.step, world.is_main)
-    world.together(lambda: writers.append(MetricsWriter(*arguments)))
-    return writers[0]
-
-
 def claim_folder(out: Path, task: str, world: World) -> FolderLock:
     locks = []
 
@@ -128,7 +101,7 @@ def claim_folder(out: Path, task: str, world: World) -> FolderLock:
         for leftover in out.glob(f".*{PARTIAL}"):
             leftover.unlink()
         if marker is None:
-            marker = {"format_version": FORMAT_VERSION, "task": task, "id": uuid.uuid4().hex, "recipes": 2}
+            marker = {"format_version": FORMAT_VERSION, "task": task, "id": uuid.uuid4().hex, "recipes": RECIPES}
             write_json(out / "run.json", marker)
         return marker["id"]
 
@@ -144,20 +117,6 @@ def claim_folder(out: Path, task: str, world: World) -> FolderLock:
     run_id = world.on_main(claim)
     world.together(join)
     return locks[0]
-
-
-def write_config(out: Path, settings: dict[str, Any]) -> None:
-    class Quoting(yaml.SafeDumper):
-        """Quotes our reader's spellings of null, and escapes the spaces that it would tidy away."""
-
-    def text(dumper: yaml.SafeDumper, value: str) -> yaml.Node:
-        odd = value.lower() in NULLS or not value.isprintable()
-        return dumper.represent_scalar("tag:yaml.org,2002:str", value, '"' if odd else None)
-
-    Quoting.add_representer(str, text)
-    values = {"format_version": FORMAT_VERSION, **settings}
-    dumped = yaml.dump(values, Dumper=Quoting, sort_keys=False, allow_unicode=True, width=1 << 20)
-    write_text(out / "config.yaml", dumped.replace("\u00a0", "\\_"))
 
 
 def copy_source(out: Path) -> None:

@@ -36,19 +36,21 @@ class ResumableSampler(DistributedSampler):
         self,
         dataset: Any,
         world: World,
-        batch_size: int,
-        accumulate: int = 1,
-        seed: int = 0,
+        config: Any,
         weights: np.ndarray | None = None,
         costs: np.ndarray | None = None,
         alike: int = 1,
     ) -> None:
+        """`config` is a script's, with `seed`, `train.batch_size` and `train.accumulate`."""
         if len(dataset) == 0:
             raise UserError("the training split holds no sample")
-        super().__init__(dataset, num_replicas=world.size, rank=world.rank, seed=seed)
-        self.batch_size, self.weights, self.costs, self.alike = batch_size, weights, costs, alike
+        super().__init__(dataset, num_replicas=world.size, rank=world.rank, seed=config.seed)
+        self.batch_size = config.train.batch_size
+        self.weights = weights
+        self.costs = costs
+        self.alike = alike
         self.epoch_size = len(dataset)
-        self.samples_per_step = batch_size * accumulate * world.size
+        self.samples_per_step = self.batch_size * config.train.accumulate * world.size
         self.steps_per_epoch = math.ceil(self.epoch_size / self.samples_per_step)
 
     def order(self) -> np.ndarray:
@@ -77,13 +79,6 @@ class ResumableSampler(DistributedSampler):
             hands[1::2] = hands[1::2, ::-1].copy()  # deal back and forth
             keys = [(self.epoch + REPEAT_STRIDE * int(repeats[slot]), int(order[slot])) for slot in hands[:, self.rank]]
             yield [keys[first : first + self.batch_size] for first in range(0, len(keys), self.batch_size)]
-
-    def all_steps(self, position: int) -> Iterator[tuple[float, list[list[Key]]]]:
-        """The same through this epoch and all later ones, each with the epochs that have passed before it."""
-        while True:
-            for number, batches in enumerate(self.steps(position)):
-                yield self.epoch + (position + number * self.samples_per_step) / self.epoch_size, batches
-            self.epoch, position = self.epoch + 1, 0
 
     def __iter__(self) -> Iterator[Key]:
         return (key for step in self.steps() for batch in step for key in batch)

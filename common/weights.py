@@ -10,8 +10,8 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
-from .config import mend_stored
 from .config.schedules import Clock
+from .config.upgrade import upgrade_config
 from .errors import UserError
 from .files import replacing, to_json
 from .pickles import load_torch
@@ -88,11 +88,16 @@ def read_weights(path: Path | None, task: str | None = None, foreign: bool = Fal
         weights = _read_safetensors(path, True)
     else:
         weights = Weights(path, _find_state_dict(load_torch(path), path))
-    found = weights.metadata.get("task")
-    if task is not None and found != task and (found or not foreign):
-        what = f"weights of train_{found}.py" if found else "no Tercet settings (it can still warm-start a run)"
-        raise UserError(f"{path}: holds {what}; train_{task}.py needs one of its own runs here")
+    if task is not None and (weights.metadata or not foreign):
+        require_task(weights, task)
     return weights
+
+
+def require_task(weights: Weights, task: str) -> None:
+    found = weights.metadata.get("task")
+    if found != task:
+        what = f"weights of train_{found}.py" if found else "no Tercet settings (it can still warm-start a run)"
+        raise UserError(f"{weights.path}: holds {what}; train_{task}.py needs one of its own runs here")
 
 
 def _read_safetensors(path: Path, with_tensors: bool) -> Weights:
@@ -107,7 +112,7 @@ def _read_safetensors(path: Path, with_tensors: bool) -> Weights:
     if metadata.get("format_version", 0) > FORMAT_VERSION:
         raise UserError(f"{path}: has format version {metadata['format_version']}, from a later Tercet; upgrade it")
     if isinstance(metadata.get("config"), dict):
-        metadata["config"] = mend_stored(metadata["config"])
+        metadata["config"] = upgrade_config(metadata["task"], metadata["config"])
     return Weights(path, tensors, metadata)
 
 

@@ -7,9 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from tercet.common.config import config_names, describe_keys, key_names, recipes_newer_keys
+from tercet.common.config import config_names, describe_keys
 from tercet.common.config.cli import parse_args, resolve_config
-from tercet.common.errors import UserError
 
 ROOT = Path(__file__).resolve().parents[1]
 LAYERS = ("api", "datasets", "models", "common")
@@ -57,22 +56,10 @@ def test_help_lists_stages_configs_and_examples_without_importing_torch(task):
 def test_every_config_resolves_and_every_key_is_explained_in_the_docs(task):
     kind = importlib.import_module(f"train_{task}").Config
     configs = {name: resolve_config(kind, parse_args(task, None, ["--config", name])) for name in config_names(task)}
-    assert recipes_newer_keys(task) <= set(key_names(kind))
     page = " ".join((ROOT / "docs/keys.md").read_text().split())
     for key, value, meaning in describe_keys(configs[f"{task}/default"]):
         assert meaning, f"{key} has no comment"
         assert " ".join(f"{key} {value} {meaning}".split()) in page, "run `make keys`"
-
-
-def test_keys_for_new_runs_apply_inside_tables_too_and_a_misspelt_one_is_refused(tmp_path):
-    def resolve(line):
-        (tmp_path / "own.yaml").write_text(f"for_new_runs:\n  {line}\n")
-        words = ["--config", str(tmp_path / "own.yaml"), "--out", str(tmp_path / "run")]
-        return resolve_config(importlib.import_module("train_mesh").Config, parse_args("mesh", None, words))
-
-    assert resolve("optim: {groups: {decoder: {lr: 0.5}}}").optim.groups["decoder"].lr == 0.5
-    with pytest.raises(UserError, match="own.yaml: unknown key 'train.epoch'; did you mean 'train.epochs'"):
-        resolve("train: {epoch: 3}")
 
 
 def test_links_in_the_docs_lead_somewhere():

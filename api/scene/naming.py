@@ -2,7 +2,6 @@
 
 import re
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -50,12 +49,13 @@ class Namer:
 
 def _open_weights() -> Weights:
     """Those of `cls/open`, which is a config and a pretrained tower, and has no file."""
-    from tercet.models.cls.config import ModelConfig
-    from tercet.models.cls.tuning import pretrained_tensors
+    from tercet.api.cls.config import Config
+    from tercet.api.cls.start import tower_weights
 
     values: dict[str, Any] = {"mode": "zero_shot", **read_config(find_config("cls/open", "cls"), "cls")}
-    tensors = pretrained_tensors(SimpleNamespace(model=from_dict(ModelConfig, values["model"]), task="cls", seed=0))
-    return Weights(Path(values["model"]["text"]["name"]), tensors or {}, {"task": "cls", "config": values})
+    weights = tower_weights(from_dict(Config, values))
+    assert weights is not None
+    return Weights(weights.path, weights.tensors, {"task": "cls", "config": values})
 
 
 def unique_name(label: str, taken: set[str]) -> str:

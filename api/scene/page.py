@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tercet.common.report.results import SCENE_TEMPLATE, as_text, write_page
+from tercet.api.pages import SCENE_TEMPLATE, as_text, write_page
 from tercet.models.geometry.axes import turn_up
 from tercet.models.geometry.triangles import Mesh
 from tercet.models.geometry.views import CLAY, Camera, camera_axes

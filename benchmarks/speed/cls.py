@@ -137,8 +137,8 @@ def alignment_steps(arguments: list[str], device: torch.device) -> Callable[[int
     dataset.use_captions(config.data.describe)
     order = np.random.default_rng(0).permutation(len(dataset))[: 4 * config.train.batch_size].reshape(4, -1)
     backbone = Backbone(config.model)
-    finder = backbone.encoder.centre_finder()
-    batches = [to_device(collate([dataset[0, int(index)] for index in row], finder), device) for row in order]
+    centres = backbone.encoder.sampled_centres
+    batches = [to_device(collate([dataset[0, int(index)] for index in row], centres), device) for row in order]
     backbone.learn_vocabulary(catalogue.classes, [text for batch in batches for text in batch.get("caption", [])])
     model = Aligner(backbone, catalogue.classes, config.align).to(device)
     shard_and_compile(model, BLOCKS, config.train, World())

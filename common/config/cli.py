@@ -11,20 +11,12 @@ from pathlib import Path
 from typing import Any, NoReturn, TypeVar, get_args, get_type_hints
 
 from tercet.common.errors import UserError
-from tercet.common.files import read_marker, run_task
+from tercet.common.files import RECIPES, read_marker, run_task
 from tercet.common.shipped import default_weights, resolve_name
 
-from . import (
-    apply_overrides,
-    config_names,
-    describe_keys,
-    find_config,
-    from_dict,
-    key_names,
-    merge,
-    read_config,
-    recipes_newer_keys,
-)
+from .files import config_names, find_config, is_shipped, read_config, read_layers
+from .tree import apply_overrides, lay_over, merge
+from .typed import describe_keys, from_dict
 
 STAGES = """stages:
   train     the default; an --out that holds a run resumes it, --weights warm-starts a new one
@@ -110,29 +102,7 @@ def resolve_config(kind: type[T], args: argparse.Namespace, stored: dict[str, An
     They start from `--config`; without it from `stored` (the settings in a weights file), from the run
     being resumed, or from the task's default. `--data` and then `key=value` arguments are laid on top.
     """
-    out = out_folder(args)
-    resumed = read_marker(out) if args.stage == "train" else None
-    if resumed and resumed["task"] != args.task and not args.keys:
-        raise UserError(f"{out} holds a run of train_{resumed['task']}.py; choose another --out")
-    if args.config:
-        path = find_config(args.config, args.task)
-    elif resumed and resumed["task"] == args.task and (out / "config.yaml").exists():
-        path = out / "config.yaml"
-    else:
-        path = find_config(f"{args.task}/default", args.task)
-    # What came into a recipe after the first release is not for its runs, its weights, or a user's copy of its script.
-    old = stored is not None or (resumed and "recipes" not in resumed)
-    known = set(key_names(kind))
-
-    def newer(key: str) -> bool:
-        """A key that neither this script nor a recipe knows is let through, to be refused with the others."""
-        return not old and (key in known or key not in recipes_newer_keys(args.task))
-
-    values = stored or {}
-    if stored is None or args.config:
-        values = merge(values, read_config(path, args.task, newer=newer))
-    if any(override.startswith("train.epochs=") for override in args.overrides):
-        values = merge(values, {"train": {"max_steps": None}})  # or the file's max_steps would overrule what was typed
+    values = _from_files(args, stored)
     if args.data:
         kinds = get_type_hints(get_type_hints(kind)["data"])["path"]
         if len(args.data) > 1 and list[str] not in (kinds, *get_args(kinds)):
@@ -143,7 +113,9 @@ def resolve_config(kind: type[T], args: argparse.Namespace, stored: dict[str, An
         config = from_dict(kind, apply_overrides(values, args.overrides))
     except UserError as error:
         typed_here = any(override.partition("=")[0] in str(error) for override in args.overrides)
-        raise UserError(str(error) if typed_here or not args.config else f"{path}: {error}") from None
+        raise UserError(
+            str(error) if typed_here or not args.config else f"{find_config(args.config, args.task)}: {error}"
+        ) from None
     data = getattr(config, "data", None)
     for key in ("path", "captions", "val"):  # so that the run finds them from any folder
         if given := getattr(data, key, None):
@@ -155,10 +127,41 @@ def resolve_config(kind: type[T], args: argparse.Namespace, stored: dict[str, An
     return config
 
 
+def _from_files(args: argparse.Namespace, stored: dict[str, Any] | None) -> dict[str, Any]:
+    out, task = out_folder(args), args.task
+    marker = read_marker(out) if args.stage == "train" else None
+    if marker and marker["task"] != task and not args.keys:
+        raise UserError(f"{out} holds a run of train_{marker['task']}.py; choose another --out")
+    resuming = marker is not None and marker["task"] == task and (out / "config.yaml").exists()
+    if not args.config:
+        if stored is not None:
+            return stored
+        return read_config(out / "config.yaml" if resuming else find_config(f"{task}/default", task), task)
+
+    # The shipped recipes change from release to release. A run goes on with the one that it began with.
+    older_run = resuming and marker is not None and marker.get("recipes") != RECIPES
+    if older_run:
+        logging.getLogger("tercet").info(f"{out} is an earlier release's run, and keeps the recipe in its config.yaml")
+    values = read_config(out / "config.yaml", task) if older_run else stored or {}
+    for path, layer in read_layers(find_config(args.config, task), task):
+        if is_shipped(path) and older_run:
+            continue
+        if is_shipped(path) and stored:
+            layer.pop("model", None)  # the weights say what their model is
+        values = lay_over(values, layer)
+    return values
+
+
 def print_keys(config: Any) -> NoReturn:
     for key, value, meaning in describe_keys(config):
         print(f"{key:<30} {value:<18} {meaning}")
     sys.exit(0)
+
+
+def needs_weights(args: argparse.Namespace) -> bool:
+    """Whether the stage runs a trained model. `eval --input` scores files that were made earlier."""
+    scores_a_model = args.stage == "eval" and (args.weights is not None or not args.input)
+    return not args.keys and (args.stage == "predict" or scores_a_model)
 
 
 def out_folder(args: argparse.Namespace) -> Path:

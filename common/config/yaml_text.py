@@ -13,6 +13,7 @@ import yaml
 from tercet.common.errors import UserError
 from tercet.common.text import decode
 
+NULLS = ("", "~", "null", "none")
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 32
 MAX_VALUES = 100_000  # aliases can multiply a small file

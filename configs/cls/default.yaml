@@ -13,6 +13,3 @@ data:
 train: {epochs: 60, batch_size: 32}
 optim: {lr: 0.01, weight_decay: 0.05, warmup_ratio: 0.05}
 eval: {votes: 4}
-for_new_runs: # a run that the first release began resumes without these
-  trust: {calibrate: true}
-  predict: {min_probability: 0.4}

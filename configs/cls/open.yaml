@@ -11,5 +11,4 @@ optim:
   lr: 0.005
   weight_decay: 0
   groups: {backbone: {lr: 0.0002}} # of an adapter
-for_new_runs:
-  trust: {calibrate: true}
+predict: {min_probability: 0} # among any number of words, no probability is too low to be the answer

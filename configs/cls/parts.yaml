@@ -13,5 +13,4 @@ data:
   augment: {turn: none, scale: 0.1, shift: 0.02, jitter: 0.002}
 train: {epochs: 18, batch_size: 8, precision: auto, log_every: 50}
 optim: {lr: 0.007}
-for_new_runs: # a run that the first release began resumes without these
-  predict: {min_probability: 0}
+predict: {min_probability: 0}

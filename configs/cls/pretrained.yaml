@@ -3,6 +3,5 @@ base: small
 model:
   text: {name: own}
 align: {max_steps: 3000, lr: 0.004}
-for_new_runs:
-  trust: {views: 0, size: false, color: false}
-  optim: {name: muon}
+trust: {views: 0, size: false, color: false}
+optim: {name: muon}

@@ -12,3 +12,5 @@ data:
   augment: {scale: 0.5, shift: 0.2, jitter: 0, turn: none, mirror: false}
 train: {epochs: 250, batch_size: 120, precision: auto}
 optim: {lr: 0.003, betas: [0.9, 0.98], weight_decay: 0.1, clip: 0, warmup_epochs: 1, start_lr: 1e-6, min_lr: 1e-5}
+trust: {calibrate: false}
+predict: {min_probability: 0}

@@ -11,8 +11,6 @@ align: {views: 1, view_size: 128, name_weight: 0.3}
 train: {epochs: 60, batch_size: 64}
 optim: {lr: 0.003, weight_decay: 0.05}
 data:
-  augment: {scale: 0.2}
-for_new_runs: # a run that the first release began resumes without these
-  data: {augment: {scans: 0}}
-  trust: {calibrate: false, views: 0}
-  predict: {min_probability: 0}
+  augment: {scale: 0.2, scans: 0}
+trust: {calibrate: false, views: 0}
+predict: {min_probability: 0}

@@ -15,5 +15,3 @@ optim:
   schedule: polynomial
   warmup_ratio: 0.03
   clip: 5
-for_new_runs:
-  model: {with_refine: false}  # it gains nothing measurable

@@ -5,6 +5,8 @@ data:
 augment: {crop_points: 250000, scale: 0, jitter: 0.1, elastic: 0, color_shift: 0.05, color_drop: 0}
 superpoints: {thin: 0, threshold: 0.01, min_points: 20, max_points: null, color_weight: 0}
 model:
+  decoder: tree
+  calibrated: false
   voxel_size: 0.02
   object_size: 1  # the network works in metres
   coordinates: xyz
@@ -20,9 +22,10 @@ model:
   drop_odd_slab: true
   fusion_epochs: 128
   score_epochs: 160
-group: {linkage: average, class_weight: 1, thresholds: [0.5], refine: false, min_proposal: 50, min_points: 101, min_score: 0}
+group: {linkage: average, class_weight: 1, thresholds: [0.5], refine: false, min_proposal: 50, min_points: 101, min_score: 0, turns: 1}
 loss: {refine: 0, score_ramp: [0.25, 0.75]}
 tile: {points: 1000000}
 train: {epochs: 512, batch_size: 4, eval_every: 8, save_every: 1000}
 optim: {lr: 1e-3, weight_decay: 1e-4, betas: [0.9, 0.999], schedule: polynomial, power: 0.9, clip: 0}
 log: {tensorboard: true}
+eval: {min_points: 100}  # ScanNet's rule

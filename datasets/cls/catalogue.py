@@ -5,7 +5,6 @@ import logging
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable
 from pathlib import Path, PurePath
 
 import numpy as np
@@ -95,13 +94,11 @@ def divide(catalogue: Catalogue, config: DataConfig) -> tuple[Catalogue, Catalog
     return catalogue.with_classes(others) if holdout else tuned, tuned
 
 
-def open_for_training(
-    config: DataConfig, task: str, validates: bool, find_strays: Callable
-) -> tuple[Catalogue, Catalogue]:
+def open_for_training(config: DataConfig, task: str, validates: bool) -> tuple[Catalogue, Catalogue]:
     """As `divide`, after warning of whatever will hurt training or its scores."""
-    catalogue = dataclasses.replace(open_catalogue(config, task == "parts"), find_strays=find_strays)
+    catalogue = open_catalogue(config, task == "parts")
     for_alignment, for_tuning = divide(catalogue, config)
-    problems = catalogue.problems + unscored_classes(catalogue) * (not config.folds) + doubt_up_axis(catalogue)
+    problems = catalogue.problems + unscored_classes(catalogue) * (not config.folds) + up_axis_problems(catalogue)
     if validates and 0 < (count := len(for_tuning.splits["val"])) < FEW:
         problems.append(f"the best weights are chosen on only {count} val objects, so mostly by chance; add more")
     for problem in problems:
@@ -111,10 +108,10 @@ def open_for_training(
     return for_alignment, for_tuning
 
 
-def open_for_scoring(config: DataConfig, trained: dict | None, find_strays: Callable) -> tuple[Catalogue, list[Item]]:
+def open_for_scoring(config: DataConfig, trained: dict | None) -> tuple[Catalogue, list[Item]]:
     """The objects of `config.split`, numbered as in `trained`, a tuned model's metadata."""
     parts = "part_names" in (trained or {})
-    catalogue = divide(dataclasses.replace(open_catalogue(config, parts), find_strays=find_strays), config)[1]
+    catalogue = divide(open_catalogue(config, parts), config)[1]
     if trained is not None:
         if new := [name for name in catalogue.classes if name not in trained["class_names"]]:
             raise DataError(f"the weights were not tuned on {', '.join(new)}; tune on this data, or set mode=zero_shot")
@@ -126,7 +123,7 @@ def open_for_scoring(config: DataConfig, trained: dict | None, find_strays: Call
     log.info(f"{config.split}: {len(items)} of {len(everything)} objects (data.split)")
     if not items:
         raise DataError(f"{config.path}: its {config.split} split is empty; add files, or choose another data.split")
-    for problem in doubt_up_axis(catalogue):
+    for problem in up_axis_problems(catalogue):
         log.warning(problem)
     return catalogue, items
 
@@ -152,7 +149,7 @@ def summarize(catalogue: Catalogue) -> dict:
         "samples": {split: len(items) for split, items in catalogue.splits.items()},
         "classes": {name: {split: counts[split][i] for split in SPLITS} for i, name in enumerate(catalogue.classes)},
         "points": dict(zip(("min", "median", "max"), np.percentile(sizes or [0], [0, 50, 100]).tolist(), strict=True)),
-        "problems": problems + unscored_classes(catalogue) + doubt_up_axis(catalogue),
+        "problems": problems + unscored_classes(catalogue) + up_axis_problems(catalogue),
     }
 
 
@@ -169,7 +166,7 @@ def unscored_classes(catalogue: Catalogue) -> list[str]:
     ]
 
 
-def doubt_up_axis(catalogue: Catalogue, sample: int = 48) -> list[str]:
+def up_axis_problems(catalogue: Catalogue, sample: int = 48) -> list[str]:
     """Things are lopsided from top to bottom, and seldom from left to right. A warning if that points elsewhere."""
     items, skews, sizes, lows = [item for items in catalogue.splits.values() for item in items], [], [], []
     for item in items[:: len(items) // sample + 1]:

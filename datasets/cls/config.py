@@ -58,7 +58,9 @@ class DataConfig:
                 raise DataError(f"data.{key} is {getattr(self, key)}, but must be {rule}")
 
     def repeats(self) -> dict[str, "DataConfig"]:
-        """The data of each fold, or else of each draw, by the name of its run's folder."""
-        if self.folds:
+        """The data of each fold, or else of each draw, by the name of its run's folder. Empty for a single run."""
+        if self.folds and self.fold is None:
             return {f"fold-{fold}": replace(self, fold=fold, split="test") for fold in range(self.folds)}
+        if self.draws == 1:
+            return {}
         return {f"draw-{draw}": replace(self, draw=draw, draws=1) for draw in range(self.draw, self.draw + self.draws)}

@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,6 +16,7 @@ from tercet.datasets.folders import hash_share
 from tercet.datasets.io import MESH_SUFFIXES, Geometry, ReadOptions, read_geometry, turn_up
 from tercet.datasets.scanner import scan_mesh
 from tercet.datasets.shapes import CLASSES, make_shape
+from tercet.models.geometry.strays import find_strays
 from tercet.models.geometry.triangles import sample_surface
 
 
@@ -131,28 +131,23 @@ class Catalogue:
     captions: dict[str, list[str]] = field(default_factory=dict)  # by item name
     problems: list[str] = field(default_factory=list)
     read: ReadOptions = field(default_factory=ReadOptions)
-    find_strays: Callable[[np.ndarray], np.ndarray] | None = (
-        None  # the model's, so that it learns what it will be given
-    )
 
     def geometry(self, item: Item, materials: bool = False) -> Geometry:
-        """Of a user's cloud, without its stray points."""
+        """Of a user's cloud, without the stray points that `predict` leaves out too."""
         shape = item.geometry(self.read, materials)
-        if self.find_strays is None or shape.faces is not None or not isinstance(item.source, Path):
+        if shape.faces is not None or not isinstance(item.source, Path):
             return shape
-        if (strays := self.find_strays(shape.points)).any():
-            logging.getLogger("tercet").info(
-                f"{item.name}: {strays.sum():,} stray points or rows of zeros are left out"
-            )
-            rows = {
-                key: value[~strays]
-                for key in ("points", "normals", "colors")
-                if (value := getattr(shape, key)) is not None
-            }
-            return dataclasses.replace(
-                shape, fields={key: value[~strays] for key, value in shape.fields.items()}, **rows
-            )
-        return shape
+        kept = ~find_strays(shape.points)
+        if kept.all():
+            return shape
+        logging.getLogger("tercet").info(f"{item.name}: {(~kept).sum():,} stray points or rows of zeros are left out")
+        return dataclasses.replace(
+            shape,
+            points=shape.points[kept],
+            normals=None if shape.normals is None else shape.normals[kept],
+            colors=None if shape.colors is None else shape.colors[kept],
+            fields={name: values[kept] for name, values in shape.fields.items()},
+        )
 
     def with_classes(self, classes: list[str]) -> "Catalogue":
         """Renumbered to `classes`, without the objects of any other class."""

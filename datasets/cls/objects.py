@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -16,6 +16,7 @@ from tercet.datasets.cache import Arrays, cached, contents_digest, digest
 from tercet.datasets.folders import hash_share
 from tercet.datasets.io import CLOUD_SUFFIXES, Geometry, turn_up
 from tercet.datasets.render import render_mesh, render_points
+from tercet.models.geometry.sampling import farthest_points
 
 from .augment import STRENGTHS, augment, describe_shape
 from .config import AugmentConfig
@@ -30,15 +31,15 @@ Sample = dict[str, Any]
 log = logging.getLogger("tercet")
 
 
-def collate(samples: list[Sample], find_centres: Callable[[torch.Tensor], torch.Tensor] | None = None) -> Sample:
-    """`find_centres` is the encoder's sampling, which is done here so that a GPU need not wait for it."""
-    columns = {key: [sample[key] for sample in samples] for key in samples[0]}
-    batch: Sample = {
-        key: rows if isinstance(rows[0], str | dict) else torch.from_numpy(np.array(rows))
-        for key, rows in columns.items()
-    }
-    clouds = batch.get("cloud", batch.get("input"))
-    return batch if find_centres is None or clouds is None else batch | {"centres": find_centres(clouds)}
+def collate(samples: list[Sample], centres: int = 0) -> Sample:
+    """With `centres`, the encoder's first round of sampling is done here, so that a GPU need not wait for it."""
+    batch: Sample = {}
+    for key in samples[0]:
+        rows = [sample[key] for sample in samples]
+        batch[key] = rows if isinstance(rows[0], str | dict) else torch.from_numpy(np.array(rows))
+    if centres and "cloud" in batch:
+        batch["centres"] = farthest_points(batch["cloud"][..., :3], min(centres, batch["cloud"].shape[1]))
+    return batch
 
 
 class Objects:
@@ -130,7 +131,7 @@ class Objects:
         elif isinstance(item.source, Path):
             settings = [self.preparer.settings, catalogue.up, dataclasses.asdict(catalogue.read), self.parts]
             settings += [scan, self.scan_views] if scan or self.scan_views else []
-            settings += ["no strays"] * bool(catalogue.find_strays and item.source.suffix.lower() in CLOUD_SUFFIXES)
+            settings += ["no strays"] * (item.source.suffix.lower() in CLOUD_SUFFIXES)
             pool = cached("objects", digest(item.content(), settings), lambda: self._prepare(item, scan))
         else:
             pool = self._prepare(item, scan)
@@ -227,16 +228,6 @@ class Described:
         return sample | ({"cloud": objects.plain(objects.pool(index, scan))} if objects.preparer else {})
 
 
-def features_of(batches: Iterable[Sample], concatenate: Callable) -> list[tuple[int, Arrays]]:
-    """Each object's label and features in order, from this rank's batches of a `Described`."""
-    own = [
-        row
-        for batch in batches
-        for row in zip(batch["index"].tolist(), batch["label"].tolist(), batch["seen"], strict=True)
-    ]
-    return [row[1:] for row in sorted(concatenate(own), key=lambda row: row[0])]
-
-
 class AugmentedCopies:
     """Every object `count` times, each time augmented in another way: the input of the feature cache."""
 
@@ -251,7 +242,7 @@ class AugmentedCopies:
 
     def __getitem__(self, key: Key) -> Sample:
         index, copy = divmod(key[1], self.count)
-        return {"input": self.objects[copy, index]["cloud"], "index": key[1]}
+        return {"cloud": self.objects[copy, index]["cloud"], "index": key[1]}
 
 
 class CachedFeatures:
@@ -297,33 +288,4 @@ class RenderedViews:
             else render_mesh(shape.points, shape.faces, self.size, azimuth, up=catalogue.up)
             for azimuth in 30 + 360 * np.arange(self.count) / self.count
         ]
-        return {"input": np.stack(images), "index": key[1]}
-
-
-def cache_source(dataset: Objects | CachedFeatures, views: int, size: int) -> AugmentedCopies | RenderedViews | None:
-    """What a frozen network has to be run on before `dataset` can be used, if anything."""
-    if isinstance(dataset, CachedFeatures):
-        log.info(f"caching the frozen encoder's features of {dataset.count} augmented views of each object")
-        return AugmentedCopies(dataset.objects, dataset.count)
-    if dataset.views is not None:
-        log.info(f"embedding {views} rendered view(s) of {len(dataset)} objects")
-        return RenderedViews(dataset, views, size)
-    return None
-
-
-def fill_cache(dataset: Any, batches: Iterable[Sample], compute: Any, model: Any, concatenate: Callable) -> None:
-    """`batches` are this rank's share of the `cache_source`, and `concatenate` joins all ranks' lists."""
-    own: list[tuple[int, np.ndarray]] = []
-    for batch in batches:
-        run = partial(compute, centres=batch["centres"]) if "centres" in batch else compute
-        own += zip(batch["index"].tolist(), cached_rows(model, batch["input"], run), strict=True)
-    (dataset.features if isinstance(dataset, CachedFeatures) else dataset.views).update(concatenate(own))
-
-
-def cached_rows(model: Any, inputs: torch.Tensor, compute: Callable[[torch.Tensor], torch.Tensor]) -> np.ndarray:
-    """A frozen network's output. If `model` names it, that is kept on disk, keyed by the very bytes of the input."""
-
-    def run() -> dict[str, np.ndarray]:
-        return {"rows": compute(inputs).float().cpu().numpy()}
-
-    return (cached("features", digest(model, inputs.cpu().numpy()), run) if model else run())["rows"]
+        return {"images": np.stack(images), "index": key[1]}

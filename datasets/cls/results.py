@@ -1,6 +1,5 @@
 """A model's results on a data set, as tables and pictures."""
 
-import json
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -37,12 +36,6 @@ def score_tables(scores: dict[str, Any], classes: list[str]) -> list[tuple[str, 
         tables.append(("2-confusion", "Confusion (rows are the truth)", ["", *classes], counts, True))
     rows = [(name, cells.get(f"per_class.{name}", value)) for name, value in scores["per_class"].items()]
     return [*tables, ("4-classes", "By class", ["class", key], rows, False)]
-
-
-def lacks_baselines(path: Path) -> bool:
-    """Whether this eval.json is absent or still the training loop's own, and not a full evaluation's."""
-    scores = json.loads(path.read_text(encoding="utf-8")) if path.exists() else {"split": "val"}
-    return scores.get("split") == "val" and "simple_accuracy" not in scores
 
 
 def pictures(dataset: Objects, outcome: Any) -> list[Picture]:

@@ -6,28 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from tercet.datasets.io import Geometry, write_cloud, write_csv
+from tercet.datasets.io import write_cloud, write_csv
 from tercet.datasets.render import palette, render_points, save_sheet
 
 from .scene import ClassList, Scene
 
 
-def write_objects(targets: list[Path], earlier: list[Path], scan: Geometry, rows: list[np.ndarray]) -> None:
-    """A cloud an object. Those of an `earlier` prediction that found more would pass for this one's, so they go."""
-    for path in set(earlier) - set(targets):
-        if path.stem.isdecimal():
-            path.unlink()
-    for target, own in zip(targets, rows, strict=True):
-        write_cloud(target, scan.points[own], None if scan.colors is None else scan.colors[own])
+def rounded(row: dict[str, Any]) -> dict[str, Any]:
+    """Positions keep every digit, as a survey's are far from the origin."""
+    return {
+        name: float(f"{value:.5g}") if isinstance(value, float) and name not in ("x", "y", "z") else value
+        for name, value in row.items()
+    }
 
 
 def write_table(path: Path, columns: list[str], rows: list[dict[str, Any]]) -> None:
-    """Positions keep every digit, as a survey's are far from the origin."""
-
-    def cell(name: str, value: Any) -> Any:
-        return float(f"{value:.5g}") if isinstance(value, float) and name not in ("x", "y", "z") else value
-
-    write_csv(path, [columns, *([cell(name, row[name]) for name in columns] for row in rows)])
+    write_csv(path, [columns, *([row[name] for name in columns] for row in map(rounded, rows))])
 
 
 def write_scenes(targets: list[Path], scenes: Iterable[Scene], classes: ClassList) -> None:

@@ -107,7 +107,7 @@ class AlignConfig:
 
 @dataclass
 class TrustConfig:
-    calibrate: bool = False  # after tuning, fit probabilities, probes and a limit of novelty on the val split
+    calibrate: bool = True  # after tuning, fit probabilities, probes and a limit of novelty on the val split
     size: bool = True  # a probe may use absolute size, if validation says that it helps
     color: bool = True  # and colour
     views: int = 0  # and this many rendered views, which `predict` then needs the image tower for
@@ -131,4 +131,4 @@ class PredictConfig:
     top_k: int = 5  # classes listed for each file
     classes: list[str] | str | None = None  # names to choose among, trained or new: a list, or a file with one a line
     category: str | None = None  # for parts: the objects' class, if it is known
-    min_probability: float = 0.0  # under this, the label is `unknown`
+    min_probability: float = 0.4  # under this, the label is `unknown`

@@ -1,7 +1,5 @@
 """Where a person's labelling time is best spent: on which new objects, and on which doubtful labels."""
 
-from typing import Any
-
 import numpy as np
 
 from .metrics import Outcome
@@ -9,10 +7,11 @@ from .metrics import Outcome
 MOST_COMPARED = 4000  # of the least certain objects; the others follow in order of uncertainty
 
 
-def labelling_order(results: list[dict[str, Any]]) -> np.ndarray:
-    """Each of a predictor's results' place, from 1: next is the one most like the uncertain ones still left."""
-    embeddings = np.array([result["embedding"] for result in results])
-    uncertainty = np.array([max(1 - result["probability"], result.get("novelty", 0) > 1) for result in results], float)
+def labelling_order(embeddings: np.ndarray, uncertainty: np.ndarray) -> np.ndarray:
+    """Each object's place, from 1: next is the one most like the uncertain ones still left.
+
+    `embeddings` are [N, width], and `uncertainty` [N] is from 0 to 1.
+    """
     order = np.argsort(-uncertainty, kind="stable")
     pool = order[:MOST_COMPARED]
     rows = embeddings[pool] - embeddings[pool].mean(0)

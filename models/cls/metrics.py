@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -28,12 +28,6 @@ class Outcome:
     @property
     def wrong(self) -> bool:
         return bool(self.guess != self.label) if self.confusion is None else self.merit < 1
-
-
-class Assessment(NamedTuple):
-    scores: dict[str, Any]
-    outcomes: dict[str, list[Outcome]]  # the model's under "", and its rivals' under the prefix of their scores
-    dataset: Any
 
 
 def outcome_of(index: int, label: int, shares: np.ndarray, seen: dict[str, np.ndarray]) -> Outcome:
@@ -122,13 +116,6 @@ def proportions(outcomes: list[Outcome], classes: list[str]) -> dict[str, int]:
         int(np.max(outcome.shares) >= SURE) for outcome in outcomes if outcome.shares is not None
     )
     return counts | Counter(f"per_class.{classes[outcome.label]}" for outcome in outcomes)
-
-
-def pool_folds(folds: list[Assessment]) -> tuple[dict[str, list[Outcome]], dict[str, int]]:
-    """The outcomes of the rivals that every fold has, and the counts for eval.json."""
-    shared = [prefix for prefix in folds[0].outcomes if all(prefix in fold.outcomes for fold in folds)]
-    pooled = {prefix: [outcome for fold in folds for outcome in fold.outcomes[prefix]] for prefix in shared}
-    return pooled, {"folds": len(folds), "unreadable": sum(fold.scores["unreadable"] for fold in folds)}
 
 
 def summarise_draws(results: list[dict[str, Any]]) -> dict[str, Any]:

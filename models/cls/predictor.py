@@ -192,7 +192,7 @@ class Predictor:
         plain.trust = None
         return [plain.predict(points, normals, up=up, onto=points[:1])["probability"] for up in "xyz"]
 
-    def doubt_up_axis(self, confidences: list[list[float]]) -> str | None:
+    def up_axis_warning(self, confidences: list[list[float]]) -> str | None:
         """A warning if the model is clearly surer of these inputs with another axis up."""
         if len(confidences) < 4:  # one upright plant or animal in five to ten looks likelier on its side
             return None

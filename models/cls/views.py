@@ -72,8 +72,9 @@ class ViewEncoder(Encoder):
         for parameter in self.mlp[2].parameters():
             nn.init.zeros_(parameter)
 
-    def centre_finder(self) -> None:
-        return None
+    @property
+    def sampled_centres(self) -> int:
+        return 0
 
     def trunk(self, clouds: Tensor, centres: Tensor | None = None) -> Tensor:
         return F.normalize(clouds.mean(1), dim=-1) * self.width**0.5  # numbers of about 1, as a probe likes them

@@ -30,7 +30,7 @@ class ModelConfig:
     embedding: int = 8  # learned dimensions that join the shifted position in the tree's distance; SSTNet has 0
     relative: bool = True  # judge splits by distances and contacts; false: by absolute coordinates, as SSTNet does
     split_widths: list[int] = field(default_factory=lambda: [96, 64])  # hidden layers of the split classifier
-    with_refine: bool = True  # train the graph network that prunes superpoints from proposals
+    with_refine: bool = False  # train SSTNet's graph network that prunes the tree's proposals; it gains nothing here
     refine_width: int = 48  # its hidden width
     score_grid: int = 10  # voxels along a proposal's longest side in the scoring network
     drop_odd_slab: bool = False  # halve extents as spconv's layers do, for weights that were trained with them
@@ -39,12 +39,12 @@ class ModelConfig:
     fusion_epochs: float | None = None  # epochs before the tree starts to train; default: by stage_shares
     score_epochs: float | None = None  # epochs before the scores start to train; default: by stage_shares
     stage_shares: tuple[float, float] = (0.35, 0.7)  # the same two moments, as shares of the run
-    decoder: Literal["tree", "queries"] = "tree"  # what groups superpoints: SSTNet's tree, or a graph and queries
+    decoder: Literal["tree", "queries"] = "queries"  # what groups superpoints: SSTNet's tree, or a graph and queries
     graph_width: int = 48  # of the queries and the superpoints' features
     graph_depth: int = 3  # rounds of messages between superpoints
     query_depth: int = 2  # times that a query redraws its mask
     queries: int = 32  # in each training crop
-    calibrated: bool = False  # at each validation, fit the scores to how often objects are right, and their threshold
+    calibrated: bool = True  # at each validation, fit the scores to how often objects are right, and their threshold
     finds_up: bool = False  # also learn which way is up, from the scenes that augment.tumble turns
 
     def __post_init__(self) -> None:
@@ -102,8 +102,8 @@ class GroupingConfig:
     nms_iou: float = 0.3  # a proposal of the tree that overlaps a better one by more is dropped
     min_proposal: int = 15  # fewest points of such a proposal, after thinning
     min_points: int = 25  # fewest points of an object
-    min_score: float | Literal["auto"] = 0.1  # lowest score of an object; auto: what counted best on validation data
-    turns: int = 1  # a scene is seen from so many sides, which then vote; in training, only at the last validation
+    min_score: float | Literal["auto"] = "auto"  # lowest score of an object; auto: what counted best in validation
+    turns: int = 8  # a scene is seen from so many sides, which then vote; in training, only at the last validation
 
     def __post_init__(self) -> None:
         _require("group", self, "above 0", "radius", "min_proposal", "min_points", "turns")
@@ -144,7 +144,7 @@ class TileConfig:
 @dataclass
 class EvalConfig:
     mode: Literal["objects", "none"] = "objects"  # none turns evaluation off
-    min_points: int = 100  # AP ignores true and predicted objects with fewer points, as ScanNet's does
+    min_points: int = 1  # AP ignores true and predicted objects with fewer points; ScanNet's rule is 100
     samples: int = 3  # scenes that are drawn in samples/ and in the report
     submission: bool = False  # also write ScanNet's submission files to <out>/submission
 

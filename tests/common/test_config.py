@@ -3,12 +3,19 @@ from typing import Literal
 
 import pytest
 
-from tercet.common.config import apply_overrides, describe_keys, differences, from_dict, read_config, to_dict
+from tercet.common.config import (
+    apply_overrides,
+    describe_keys,
+    differences,
+    from_dict,
+    read_config,
+    to_dict,
+    write_config,
+)
 from tercet.common.config.cli import out_folder, parse_args, resolve_config
 from tercet.common.config.settings import TrainConfig
 from tercet.common.errors import UserError
 from tercet.common.optim import OptimConfig
-from tercet.common.run_folder import write_config
 from tercet.common.warm_start import WarmStartConfig
 
 

@@ -1,6 +1,7 @@
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,9 +19,14 @@ from tercet.common.sampler import ResumableSampler, StepSampler, evaluation_requ
 from tercet.common.state import TrainState
 
 
+def batches_of(size, accumulate=1):
+    return SimpleNamespace(seed=0, train=TrainConfig(batch_size=size, accumulate=accumulate))
+
+
 def steps_of_all_ranks(count, ranks, batch, accumulate, position=0, **options):
     samplers = [
-        ResumableSampler(range(count), World(rank, ranks), batch, accumulate, **options) for rank in range(ranks)
+        ResumableSampler(range(count), World(rank, ranks), batches_of(batch, accumulate), **options)
+        for rank in range(ranks)
     ]
     return [
         sorted(key for own in step for keys in own for key in keys)
@@ -46,7 +52,7 @@ def test_evaluation_takes_each_sample_once_in_equally_many_rounds(count, batch, 
 
 
 def test_weights_set_how_often_a_sample_is_drawn_and_epochs_differ():
-    sampler = ResumableSampler(range(100), World(), 10, weights=np.array([9.0] * 10 + [1 / 9] * 90))
+    sampler = ResumableSampler(range(100), World(), batches_of(10), weights=np.array([9.0] * 10 + [1 / 9] * 90))
     first = list(sampler)
     assert sum(index < 10 for _, index in first) == 90 and len(set(first)) == len(sampler) == 100
     sampler.set_epoch(1)
@@ -57,7 +63,9 @@ def test_runs_of_like_cost_even_out_the_ranks_and_leave_out_no_sample():
     costs = np.random.default_rng(0).exponential(size=1001)
 
     def waiting(alike):
-        samplers = [ResumableSampler(costs, World(rank, 2), 2, costs=costs, alike=alike) for rank in range(2)]
+        samplers = [
+            ResumableSampler(costs, World(rank, 2), batches_of(2), costs=costs, alike=alike) for rank in range(2)
+        ]
         assert sorted(samplers[0].order()) == list(range(1001))
         loads = [costs[[index for _, index in sampler]].reshape(-1, 2).sum(1) for sampler in samplers]
         assert abs(np.corrcoef(loads[0], np.arange(251) % 32)[0, 1]) < 0.2  # sizes do not rise through a pool
@@ -67,7 +75,7 @@ def test_runs_of_like_cost_even_out_the_ranks_and_leave_out_no_sample():
 
 
 def test_steps_start_where_the_state_stands_and_end_with_the_epoch_or_the_run():
-    sampler, state = ResumableSampler(range(10), World(), 4), TrainState(TrainConfig(max_steps=5), 10, 4)
+    sampler, state = ResumableSampler(range(10), World(), batches_of(4)), TrainState(TrainConfig(max_steps=5), 10, 4)
     steps = StepSampler(sampler, state)
     whole = list(steps)
     assert [clock for clock, _ in whole] == [Clock(0, 0, 0), Clock(1, 0.4, 0.25), Clock(2, 0.8, 0.5)]

@@ -12,10 +12,18 @@ import torch
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from tercet.common.config import apply_overrides, config_names, flatten, from_dict, merge, read_config, to_dict
+from tercet.common.config import (
+    apply_overrides,
+    config_names,
+    flatten,
+    from_dict,
+    merge,
+    read_config,
+    to_dict,
+    write_config,
+)
 from tercet.common.config.cli import parse_args, resolve_config
 from tercet.common.optim import OptimConfig, lr_array
-from tercet.common.run_folder import write_config
 from tercet.common.weights import read_weights, write_weights
 
 TASKS = ("mesh", "cls", "seg")

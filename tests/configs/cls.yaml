@@ -11,4 +11,6 @@ data:
   builtin_count: 5
 train: {epochs: 3, batch_size: 4, log_every: 2, save_every: 5}
 optim: {lr: 0.01}
+trust: {calibrate: false}
+predict: {min_probability: 0}
 log: {copy_source: false}

@@ -263,9 +263,7 @@ def test_sharding_gives_the_gradients_of_ddp(task, tmp_path):
     same = partial(torch.testing.assert_close, expected=expected, rtol=1e-3, atol=2e-6)
     same(one_step(task, tmp_path / "sharded", "train.shard=true"))
     if task == "cls":
-        wrong = at_call(
-            "tercet.common.optim.clip_grad_norm_", 1, "args = [*args[0]], args[1]; args[0][-1].grad.mul_(1.05)"
-        )
+        wrong = at_call("torch.nn.utils.clip_grad_norm_", 1, "args = [*args[0]], args[1]; args[0][-1].grad.mul_(1.05)")
         with pytest.raises(AssertionError, match="not close"):
             same(one_step(task, tmp_path / "wrong", "train.shard=true", fault=wrong))
 

@@ -1,7 +1,5 @@
 """What the encoders have in common. Channels are last throughout, so every shared MLP is one matmul."""
 
-from collections.abc import Callable
-from functools import partial
 from itertools import pairwise
 
 import torch
@@ -24,7 +22,8 @@ class Encoder(nn.Module):
     """Clouds [B, N, 3] in the unit ball (or [B, N, 6], with normals) to features [B, width].
 
     The pass is cut in front of the last block. All of `trunk` is frozen in prompt tuning, even with an adapter,
-    so its output can be cached. `centres` are what `centre_finder` gives for the clouds, if a loader has run it.
+    so its output can be cached. `centres` [B, sampled_centres] index the clouds' farthest points, if a loader has
+    picked them.
     """
 
     width: int
@@ -40,9 +39,10 @@ class Encoder(nn.Module):
     def forward(self, clouds: Tensor, centres: Tensor | None = None) -> Tensor:
         return self.tail(self.trunk(clouds, centres))
 
-    def centre_finder(self) -> Callable[[Tensor], Tensor] | None:
-        """The first round of sampling, which needs no weights."""
-        return partial(first_centres, count=max(self.config.groups, 2))
+    @property
+    def sampled_centres(self) -> int:
+        """How many farthest points a loader should pick of each cloud, for `centres`. 0 is none."""
+        return max(self.config.groups, 2)
 
     def trunk(self, clouds: Tensor, centres: Tensor | None = None) -> Tensor:
         raise NotImplementedError

@@ -11,7 +11,7 @@ import trimesh
 from tercet.common.config.schedules import Clock
 from tercet.common.errors import DataError
 from tercet.datasets.cls.augment import augment, describe_shape
-from tercet.datasets.cls.catalogue import divide, doubt_up_axis, open_catalogue, summarize
+from tercet.datasets.cls.catalogue import divide, open_catalogue, summarize, up_axis_problems
 from tercet.datasets.cls.config import AugmentConfig, DataConfig
 from tercet.datasets.cls.objects import Objects
 from tercet.datasets.io import turn_up, write_cloud, write_mesh
@@ -94,8 +94,8 @@ def test_another_up_axis_is_noticed(tmp_path, up):
     for name in CLASSES:
         shape = make_shape(name, np.random.default_rng(1))
         write_mesh(tmp_path / name / "a.obj", turn_up(shape.vertices, "y", up), shape.faces)
-    assert ["z were up" in line for line in doubt_up_axis(opened(tmp_path))] == [True] * (up == "z")
-    assert not doubt_up_axis(opened(tmp_path, up=up))
+    assert ["z were up" in line for line in up_axis_problems(opened(tmp_path))] == [True] * (up == "z")
+    assert not up_axis_problems(opened(tmp_path, up=up))
 
 
 def test_parts_have_any_ids_and_captions_reach_their_samples(tmp_path):
@@ -252,7 +252,7 @@ def test_upright_things_that_lean_are_not_doubted(tmp_path, on_the_ground):
         write_cloud(
             tmp_path / f"a/{number}.ply", np.column_stack([rng.random(2000), heights, rng.random(2000) ** 5 - 0.2])
         )
-    assert not doubt_up_axis(opened(tmp_path))
+    assert not up_axis_problems(opened(tmp_path))
 
 
 def test_the_fingerprint_follows_contents_of_the_same_size(tmp_path):

@@ -77,13 +77,11 @@ def test_the_calibration_error_by_hand():
 
 def test_labelling_starts_with_one_of_each_uncertain_kind():
     kinds, rng = np.repeat(np.arange(4), [12, 8, 4, 20]), np.random.default_rng(0)
-    results = [
-        {"embedding": np.eye(9)[kind] + 0.01 * rng.normal(size=9), "probability": 0.999 if kind == 3 else 0.4}
-        for kind in kinds
-    ]
-    places = labelling_order(results)
+    embeddings = np.eye(9)[kinds] + 0.01 * rng.normal(size=(len(kinds), 9))
+    uncertainty = np.where(kinds == 3, 0.001, 0.6)
+    places = labelling_order(embeddings, uncertainty)
     assert sorted(places) == list(range(1, 45)) and kinds[np.argsort(places)[:3]].tolist() == [0, 1, 2]
-    assert labelling_order(results[:1]).tolist() == [1]
+    assert labelling_order(embeddings[:1], uncertainty[:1]).tolist() == [1]
     assert [suspicion(outcome_of(0, label, np.array([0.7, 0.2, 0.1]), {})) for label in (0, 2)] == pytest.approx(
         [0.25, 0.8]
     )
@@ -110,7 +108,7 @@ def test_a_splatted_ball_is_a_full_disc_that_hides_its_far_side(length):
 
 
 def test_the_up_axis_is_doubted_only_if_several_inputs_agree():
-    doubt = partial(Predictor.doubt_up_axis, SimpleNamespace(up="y"))
+    doubt = partial(Predictor.up_axis_warning, SimpleNamespace(up="y"))
     on_its_side, upright = [0.2, 0.1, 1.0], [0.5, 0.6, 0.6]
     assert doubt([on_its_side]) is None and doubt([on_its_side, upright, upright, upright]) is None
     assert "as if z were up" in doubt([on_its_side] * 4)

@@ -5,7 +5,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from tercet.common.report.results import page_row, write_page
+from tercet.api.pages import page_row, write_page
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 

@@ -1,0 +1,1 @@
+"""Names of objects and of their parts, from a trained model."""
