@@ -77,7 +77,7 @@ def arrange(
         in_line = anchor is not None and rng.random() < 0.7 * tidy  # people set boxes down square to each other
         if anchor is not None and in_line:
             heading = anchor.heading + rng.integers(4) * np.pi / 2 + rng.normal(0, 0.04)
-        matrix = shapes[number] @ _turn(heading)
+        matrix = shapes[number] @ turn_about_z(heading)
         points, pose = prop.outline @ matrix, None
         if bin_side is not None:
             room = (bin_side - np.ptp(points[:, :2], axis=0)).clip(0) / 2
@@ -96,7 +96,7 @@ def arrange(
             gap = 0.0 if way < config.stacked + config.touching else unit * rng.uniform(0.05, 0.6)
             along = azimuth + rng.normal(0, 0.15) if gap and rng.random() < 0.6 else along
             start = anchor.offset[:2] + rng.normal(0, 0.15 * unit, 2)
-            if (offset := _slide(points, start, _turn(along)[0], gap, heights)) is None:
+            if (offset := _slide(points, start, turn_about_z(along)[0], gap, heights)) is None:
                 continue  # no room in that direction
             pose = np.eye(3), offset
         placed.append(Placed(prop, label, matrix @ pose[0], pose[1], heading))
@@ -159,6 +159,7 @@ def _slide(
     return origin + (first_free(np.array([distance + gap])) or distance) * direction
 
 
-def _turn(angle: float) -> np.ndarray:
+def turn_about_z(angle: float) -> np.ndarray:
+    """[3, 3], applied from the right."""
     cos, sin = np.cos(angle), np.sin(angle)
     return np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]])

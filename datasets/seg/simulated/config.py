@@ -5,7 +5,8 @@ from typing import Literal
 
 from tercet.common.errors import DataError
 
-Surface = Literal["table", "floor", "bin"]
+Surface = Literal["table", "floor", "bin", "box", "shelf"]
+SensorKind = Literal["structured_light", "stereo", "time_of_flight"]
 
 
 @dataclass
@@ -14,7 +15,7 @@ class SimulateConfig:
     size: tuple[float, float] | None = (0.08, 0.32)  # range of an object's longest side; null keeps its true size
     scale: float = 1.0  # multiplies those true sizes: 0.001 for CAD files in millimetres and scans in metres
     stretch: float = 0.35  # largest change of an object's proportions, as a share; none at true size
-    surface: list[Surface] = field(default_factory=lambda: ["table"])  # table, floor or bin; the first names the class
+    surface: list[Surface] = field(default_factory=lambda: ["table"])  # one a scene; the first names the class
     objects: tuple[int, int] = (3, 12)  # fewest and most in a scene
     touching: float = 0.35  # share of objects that are slid against another
     stacked: float = 0.4  # share that are dropped onto another; the rest stand apart
@@ -25,6 +26,8 @@ class SimulateConfig:
     views: tuple[int, int] = (1, 3)  # fewest and most cameras; few are likelier
     spacing: tuple[float, float] = (0.025, 0.048)  # range of the distance between points, in typical longest sides
     noise: float = 0.002  # largest deviation of a depth, as a share of the camera's distance; 0 is a perfect camera
+    sensors: list[SensorKind] = field(default_factory=lambda: ["structured_light"])  # one is drawn for each view
+    room: float = 0.0  # share of scenes that are a camera's raw frame of a room, whose class is `background`
     builtin: float = 0.0  # share of objects that are built-in boxes, cans and vessels, beside your meshes
     share: float = 0.6  # of training samples that are simulated, beside labelled scans
     scenes: tuple[int, int, int] = (1500, 30, 60)  # in train, val and test; each is composed when first needed
@@ -33,16 +36,18 @@ class SimulateConfig:
         for key in ("size", "objects", "views", "spacing"):
             if (pair := getattr(self, key)) is not None and not 0 < pair[0] <= pair[1]:
                 raise DataError(f"data.simulate.{key} is {list(pair)}, but must be above 0, the lower end first")
-        limits = dict.fromkeys(("touching", "stacked", "blocky", "upright", "builtin"), 1.0)
+        limits = dict.fromkeys(("touching", "stacked", "blocky", "upright", "builtin", "room"), 1.0)
         limits |= {"stretch": 0.9, "noise": 0.05, "share": 0.99}
         for key, most in limits.items():
             if not 0 <= getattr(self, key) <= most:
                 raise DataError(f"data.simulate.{key} is {getattr(self, key)}, but must be between 0 and {most}")
         if not self.scale > 0 or (self.scale != 1 and self.size is not None):
             raise DataError("data.simulate.scale must be above 0, and is for true sizes; set data.simulate.size=null")
+        if not self.room and {"box", "shelf"} & set(self.surface):
+            raise DataError("a box or a shelf stands in a room; set data.simulate.room above 0")
         if self.touching + self.stacked > 1:
             raise DataError("data.simulate.touching and data.simulate.stacked add up to more than 1; lower one")
         if self.objects[1] > 200 or self.views[1] > 32 or not 0.005 <= self.spacing[0] <= self.spacing[1] <= 0.5:
             raise DataError("data.simulate takes at most 200 objects and 32 views, and a spacing from 0.005 to 0.5")
-        if not self.surface or not 1 <= self.scenes[0] <= max(self.scenes) <= 1_000_000:
-            raise DataError("data.simulate needs a surface, and from 1 to 1,000,000 training scenes")
+        if not self.surface or not self.sensors or not 1 <= self.scenes[0] <= max(self.scenes) <= 1_000_000:
+            raise DataError("data.simulate needs a surface, a sensor, and from 1 to 1,000,000 training scenes")

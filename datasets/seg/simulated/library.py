@@ -40,6 +40,7 @@ class Library:
     builtin: float = 0.0  # their share
     builtin_label: int = 1
     surface_label: int = 0
+    background_label: int = 0  # of whatever else stands still
     up: str = "y"
     scale: float = 1.0
 

@@ -15,7 +15,8 @@ from .compose import compose
 from .config import SimulateConfig
 from .library import UNLABELLED, Library, MeshFile, class_folders, list_meshes
 
-VERSION = 1  # raised when a seed gives another scene
+VERSION = 1  # of the names of scenes, by which a stored run knows its data
+BACKGROUND = "background"
 NOT_IN_A_SCENE = ("scenes", "share", "enabled", "classes")
 FEWEST_POINTS = 20  # an object of which less is seen is left unlabelled
 
@@ -29,7 +30,7 @@ def simulated_splits(
         if not files:
             raise DataError(f"{root}: holds no readable mesh")
         if files[0].split is None:
-            notes.append(f"{root} has no train/ and val/, so its meshes are in every split, in other scenes")
+            notes.append(f"{root} has no train/, val/ and test/, so it is validated on its own meshes, in other scenes")
     kinds = class_folders(folders) if settings.classes else []
     if classes is None:
         if settings.classes and not kinds and any(file.kind for files in folders for file in files):
@@ -37,7 +38,11 @@ def simulated_splits(
         names = [settings.surface[0], *kinds, *["object"] * (not kinds or settings.builtin > 0)]
         if len(set(names)) < len(names):  # a class folder may be called `table`
             names = list(dict.fromkeys(["surface", *names[1:]]))
-        classes = ClassList(names, [True] + [False] * (len(names) - 1), list(range(len(names))))
+        stuff = [True] + [False] * (len(names) - 1)
+        if settings.room and BACKGROUND not in names:
+            names.append(BACKGROUND)
+            stuff.append(True)
+        classes = ClassList(names, stuff, list(range(len(names))))
     things = {name: label for label, name in enumerate(classes.names) if not classes.stuff[label]}
     surfaces = [label for label, name in enumerate(classes.names) if classes.stuff[label]]
     if not things or not surfaces:
@@ -45,6 +50,7 @@ def simulated_splits(
             f"simulated scenes need a class of objects and one of stuff, but the classes are {classes.names}"
         )
     surface = next((label for label in surfaces if classes.names[label] in settings.surface), surfaces[0])
+    background = next((label for label in surfaces if classes.names[label] == BACKGROUND), surface)
 
     def label_of(kind: str | None) -> int:
         if len(things) == 1:
@@ -57,24 +63,31 @@ def simulated_splits(
 
     def members(files: list[MeshFile], split: str) -> list[tuple[MeshFile, int]]:
         usable = [file for file in files if len(things) == 1 or str(file.kind).lower() not in UNLABELLED]
-        chosen = [file for file in usable if file.split in (split, None)]
-        if not chosen and usable and split != "train":
-            notes.append(f"no mesh of {usable[0].path.parent} and its like is in {split}, so the training ones serve")
+        chosen = [file for file in usable if (file.split or "train") == split]
+        if not chosen and usable and split == "val":  # a test score is never from meshes that were trained on
+            if usable[0].split is not None:
+                notes.append(f"no mesh of {usable[0].path.parent} and its like is in val, so the training ones serve")
             return members(files, "train")
         return [(file, label_of(file.kind)) for file in chosen]
 
-    splits = {}
+    splits: dict[str, list[Entry]] = {}
     for number, (split, count) in enumerate(zip(SPLITS, settings.scenes, strict=True)):
         groups = [group for files in folders if (group := members(files, split))]
+        if roots and not groups and split == "test":
+            splits[split] = []
+            continue
         if roots and not groups:
             raise DataError(f"{', '.join(map(str, roots))}: no mesh is in train; put some in a folder of that name")
         builtin = label_of(None) if settings.builtin or not roots else -1
-        library = Library(groups, split, settings.builtin, builtin, surface, settings.up, settings.scale)
+        library = Library(groups, split, settings.builtin, builtin, surface, background, settings.up, settings.scale)
         paths, labels = (
             [file.path for group in groups for file, _ in group],
             [[label for _, label in g] for g in groups],
         )
         recipe = {key: value for key, value in asdict(settings).items() if key not in NOT_IN_A_SCENE}
+        for key in ("room", "sensors"):  # the names of a run that was stored without these must stay as they were
+            if recipe[key] == getattr(SimulateConfig(), key):
+                del recipe[key]
         made_of = digest(VERSION, recipe, contents_digest(paths), labels)
         splits[split] = [
             Entry(f"{stem} ({made_of[:12]})", stem, [], partial(_simulate, library, settings, classes, (number, index)))
