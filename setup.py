@@ -9,6 +9,10 @@ EXTRAS = {
     "las": ["laspy[lazrs]>=2.5"],
     "e57": ["pye57>=0.4.15"],
     "draco": ["DracoPy>=2"],
+    "usd": ["usd-core"],
+    "exr": ["OpenEXR>=3.4"],
+    "meshopt": ["meshoptimizer>=0.2.20a5"],
+    "unwrap": ["xatlas>=0.0.9"],
     "tensorboard": ["tensorboard"],
     "wandb": ["wandb"],
 }
@@ -41,7 +45,9 @@ setup(
         "pillow>=10",
         "scikit-image>=0.22",
         "manifold3d>=3.2.0",
-        "xatlas>=0.0.9",
+        # Only where it has wheels, so that installing needs no compiler. Elsewhere it is the extra `unwrap`.
+        'xatlas>=0.0.9; python_version < "3.14" and (platform_machine == "x86_64" or platform_machine == "AMD64" '
+        'or platform_system == "Darwin")',
         "chardet>=7.4.3",
         "pyyaml>=6",
         "tqdm>=4.60",

@@ -58,7 +58,7 @@ from tercet.common.state import TrainState
 from tercet.datasets.seg.dataset import WholeScenes
 from tercet.datasets.seg.results import write_table
 from tercet.datasets.seg.scannet import write_submission
-from tercet.datasets.seg.scene import ClassList, Source
+from tercet.datasets.seg.scene import Source
 from tercet.models.seg.batch import collate
 from tercet.models.seg.network import STAGES, SSTNet
 from tercet.models.seg.segmenter import Segmenter
@@ -252,7 +252,7 @@ def main(args: Namespace) -> int:
     with outputs.evaluating(EVAL_FILES) as draft:
         if weights:
             predictor = load_predictor(weights, config, world.device)
-            source = open_data(config, world, ClassList(*predictor.classes))
+            source = open_data(config, world, predictor.classes)
             sheet = Scoresheet(scenes_to_score(source, config), source.classes, config, world)
             evaluate(predictor, sheet, draft)
             scores = sheet.scores(draft) | what_was_scored(config, weights.path)

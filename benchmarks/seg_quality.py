@@ -15,9 +15,9 @@ import numpy as np
 from tercet.common.config import apply_overrides, from_dict, to_dict
 from tercet.common.weights import read_weights
 from tercet.datasets.seg.dataset import open_source
-from tercet.datasets.seg.scene import ClassList, Scene
+from tercet.datasets.seg.scene import Scene
 from tercet.models.geometry.components import euclidean_clusters
-from tercet.models.seg.config import GroupingConfig
+from tercet.models.seg.config import Classes, GroupingConfig
 from tercet.models.seg.metrics import count_scores, judge, summarise
 from tercet.models.seg.mismatch import measure_scene
 from tercet.models.seg.predictor import Predictor
@@ -54,7 +54,7 @@ def main(run: str, split: str = "test", folder: str | None = None) -> None:
     weights = read_weights(Path(run), "seg")
     config = from_dict(Config, weights.config)
     config.data.path = folder or config.data.path
-    source, voxel = open_source(config.data, ClassList(**weights.metadata["classes"])), config.model.lengths[0]
+    source, voxel = open_source(config.data, Classes(**weights.metadata["classes"])), config.model.lengths[0]
     names, stuff, _ = source.classes
     scenes = [entry.read() for entry in source.splits[split]]
 

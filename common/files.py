@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import os
+import re
 import uuid
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -81,18 +82,24 @@ def run_task(out: Path) -> str | None:
     return (read_marker(out) or {}).get("task")
 
 
+def stem_of(path: Path) -> str:
+    """What an input is called. Pointcept's `coord.npy`, and the camera file of posed frames, stand for their folder."""
+    is_camera_file = path.suffix in (".json", ".txt") and re.search("intrinsic|camera.*json|^cam_K", path.name)
+    return path.absolute().parent.name if path.name == "coord.npy" or is_camera_file else path.stem
+
+
 def unique_stems(paths: Sequence[Path], reserved: Collection[str] = ()) -> list[str]:
     """An output name for each input: its stem, with `-2`, `-3`... where stems repeat (in any case) or are reserved."""
-    stems = {path.stem.casefold() for path in paths}
+    stems = {stem_of(path).casefold() for path in paths}
     taken = set(reserved)
     numbers: dict[str, int] = {}  # the last that each stem got
     names = []
     for path in paths:
-        name, number = path.stem, numbers.get(path.stem.casefold(), 1)
+        name, number = stem_of(path), numbers.get(stem_of(path).casefold(), 1)
         while name.casefold() in taken or (number > 1 and name.casefold() in stems):
             number += 1
-            name = f"{path.stem}-{number}"
+            name = f"{stem_of(path)}-{number}"
         taken.add(name.casefold())
         names.append(name)
-        numbers[path.stem.casefold()] = number
+        numbers[stem_of(path).casefold()] = number
     return names

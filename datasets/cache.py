@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from .io.write import replacing
+from tercet.common.files import replacing, sha256
 
 Arrays = dict[str, np.ndarray]
-VERSION = 2  # raised when the same file is read differently
+VERSION = 3  # raised when the same file is read differently
 
 
 def cache_root() -> Path:
@@ -35,11 +35,7 @@ def digest(*parts: Any) -> str:
 
 
 def file_digest(path: Path) -> str:
-    state = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(1 << 22):
-            state.update(block)
-    return state.hexdigest()[:32]
+    return sha256(path)[:32]
 
 
 def file_stamp(path: Path) -> int:
@@ -88,7 +84,7 @@ def read_entry(kind: str, key: str) -> Arrays | None:
 
 def write_entry(kind: str, key: str, arrays: Arrays) -> None:
     try:
-        with replacing(_entry_path(kind, key)) as file:
+        with replacing(_entry_path(kind, key)) as temporary, temporary.open("wb") as file:
             np.savez(file, **arrays)  # type: ignore[arg-type]
     except OSError as error:
         _warn_once(f"cannot write the cache in {cache_root()} ({error.strerror}); set TERCET_CACHE to another folder")

@@ -5,12 +5,13 @@ from typing import Literal
 
 from tercet.common.config import require
 from tercet.datasets.io import ReadOptions
+from tercet.models.geometry.axes import UpAxis
 from tercet.models.geometry.texture.transfer import check_size
 
 
 @dataclass
 class DataConfig:
-    up: Literal["x", "y", "z"] | None = None  # the scan's up axis; default: across its largest plane, however tilted
+    up: UpAxis | None = None  # the scan's up axis; default: across its largest plane, however tilted
     scale: float | None = None  # multiplies the coordinates to give metres; default: 1, or 0.01 or 0.001 by the size
     read: ReadOptions = field(default_factory=ReadOptions)
 

@@ -7,8 +7,9 @@ import numpy as np
 from tercet.common.distributed import World
 from tercet.common.logs import log
 from tercet.datasets.seg.dataset import TrainingScenes, open_source
-from tercet.datasets.seg.scene import ClassList, Entry, Scene, Source
+from tercet.datasets.seg.scene import Entry, Scene, Source
 from tercet.datasets.seg.survey import some_scenes, survey
+from tercet.models.seg.config import Classes
 from tercet.models.seg.mismatch import leaning_floor, measure_scene
 
 from .config import Config
@@ -18,7 +19,7 @@ VOXEL_LEEWAY = 8  # a voxel size this many times off the derived one points to a
 TALL = 1.5  # height over width, above which a scene with a leaning floor is probably on its side
 
 
-def open_data(config: Config, world: World, trained: ClassList | None = None) -> Source:
+def open_data(config: Config, world: World, trained: Classes | None = None) -> Source:
     source = world.on_main(lambda: open_source(config.data, trained))
     log.info(f"data: {source.layout}, " + ", ".join(f"{len(found)} {split}" for split, found in source.splits.items()))
     for note in source.notes:

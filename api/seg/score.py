@@ -13,9 +13,10 @@ from tercet.common.report import View, save_gallery, save_table
 from tercet.datasets.seg.dataset import WholeScenes
 from tercet.datasets.seg.predictions import find_predictions, read_prediction, write_sample
 from tercet.datasets.seg.results import score_tables
-from tercet.datasets.seg.scene import ClassList, Scene, Source
+from tercet.datasets.seg.scene import Scene, Source
 from tercet.datasets.seg.survey import some_scenes
 from tercet.models.seg.calibration import UNCALIBRATED, apply_calibration, fit_calibration
+from tercet.models.seg.config import Classes
 from tercet.models.seg.metrics import Overlaps, badness, count_scores, judge, scan_scores, summarise
 from tercet.models.seg.network import SSTNet
 from tercet.models.seg.references import cluster_classes
@@ -38,7 +39,7 @@ class Judged(NamedTuple):
 class Scoresheet:
     """Each rank adds its scenes. Then all ranks together call `gather`, and `scores`."""
 
-    def __init__(self, dataset: WholeScenes, classes: ClassList, config: Config, world: World) -> None:
+    def __init__(self, dataset: WholeScenes, classes: Classes, config: Config, world: World) -> None:
         self.dataset = dataset
         self.classes = classes
         self.config = config

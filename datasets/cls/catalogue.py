@@ -181,7 +181,7 @@ def up_axis_problems(catalogue: Catalogue, sample: int = 48) -> list[str]:
     if len(skews) < 8:
         return []
     typical, grounded = np.median(skews, axis=0), (np.abs(lows) < 0.02).mean(0)
-    up, other = "xyz".index(catalogue.up), typical.argmax()
+    up, other = "xyz".index(catalogue.up[-1]), typical.argmax()
     # Animals and leaning plants are lopsided in other ways too, as a door is through its thickness.
     seems_right = typical[up] >= 0.15 or grounded[up] > max(0.5, grounded[other])
     if seems_right or typical[other] < max(2 * typical[up], 0.15) or np.median(sizes, axis=0)[other] <= 0.25:

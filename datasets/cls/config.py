@@ -5,6 +5,7 @@ from typing import Literal
 
 from tercet.common.errors import DataError
 from tercet.datasets.io import ReadOptions
+from tercet.models.geometry.axes import UpAxis
 
 
 @dataclass
@@ -21,7 +22,7 @@ class AugmentConfig:
 @dataclass
 class DataConfig:
     path: str | None = None  # a folder of objects or a benchmark; default: the built-in shapes
-    up: Literal["x", "y", "z"] | None = None  # the files' up axis; default: the benchmark's own, else y
+    up: UpAxis | None = None  # the files' up axis; default: the benchmark's own, else y
     split: Literal["train", "val", "test", "all"] = "test"  # the split that `eval` scores
     val_share: float = 0.1  # share of the training objects kept for validation when there is no val split
     holdout: list[str] = field(default_factory=list)  # classes kept out of alignment; only they are tuned and scored

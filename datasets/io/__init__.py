@@ -2,7 +2,9 @@
 
 from tercet.models.geometry.axes import turn_up
 
-from .files import find_files, is_junk, read_class_names
+from .cameras import Camera
+from .class_names import read_class_names
+from .files import find_files, is_junk
 from .geometry import Geometry, ReadOptions
 from .las import write_las
 from .materials import Appearance, Material, Texture
@@ -14,6 +16,7 @@ __all__ = [
     "CLOUD_SUFFIXES",
     "MESH_SUFFIXES",
     "Appearance",
+    "Camera",
     "Geometry",
     "Material",
     "ReadOptions",

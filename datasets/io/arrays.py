@@ -2,16 +2,18 @@
 
 import io
 import math
+import re
 import tokenize
 import zipfile
 import zlib
+from pathlib import Path
 
 import numpy as np
 
-from tercet.common.errors import DataError
+from tercet.common.errors import DataError, reading
 
 from .columns import Columns, canonical, from_columns, from_table, label_columns
-from .geometry import MAX_FILE_BYTES, Geometry, ReadOptions, check_count
+from .geometry import MAX_FILE_BYTES, Geometry, ReadOptions, add_grid_camera, check_count
 from .text import as_indices
 
 _TRIPLES = {
@@ -25,6 +27,23 @@ def read_npy(data: bytes, options: ReadOptions) -> Geometry:
     return _from_array(_parse(data), options)
 
 
+def is_scene_array(name: str) -> bool:
+    """Whether a file of this name is a column of the `coord.npy` beside it, as in Pointcept's folders."""
+    return bool(re.fullmatch(r"(color|normal|strength|segment[0-9]*|instance|superpoint)\.npy", name))
+
+
+def scene_arrays(coord: Path) -> list[Path]:
+    return sorted(path for path in coord.parent.iterdir() if is_scene_array(path.name))
+
+
+def read_scene_arrays(coord: Path, options: ReadOptions) -> Geometry:
+    arrays = {}
+    for path in (coord, *scene_arrays(coord)):
+        with reading(path.name):
+            arrays["label" if path.stem == "segment" else path.stem] = _parse(path.read_bytes())
+    return _from_named(arrays, options)
+
+
 def read_npz(data: bytes, options: ReadOptions) -> Geometry:
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
@@ -36,9 +55,12 @@ def read_npz(data: bytes, options: ReadOptions) -> Geometry:
         raise
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError, ValueError) as error:
         raise DataError(f"is not a whole NPZ archive ({error}); save it again with numpy.savez") from None
+    return _from_named(arrays, options)
+
+
+def _from_named(arrays: dict[str, np.ndarray], options: ReadOptions) -> Geometry:
     if len(arrays) == 1:
         return _from_array(arrays.popitem()[1], options)
-
     faces = next((arrays.pop(key) for key in list(arrays) if canonical(key) in ("faces", "triangles")), None)
     columns: Columns = {}
     wide = None
@@ -90,6 +112,8 @@ def _parse(data: bytes) -> np.ndarray:
 def _as_table(array: np.ndarray) -> np.ndarray:
     if array.ndim == 3 and len(array) == 1:
         array = array[0]
+    if _is_grid(array):
+        array = array.reshape(-1, array.shape[2])
     if array.ndim == 2 and 3 <= array.shape[0] <= 16 < array.shape[1]:  # channels first
         array = array.T
     if array.ndim != 2 or not 3 <= array.shape[1] <= 64 or array.dtype.kind not in "fiu":
@@ -97,8 +121,33 @@ def _as_table(array: np.ndarray) -> np.ndarray:
     return array
 
 
+def _is_grid(array: np.ndarray) -> bool:
+    """[H, W, 3 or more], a point for each pixel. A stack of clouds, [B, N, 3], is far from a picture's proportions."""
+    if array.ndim != 3 or not 3 <= array.shape[2] <= 7 or array.dtype.kind not in "fi":
+        return False
+    return max(array.shape[:2]) <= 4 * min(array.shape[:2])
+
+
 def _from_array(array: np.ndarray, options: ReadOptions) -> Geometry:
     if array.dtype.names:
         names = [name for name in array.dtype.names if not array.dtype[name].shape]
-        return from_columns(label_columns(names, [array[name].reshape(-1) for name in names]), options)
-    return from_table(list(_as_table(array).T), options)
+        columns = [array[name].reshape(-1) for name in names]
+        is_unnamed = names == [f"f{number}" for number in range(len(names))]  # numpy's own, as from RealSense
+        geometry = from_table(columns, options) if is_unnamed else from_columns(label_columns(names, columns), options)
+    else:
+        table = _as_table(array)
+        geometry = from_table(list(table.T), options)
+        if table.shape[1] == 4 and options.columns is None:
+            geometry.colors = _packed_colors(table)
+    if array.ndim == (2 if array.dtype.names else 3) and len(array) > 1:
+        add_grid_camera(geometry, *array.shape[:2])
+    return geometry
+
+
+def _packed_colors(table: np.ndarray) -> np.ndarray | None:
+    """ZED's fourth float has the bytes R, G, B and 255. No measurement does: it would be NaN, or below -1e38."""
+    if table.dtype != np.dtype("<f4"):
+        return None
+    channels = np.ascontiguousarray(table[:, 3:]).view(np.uint8)
+    alphas = channels[np.isfinite(table[:, :3]).all(1), 3]
+    return channels[:, :3] / np.float32(255) if len(alphas) and (alphas == 255).all() else None

@@ -1,18 +1,20 @@
-"""Finding a user's files among the litter, and reading lists of class names."""
+"""Finding a user's files among the litter."""
 
 import json
 import logging
 import os
 import re
-import unicodedata
 from collections.abc import Iterable
+from fnmatch import fnmatch
 from pathlib import Path
 
 from tercet.common.errors import DataError
 
+from .arrays import is_scene_array
+from .cameras import CAMERA_FILES
+from .depth import is_depth_image, posed_frames
 from .raw import is_cloud_bin
 from .read import TO_CONVERT
-from .text import read_text
 
 _JUNK_FOLDERS = {"__macosx", "__pycache__", "$recycle.bin", "system volume information", "@eadir"}
 _NOTES = re.compile(r"(classes|readme|licen[cs]e|copying|notes?|credits)([-_. ].*)?", re.I)
@@ -20,7 +22,6 @@ _NUMBER = re.compile(rb"(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan", re.I)
 _TABLES = {"predictions.csv", "captions.csv", "objects.csv", "meshes.csv", "suspects.csv"}  # Tercet's own
 _COLMAP_TABLES = {"cameras.txt", "images.txt", "frames.txt", "rigs.txt"}
 _TASKS = ("mesh", "cls", "seg")
-MAX_CLASS_FILE_BYTES = 16 << 20
 
 
 def is_junk(name: str) -> bool:
@@ -45,6 +46,10 @@ def find_files(root: str | Path, suffixes: Iterable[str]) -> list[Path]:
         except OSError as error:
             raise DataError(f"{folder}: cannot be listed ({error.strerror}); check the path and its rights") from None
         names = {entry.name.lower() for entry in entries}
+        may_hold_frames = ".png" in wanted and ".ply" in wanted and any("depth" in name for name in names)
+        if may_hold_frames and (camera_file := posed_frames(Path(folder))):
+            found.append(camera_file)
+            return
         for entry in entries:
             stem, suffix = os.path.splitext(entry.name.lower())
             if is_junk(entry.name):
@@ -53,9 +58,9 @@ def find_files(root: str | Path, suffixes: Iterable[str]) -> list[Path]:
                 if not _is_run(entry.path):  # a run's samples are not data
                     visit(entry.path, parents | {real})
             elif entry.name.lower().endswith(wanted):
-                if is_cloud_bin(Path(entry.path), root) if suffix == ".bin" else not _is_stray_text(entry, names):
+                if _is_data(entry, names, root, with_clouds=".ply" in wanted):
                     found.append(Path(entry.path))
-            elif suffix in TO_CONVERT and not any(stem + other in names for other in wanted):
+            elif suffix in TO_CONVERT and not any(stem + other in names for other in wanted if other != ".png"):
                 foreign.append(entry.path)
 
     visit(str(root), frozenset())
@@ -63,6 +68,18 @@ def find_files(root: str | Path, suffixes: Iterable[str]) -> list[Path]:
         remedy = TO_CONVERT[os.path.splitext(foreign[0])[1].lower()]
         logging.getLogger("tercet").warning(f"{len(foreign)} file(s) are not read, such as {foreign[0]}; {remedy}")
     return found
+
+
+def _is_data(entry: os.DirEntry, siblings: set[str], root: Path, with_clouds: bool) -> bool:
+    """Some suffixes are shared by clouds and by other things."""
+    name = entry.name.lower()
+    if name.endswith(".bin"):
+        return is_cloud_bin(Path(entry.path), root)
+    if name.endswith(".png") and with_clouds:
+        return is_depth_image(Path(entry.path))
+    if "coord.npy" in siblings and is_scene_array(name):
+        return False
+    return not _is_stray_text(entry, siblings)
 
 
 def _is_folder(entry: os.DirEntry) -> bool:
@@ -87,6 +104,8 @@ def _is_stray_text(entry: os.DirEntry, siblings: set[str]) -> bool:
     name = entry.name.lower()
     if not name.endswith((".txt", ".csv", ".asc")):
         return False
+    if name.endswith(".txt") and any(fnmatch(name, pattern.lower()) for pattern in CAMERA_FILES):
+        return True
     if name in _COLMAP_TABLES and "points3d.txt" in siblings:
         return True
     try:
@@ -102,34 +121,3 @@ def _is_stray_text(entry: os.DirEntry, siblings: set[str]) -> bool:
     if not lines:  # an empty cloud is to be reported
         return bool(_NOTES.fullmatch(name[:-4]))
     return (name in _TABLES and bool(re.search(rb"(?i)file|caption", head))) or 4 * rows < len(lines)
-
-
-def read_class_names(path: str | Path) -> tuple[list[str], list[bool]]:
-    """One name a line, whose position is its id. Returns the names, and whether each is marked ` stuff`.
-
-    Names stay text (`no`, `1`, `=A1`). Lines that start with `# ` are comments.
-    """
-    text = (
-        unicodedata.normalize("NFC", read_text(path, MAX_CLASS_FILE_BYTES)).replace("\ufeff", "").replace("\u200b", "")
-    )
-    lines = [(number, " ".join(line.split())) for number, line in enumerate(text.split("\n"), 1)]
-    lines = [(number, line) for number, line in lines if not line.startswith("# ")]
-    filled = [i for i, (_, line) in enumerate(lines) if line]
-    if not filled:
-        raise DataError(f"{path}: names no class; write one name a line")
-    first_seen: dict[str, int] = {}
-    stuff = []
-    for number, line in lines[filled[0] : filled[-1] + 1]:
-        if not line:
-            raise DataError(
-                f"{path}: line {number} is blank, so the ids of the classes below it are unclear; "
-                "remove it, or put a name there"
-            )
-        stuff.append(line.lower().endswith(" stuff"))
-        name = line[: -len(" stuff")] if stuff[-1] else line
-        if name in first_seen:
-            raise DataError(
-                f"{path}: {name!r} is on lines {first_seen[name]} and {number}; give each class its own name"
-            )
-        first_seen[name] = number
-    return list(first_seen), stuff

@@ -7,6 +7,7 @@ import numpy as np
 
 from tercet.common.errors import DataError
 
+from .cameras import Camera, camera_of_grid
 from .materials import Appearance
 
 MAX_FILE_BYTES = 16 << 30  # also after decompression
@@ -26,6 +27,13 @@ class ReadOptions:
     instance_field: str | None = None  # column with the object id of each point; "ignore" reads none
     superpoint_field: str | None = None  # column with the superpoint id of each point; "ignore" reads none
     allow_flat: bool = False  # let `predict` take a file whose points all lie in one plane
+    intrinsics: tuple[float, float, float, float] | None = None  # fx, fy, cx, cy of depth images; default: from a file
+    depth_scale: float | None = None  # metres in a unit of a depth image; default: from that file, or 0.001
+    color: str | None = None  # the colour image of a depth image; default: found beside it
+
+    def __post_init__(self) -> None:
+        if self.depth_scale is not None and not 0 < self.depth_scale <= 0.1:
+            raise DataError(f"data.read.depth_scale is {self.depth_scale}, but is in metres: 0.001 for millimetres")
 
 
 @dataclass
@@ -38,9 +46,10 @@ class Geometry:
     colors: np.ndarray | None = None  # [N, 3] float32 in 0..1
     fields: dict[str, np.ndarray] = field(default_factory=dict)  # [N]: label, instance, superpoint int64; score float64
     unused_columns: list[str] = field(default_factory=list)  # present in the file, but given no meaning
-    dropped: int = 0  # rows left out because a coordinate was NaN or infinite
+    dropped: int = 0  # rows left out: without a finite position, or withheld, or splats that show no surface
     appearance: Appearance | None = None  # a mesh's materials, which hold more of its colour than `colors` can
     warnings: list[str] = field(default_factory=list)  # what the file refers to, but could not be had
+    cameras: list[Camera] = field(default_factory=list)  # that saw the points, where the file tells
 
     @property
     def kind(self) -> str:
@@ -69,6 +78,14 @@ class Geometry:
             f"{', '.join(self.unused_columns[:12])}; choose one with data.read.{name}_field, "
             "or name them all with data.read.columns"
         )
+
+
+def add_grid_camera(geometry: Geometry, height: int, width: int) -> None:
+    """For an organised cloud, whose rows are the pixels of an image."""
+    if min(height, width) > 1 and height * width == len(geometry.points):
+        colors = None if geometry.colors is None else geometry.colors.reshape(height, width, 3)
+        camera = camera_of_grid(geometry.points.reshape(height, width, 3), colors)
+        geometry.cameras = [] if camera is None else [camera]
 
 
 def _is_flat(points: np.ndarray) -> bool:

@@ -11,7 +11,7 @@ from tercet.common.errors import DataError
 from .geometry import MAX_ELEMENTS, Geometry
 from .gltf_buffers import Document
 from .gltf_materials import read_materials
-from .materials import Appearance, Material
+from .materials import Appearance, Material, to_srgb
 
 _POINTS, _TRIANGLES, _STRIP, _FAN = 0, 4, 5, 6
 _MALFORMED = LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError, struct.error
@@ -43,7 +43,7 @@ class _Part:
         return None if index is None else self.document.accessor(index, self.unpacked.get(index))
 
     def place(self, world: list[np.ndarray]) -> None:
-        """Sets `points` [I, N, 3], and `faces` [I, F, 3] into one instance's points."""
+        """Sets `points` [I, N, 3], `normals` like them or None, and `faces` [I, F, 3] into one instance's points."""
         document, self.unpacked = self.document, self.document.unpacked(self.primitive)
         local = np.array(self.attribute("POSITION"), np.float64)
         weights = self.node.get("weights", document.tree["meshes"][self.node["mesh"]].get("weights", []))
@@ -53,10 +53,18 @@ class _Part:
         if "skin" in self.node and "JOINTS_0" in self.primitive["attributes"]:  # its joints alone place it
             blended = self._skin(world)
             self.points = (np.einsum("nij,nj->ni", blended[:, :3, :3], local) + blended[:, :3, 3])[None]
+            turns = blended[None, :, :3, :3]
             mirrored = np.median(np.linalg.det(blended[:, :3, :3]), keepdims=True) < 0
         else:
             self.points = np.stack([local @ matrix[:3, :3].T + matrix[:3, 3] for matrix in self.matrices])
+            turns = self.matrices[:, None, :3, :3]
             mirrored = np.linalg.det(self.matrices[:, :3, :3]) < 0
+        self.normals = None
+        if (normals := self.attribute("NORMAL")) is not None and normals.shape == local.shape:
+            # The cofactors turn a normal as the inverse transpose does, and exist for a flattening matrix too.
+            cofactors = np.cross(np.roll(turns, -1, 2), np.roll(turns, -2, 2))
+            turned = (cofactors @ normals[..., None])[..., 0] * np.where(mirrored, -1, 1)[:, None, None]
+            self.normals = turned / np.linalg.norm(turned, axis=2, keepdims=True).clip(1e-300)
         triangles = np.empty((0, 3), np.int64) if self.mode == _POINTS else self._triangles(len(local))
         self.faces = np.where(mirrored[:, None, None], triangles[:, [0, 2, 1]], triangles)  # or it is inside out
 
@@ -109,7 +117,10 @@ def _read_scene(document: Document, path: Path | None) -> Geometry:
     geometry = Geometry(np.concatenate([part.points.reshape(-1, 3) for part in parts]), np.concatenate(faces))
     if any(own is not None for own in colors):
         whole = [np.ones((p.points.size // 3, 3)) if c is None else c for p, c in zip(parts, colors, strict=True)]
-        geometry.colors = np.nan_to_num(np.concatenate(whole).astype(np.float32)).clip(0, 1)
+        geometry.colors = to_srgb(np.concatenate(whole)).astype(np.float32)
+    normals = [part.normals.reshape(-1, 3) for part in parts if part.normals is not None]
+    if len(normals) == len(parts):
+        geometry.normals = np.nan_to_num(np.concatenate(normals).astype(np.float32))
     if path is not None and parts[0].mode != _POINTS and document.tree.get("materials"):
         try:
             geometry.appearance = _appearance(document, path, parts)
@@ -127,7 +138,9 @@ def _appearance(document: Document, path: Path, parts: list[_Part]) -> Appearanc
         owner, faces = part.primitive.get("material", len(mapped) - 1), part.faces.reshape(-1, 3)
         material, attribute, transform = mapped[owner]
         own = part.attribute(attribute)
-        if own is None and material.texture is not None:  # nothing says where the texture goes
+        if own is None and any(
+            layer.texture is not None for layer in material.layers
+        ):  # nothing says where the texture goes
             owner = len(materials)
             materials.append(Material(material.color))
         uvs.append(np.zeros((*faces.shape, 2)) if own is None else (own @ transform[:2] + transform[2])[faces])
@@ -136,12 +149,20 @@ def _appearance(document: Document, path: Path, parts: list[_Part]) -> Appearanc
 
 
 def _place_nodes(tree: dict, nodes: list[dict]) -> tuple[list[np.ndarray], list[int]]:
-    """Each node's matrix in the world, and the scene's nodes in order. A joint may lie outside the scene."""
+    """Each node's matrix in the world, and the scene's visible nodes in order. A joint may lie outside the scene."""
     tops = sorted(set(range(len(nodes))) - {child for node in nodes for child in node.get("children", [])})
     scene = tree["scenes"][tree.get("scene", 0)].get("nodes", []) if tree.get("scenes") and tree.get("nodes") else tops
     shown = dict(_descend(nodes, scene))
     others = dict(_descend(nodes, [top for top in tops if top not in shown])) if tree.get("skins") else {}
-    return [shown.get(index, others.get(index, np.eye(4))) for index in range(len(nodes))], list(shown)
+    hidden = set()
+    for index in shown:  # parents come first, and hide their children too
+        if index in hidden or not nodes[index].get("extensions", {}).get("KHR_node_visibility", {}).get(
+            "visible", True
+        ):
+            hidden |= {index, *nodes[index].get("children", [])}
+    return [shown.get(index, others.get(index, np.eye(4))) for index in range(len(nodes))], [
+        index for index in shown if index not in hidden
+    ]
 
 
 def _descend(nodes: list[dict], roots: list[int]) -> Iterator[tuple[int, np.ndarray]]:

@@ -12,6 +12,8 @@ from tercet.common.errors import DataError
 
 from .draco import decode_draco
 from .geometry import MAX_FILE_BYTES, check_count
+from .meshopt import EXTENSIONS as MESHOPT
+from .meshopt import decode_meshopt
 from .text import clean_text, quote
 
 DRACO = "KHR_draco_mesh_compression"
@@ -24,6 +26,7 @@ class Document:
     def __init__(self, data: bytes, folder: Path) -> None:
         self.folder, self.embedded = folder, b""
         self.buffers: dict[int, bytes] = {}
+        self.decoded_views: dict[int, bytes] = {}
         if data[:4] == b"glTF":
             version, total, length = struct.unpack_from("<III", data, 4)
             if version != 2:
@@ -35,7 +38,7 @@ class Document:
         if isinstance(self.tree.get("meshes"), dict):  # version 1 names its parts, and need not state its version
             raise DataError(_VERSION_1)
         for extension in self.tree.get("extensionsRequired", []):
-            if "compression" in extension and "texture" not in extension and extension != DRACO:
+            if "compression" in extension and "texture" not in extension and extension not in (DRACO, *MESHOPT):
                 raise DataError(f"is compressed with {quote(extension)}; export it without mesh compression")
 
     def unpacked(self, primitive: dict) -> dict[int, np.ndarray]:
@@ -67,6 +70,14 @@ class Document:
 
     def view_bytes(self, index: int) -> memoryview:
         view = self.tree["bufferViews"][index]
+        packed = next((view["extensions"][name] for name in MESHOPT if name in view.get("extensions", {})), None)
+        if packed is None or not set(MESHOPT) & set(self.tree.get("extensionsRequired", [])):  # it has a plain copy
+            return self._stored_bytes(view)
+        if index not in self.decoded_views:
+            self.decoded_views[index] = decode_meshopt(bytes(self._stored_bytes(packed)), packed)
+        return memoryview(self.decoded_views[index])
+
+    def _stored_bytes(self, view: dict) -> memoryview:
         return memoryview(self._buffer(view["buffer"]))[view.get("byteOffset", 0) :][: view["byteLength"]]
 
     def _values(self, spec: dict, dtype: np.dtype, count: int, width: int) -> np.ndarray:

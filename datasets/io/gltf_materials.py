@@ -9,7 +9,7 @@ from urllib.parse import unquote
 import numpy as np
 
 from .gltf_buffers import Document
-from .materials import CLAMP, MIRROR, REPEAT, Material, Texture, read_sidecar
+from .materials import CLAMP, MIRROR, REPEAT, Material, Texture, read_sidecar, to_srgb
 
 _WRAPS = {33071: CLAMP, 33648: MIRROR}
 
@@ -22,31 +22,42 @@ class Mapped(NamedTuple):
 
 def read_materials(document: Document, path: Path) -> list[Mapped]:
     """The file's materials, and last the white one of a primitive that names none."""
-    tree, found = document.tree, []
+    tree = document.tree
     images = [
         Texture(_image_name(image, number), partial(_image_bytes, document, path, image))
         for number, image in enumerate(tree.get("images", []))
     ]
-    for spec in list(tree.get("materials", [])) + [{}]:
+    found = []
+    for spec in [*tree.get("materials", []), {}]:
         plain = spec.get("pbrMetallicRoughness", {})
         plain = spec.get("extensions", {}).get("KHR_materials_pbrSpecularGlossiness", plain)
-        linear = np.array(plain.get("baseColorFactor", plain.get("diffuseFactor", [1] * 3)), float)[[0, 1, 2]]
-        color = np.where(linear < 0.0031308, 12.92 * linear, 1.055 * linear ** (1 / 2.4) - 0.055)
-        material = Material(tuple(np.nan_to_num(color).round(9).clip(0, 1).tolist()))
-        if use := plain.get("baseColorTexture", plain.get("diffuseTexture", {})):
-            texture = tree["textures"][use["index"]]
-            # WebP and KTX2 images are named by an extension, beside or instead of a plain one.
-            sources = [one["source"] for one in (texture, *texture.get("extensions", {}).values()) if "source" in one]
-            sampler = tree["samplers"][texture["sampler"]] if "sampler" in texture else {}
-            material.texture = images[sources[0]] if sources else None
-            material.wrap = _WRAPS.get(sampler.get("wrapS", 0), REPEAT), _WRAPS.get(sampler.get("wrapT", 0), REPEAT)
-        use = use | use.get("extensions", {}).get("KHR_texture_transform", {})
-        cos, sin = np.cos(use.get("rotation", 0)), np.sin(use.get("rotation", 0))
-        transform = np.vstack(
-            [np.diag(use.get("scale", [1, 1])) @ [[cos, -sin], [sin, cos]], use.get("offset", [0, 0])]
-        )
-        found.append(Mapped(material, f"TEXCOORD_{use.get('texCoord', 0)}", transform))
+        factor = plain.get("baseColorFactor", plain.get("diffuseFactor", [1, 1, 1]))
+        base = _layer(tree, images, factor, plain.get("baseColorTexture", plain.get("diffuseTexture", {})))
+        glow = _layer(tree, images, spec.get("emissiveFactor", [0, 0, 0]), spec.get("emissiveTexture", {}))
+        # A face has one set of coordinates, so of two pictures that lie differently, the base colour's counts.
+        if base.material.texture is None or not any(base.material.color):
+            base = glow._replace(material=base.material) if glow.material.texture else base
+        lie_alike = base.attribute == glow.attribute and np.array_equal(base.transform, glow.transform)
+        if any(glow.material.color) and (lie_alike or glow.material.texture is None):
+            base.material.emission = glow.material
+        found.append(base)
     return found
+
+
+def _layer(tree: dict, images: list[Texture], factor: list[float], use: dict) -> Mapped:
+    """A linear `factor`, times the texture that `use` names, if any."""
+    material = Material(tuple(to_srgb(np.array(factor, float)[[0, 1, 2]]).tolist()))
+    if use:
+        texture = tree["textures"][use["index"]]
+        # WebP and KTX2 images are named by an extension, beside or instead of a plain one.
+        sources = [one["source"] for one in (texture, *texture.get("extensions", {}).values()) if "source" in one]
+        sampler = tree["samplers"][texture["sampler"]] if "sampler" in texture else {}
+        material.texture = images[sources[0]] if sources else None
+        material.wrap = _WRAPS.get(sampler.get("wrapS", 0), REPEAT), _WRAPS.get(sampler.get("wrapT", 0), REPEAT)
+    use = use | use.get("extensions", {}).get("KHR_texture_transform", {})
+    cos, sin = np.cos(use.get("rotation", 0)), np.sin(use.get("rotation", 0))
+    transform = np.vstack([np.diag(use.get("scale", [1, 1])) @ [[cos, -sin], [sin, cos]], use.get("offset", [0, 0])])
+    return Mapped(material, f"TEXCOORD_{use.get('texCoord', 0)}", transform)
 
 
 def _image_name(image: dict, number: int) -> str:

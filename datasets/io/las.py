@@ -21,7 +21,7 @@ def read_las(path: Path, options: ReadOptions) -> Geometry:
     with _laspy() as laspy, laspy.open(path, read_evlrs=False, laz_backend=_serial_backends(laspy)) as reader:
         layout = reader.header.point_format
         extra = [d.name for d in layout.extra_dimensions if d.num_elements == 1]
-        wanted = {"red", "green", "blue", "classification"}
+        wanted = {"red", "green", "blue", "classification", "withheld"}
         wanted |= {canonical(getattr(options, f"{role}_field") or "") for role in FIELDS}
         names = [
             "x",
@@ -38,6 +38,7 @@ def read_las(path: Path, options: ReadOptions) -> Geometry:
     if not chunks:
         raise DataError("holds no points; export it again")
     columns = {name: np.concatenate([chunk[i] for chunk in chunks]) for i, name in enumerate(names)}
+    columns["x"] = np.where(columns.pop("withheld"), np.nan, columns["x"])  # the standard's word for deleted
     # These fields exist in every file of a point format, filled in or not.
     has_own_label = any(canonical(name) in FIELDS["label"].split() for name in extra)
     if options.label_field is None and (has_own_label or not columns["classification"].any()):
@@ -65,14 +66,17 @@ def write_las(path: str | Path, source: str | Path, fields: dict[str, np.ndarray
     """Copy the LAS or LAZ file `source`, with its header and every attribute, and add `fields` as extra dimensions."""
     with _laspy() as laspy:
         survey = laspy.read(source)
+        in_use = ~np.array(survey.withheld, bool)
         for name, values in fields.items():
-            if len(values) != len(survey.points):
-                raise DataError(f"{source}: has {len(survey.points):,} points, but {name} has {len(values):,} values")
+            if len(values) != in_use.sum():
+                raise DataError(f"{source}: has {in_use.sum():,} points, but {name} has {len(values):,} values")
             if name in survey.point_format.extra_dimension_names:
                 survey.remove_extra_dim(name)
             kind = "f4" if values.dtype.kind == "f" else "i4" if np.abs(values).max() < 2**31 else "i8"
             survey.add_extra_dim(laspy.ExtraBytesParams(name, kind))
-            survey[name] = values
+            column = np.full(len(in_use), 0 if kind == "f4" else -1, kind)  # a withheld point has no value
+            column[in_use] = values
+            survey[name] = column
     survey.write(str(path))
 
 

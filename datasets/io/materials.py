@@ -1,9 +1,10 @@
 """The colour of a mesh's faces: base colours, textures, and where each corner lies in them. All colours are sRGB."""
 
 import io
+import re
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
@@ -15,19 +16,36 @@ MAX_TEXTURE_SIDE = 16384
 MAX_SIDECAR_BYTES = 1 << 30
 REPEAT, CLAMP, MIRROR = "repeat", "clamp", "mirror"
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF", "DDS", "PPM", "TGA")  # none of them calls a program
+_EXR = b"v/1\x01"
+_UDIM = re.compile(r"<udim>|%\(udim\)d", re.I)
+
+
+def to_srgb(linear: np.ndarray) -> np.ndarray:
+    linear = np.nan_to_num(linear).clip(0, 1)
+    return np.where(linear < 0.0031308, 12.92 * linear, 1.055 * linear ** (1 / 2.4) - 0.055).round(9)
 
 
 class Texture:
     """An image that is decoded when it is first used. If that fails, `pixels` is None and `problem` says why."""
 
     def __init__(self, name: str, load: Callable[[], bytes]) -> None:
-        self.name, self.load, self.problem = name, load, ""
+        self.name = name
+        self.load = load
+        self.problem = ""
+
+    @classmethod
+    def of_pixels(cls, name: str, pixels: np.ndarray) -> "Texture":
+        texture = cls(name, bytes)
+        texture.pixels = pixels
+        return texture
 
     @cached_property
     def pixels(self) -> np.ndarray | None:
         """uint8 [H, W, 3]."""
         try:
-            with Image.open(io.BytesIO(self.load()), formats=_FORMATS) as image:
+            if (data := self.load()).startswith(_EXR):
+                return _decode_exr(data)
+            with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
                 if max(image.size) > MAX_TEXTURE_SIDE:
                     raise Image.DecompressionBombError
                 if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip
@@ -47,15 +65,58 @@ class Texture:
         return {"pixels": self.pixels, "name": self.name, "problem": self.problem}
 
 
+class TiledTexture(Texture):
+    """UDIM: an image for each unit square of the texture coordinates, named with its number from 1001."""
+
+    def __init__(self, name: str, read: Callable[[str], bytes]) -> None:
+        super().__init__(name, bytes)
+        self.read = read
+
+    def tile(self, number: int) -> Texture:
+        name = _UDIM.sub(str(number), self.name)
+        return Texture(name, partial(self.read, name))
+
+
+def open_texture(name: str, read: Callable[[str], bytes]) -> Texture:
+    return TiledTexture(name, read) if _UDIM.search(name) else Texture(name, partial(read, name))
+
+
+def _decode_exr(data: bytes) -> np.ndarray:
+    try:
+        import OpenEXR
+    except ImportError:
+        raise DataError("is OpenEXR, which needs its library: pip install OpenEXR") from None
+    try:
+        low, high = OpenEXR.File(io.BytesIO(data), header_only=True).header()["dataWindow"]
+        if (high - low).max() >= MAX_TEXTURE_SIDE:
+            raise Image.DecompressionBombError
+        channels = OpenEXR.File(io.BytesIO(data), separate_channels=True).channels()
+    except RuntimeError as error:
+        raise ValueError from error
+    linear = [channels[name if name in channels else "Y"].pixels.astype(np.float32) for name in "RGB"]
+    return np.stack([np.rint(255 * to_srgb(channel)).astype(np.uint8) for channel in linear], 2)
+
+
 @dataclass
 class Material:
     color: tuple[float, ...] = (1.0, 1.0, 1.0)  # multiplies the texture
     texture: Texture | None = None
     wrap: tuple[str, str] = (REPEAT, REPEAT)  # along u and v
+    emission: "Material | None" = None  # the light that it gives off, at the same texture coordinates
+
+    @property
+    def layers(self) -> list["Material"]:
+        return [self] if self.emission is None else [self, self.emission]
 
     def color_at(self, uvs: np.ndarray, smooth: bool = True) -> np.ndarray:
         """[N, 2] -> float32 [N, 3], from the nearest texel or the four nearest."""
-        color, pixels = np.array(self.color, np.float32), None if self.texture is None else self.texture.pixels
+        # The brighter and not the sum, as exporters put one picture into both to make a scan look unlit.
+        own = self._own_color_at(uvs, smooth)
+        return own if self.emission is None else np.maximum(own, self.emission.color_at(uvs, smooth))
+
+    def _own_color_at(self, uvs: np.ndarray, smooth: bool) -> np.ndarray:
+        color = np.array(self.color, np.float32)
+        pixels = None if self.texture is None else self.texture.pixels
         if pixels is None:
             return np.tile(color, (len(uvs), 1))
         height, width = pixels.shape[:2]
@@ -100,15 +161,33 @@ class Appearance:
         corners = np.stack([self.color_at(rows, np.tile(one, (len(rows), 1)), False) for one in weights], 1)
         return mean_at_vertices(faces.ravel(), corners.reshape(-1, 3), count)
 
+    def split_tiles(self) -> None:
+        """Give each UDIM tile that some face lies in a material of its own."""
+        for owner, material in enumerate(list(self.materials)):
+            if not isinstance(material.texture, TiledTexture):
+                continue
+            rows = np.flatnonzero(self.face_materials == owner)
+            squares = np.floor(np.nan_to_num(self.uvs[rows].mean(1)))  # v runs down here, and up in a tile's number
+            self.uvs[rows] -= squares[:, None]
+            numbers = (1001 + squares[:, 0] - 10 * squares[:, 1]).astype(np.int64)
+            for number in np.unique(numbers).tolist():
+                self.face_materials[rows[numbers == number]] = len(self.materials)
+                self.materials.append(replace(material, texture=material.texture.tile(number), wrap=(CLAMP, CLAMP)))
+            self.materials[owner] = Material()
+
+    @property
+    def used_layers(self) -> list[Material]:
+        return [layer for owner in np.unique(self.face_materials) for layer in self.materials[owner].layers]
+
     def problems(self) -> list[str]:
         """Loads the textures that some face uses, and names those that cannot be had."""
-        textures = [self.materials[owner].texture for owner in np.unique(self.face_materials)]
+        textures = [layer.texture for layer in self.used_layers]
         return list(dict.fromkeys(one.problem for one in textures if one is not None and one.pixels is None))
 
     @property
     def has_color(self) -> bool:
         """False if all that could have coloured the mesh is absent."""
-        used = [self.materials[owner] for owner in np.unique(self.face_materials)]
+        used = self.used_layers
         textured = any(one.texture is not None and one.texture.pixels is not None for one in used)
         return textured or self.tints is not None or any(min(one.color) < 1 for one in used)
 

@@ -9,8 +9,8 @@ from tercet.common.errors import DataError
 
 from .columns import unit_colors
 from .geometry import Geometry, ReadOptions
-from .materials import Appearance, Material
-from .mtl import read_libraries
+from .materials import Appearance, Material, TiledTexture
+from .mtl import read_libraries, without_comment
 from .polygons import triangle_corners, triangulate
 from .text import as_indices, clean_text, leading_columns, parse_numbers, parse_rows
 
@@ -18,13 +18,14 @@ from .text import as_indices, clean_text, leading_columns, parse_numbers, parse_
 _VERTEX, _NORMAL, _UV, _FACE, _LIBRARY, _MATERIAL = (
     re.compile(rb"\n" + key + rb"(?![^ \t\n])([^\n]*)") for key in (b"v", b"vn", b"vt", b"f", b"mtllib", b"usemtl")
 )
+_COMMENT = re.compile(rb"(\n[ \t]*(?:usemtl|mtllib)[^\n]*)|#(?!IND|QNAN|INF)[^\n]*")  # names may hold a #
 
 
 def read_obj(data: bytes, options: ReadOptions, path: Path | None = None) -> Geometry:
     """Materials are read only if the file's `path` is given."""
     text = b"\n" + clean_text(data)
     if b"#" in text:
-        text = re.sub(rb"#(?!IND|QNAN|INF)[^\n]*", b"", text)
+        text = _COMMENT.sub(rb"\1", text)
     if b"\n " in text or b"\n\t" in text:
         text = re.sub(rb"\n[ \t]+", b"\n", text)
     if b"\\" in text:  # a continued line, unless the backslash ends a Windows path
@@ -44,6 +45,7 @@ def read_obj(data: bytes, options: ReadOptions, path: Path | None = None) -> Geo
             raise DataError("ends in the middle of a face; it is truncated, so copy or export it again")
         corners = _from_zero(as_indices(values), text, _VERTEX, counts)
         geometry.faces = triangulate(geometry.points, corners, counts)
+        geometry.normals = _vertex_normals(text, lines, corners, counts, len(table))
         if path is not None and len(geometry.faces):
             try:
                 _add_materials(geometry, path, text, lines, corners, counts)
@@ -66,10 +68,37 @@ def _from_zero(indices: np.ndarray, text: bytes, kind: re.Pattern, counts: np.nd
     return np.where(indices < 0, indices + so_far, indices - 1)
 
 
+def _corner_indices(text: bytes, faces: list[bytes], place: int, kind: re.Pattern, counts: np.ndarray) -> np.ndarray:
+    """The second or third number of each corner's `v/vt/vn`, from 0, and -1 where it has none."""
+    spelled = b" ".join((corner + b"//").split(b"/")[place] or b"0" for corner in b" ".join(faces).split())
+    return _from_zero(as_indices(parse_numbers(spelled)), text, kind, counts)
+
+
+def _vertex_normals(
+    text: bytes, faces: list[bytes], corners: np.ndarray, counts: np.ndarray, vertices: int
+) -> np.ndarray | None:
+    """The mean over each vertex's corners, if all have one. The shape is still good if they are damaged."""
+    if not (lines := _NORMAL.findall(text)):
+        return None
+    try:
+        table = np.nan_to_num(leading_columns(*parse_rows(lines), 3, "normal")[:, :3], posinf=0, neginf=0)
+        rows = _corner_indices(text, faces, 2, _NORMAL, counts)
+    except DataError:
+        return None
+    if len(rows) != len(corners) or not len(rows) or rows.min() < 0 or rows.max() >= len(table):
+        return None
+    if corners.min() < 0 or corners.max() >= vertices:
+        return None
+    sums = np.stack([np.bincount(corners, axis[rows], vertices) for axis in table.T], 1)
+    return (sums / np.linalg.norm(sums, axis=1, keepdims=True).clip(1e-300)).astype(np.float32)
+
+
 def _add_materials(
     geometry: Geometry, path: Path, text: bytes, faces: list[bytes], corners: np.ndarray, counts: np.ndarray
 ) -> None:
-    libraries, names = ([line.decode().strip() for line in kind.findall(text)] for kind in (_LIBRARY, _MATERIAL))
+    libraries, names = (
+        [without_comment(line.decode()) for line in kind.findall(text)] for kind in (_LIBRARY, _MATERIAL)
+    )
     known = read_libraries(path, [line for line in libraries if line], geometry.warnings)
     if not known:
         return
@@ -88,10 +117,7 @@ def _add_materials(
     if not any(material.texture for material, _ in known.values()) or not (lines := _UV.findall(text)):
         return
     table = leading_columns(*parse_rows(lines), 2, "texture coordinate")[:, :2]
-    spelled = b" ".join((corner + b"/").split(b"/")[1] or b"0" for corner in b" ".join(faces).split())
-    rows = _from_zero(as_indices(parse_numbers(spelled)), text, _UV, counts)[
-        triangle_corners(geometry.points, corners, counts)
-    ]
+    rows = _corner_indices(text, faces, 1, _UV, counts)[triangle_corners(geometry.points, corners, counts)]
     if rows.max() >= len(table):
         raise DataError("a face uses a texture coordinate that is not in the file; export it again")
     scales, offsets = (np.array([*(placed[i] for _, placed in known.values()), (0, 0)])[owners, None] for i in (0, 1))
@@ -100,7 +126,7 @@ def _add_materials(
     mapped = (rows >= 0).all(1)
     for number, (material, _) in enumerate(known.values()):
         if material.texture is not None and (own := mapped & (owners == number)).any():
-            if material.texture.pixels is None:
+            if not isinstance(material.texture, TiledTexture) and material.texture.pixels is None:
                 geometry.warnings.append(material.texture.problem)
                 continue
             owners[own], geometry.appearance = len(plain), appearance

@@ -11,7 +11,7 @@ from tercet.common.text import decode
 from tercet.models.jit import jit
 
 from .columns import from_columns, label_columns
-from .geometry import Geometry, ReadOptions, check_count
+from .geometry import Geometry, ReadOptions, add_grid_camera, check_count
 from .text import clean_text, parse_numbers, quote
 
 _LZF_MAX_RATIO = 88  # three bytes expand to at most 264
@@ -53,7 +53,10 @@ def read_pcd(data: bytes, options: ReadOptions) -> Geometry:
             names[i : i + 1] = ["red", "green", "blue"]
             columns[i : i + 1] = [(packed >> shift).astype(np.uint8) for shift in (16, 8, 0)]
             break
-    return from_columns(label_columns(names, columns), options)
+    geometry = from_columns(label_columns(names, columns), options)
+    if (rows := re.search(rb"(?im)^\s*HEIGHT[ \t]+([1-9][0-9]{0,8})", data[: end.start()])) is not None:
+        add_grid_camera(geometry, int(rows[1]), count // int(rows[1]))
+    return geometry
 
 
 def _parse_header(text: bytes) -> tuple[list[str], list[np.dtype], list[int], int]:

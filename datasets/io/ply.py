@@ -15,7 +15,7 @@ from .columns import COLORS, Columns, canonical, from_columns, label_columns, ta
 from .geometry import Geometry, ReadOptions, check_count
 from .materials import Appearance, Material, Texture, mean_at_vertices, read_sidecar
 from .polygons import triangle_corners, triangulate
-from .splats import unpack_splats
+from .splats import from_splats, unpack_splats
 from .text import as_indices, clean_text, parse_numbers, quote, ranges
 
 TYPES = {"char": "b", "uchar": "B", "short": "h", "ushort": "H", "int": "i", "uint": "I", "float": "f", "double": "d"}
@@ -64,7 +64,9 @@ def read_ply(data: bytes, options: ReadOptions, path: Path | None = None) -> Geo
         raise DataError("has no `vertex` element; export it again")
     vertices, (on_faces, face_lists) = read["vertex"][0], read.get("face", ({}, {}))
     if "packed_position" in vertices:
-        vertices = unpack_splats(vertices, read.get("chunk", ({}, {}))[0])
+        return from_splats(unpack_splats(vertices, read.get("chunk", ({}, {}))[0]), options)
+    if {"opacity", "scale_0"} <= vertices.keys() and polygons is None:
+        return from_splats(vertices, options)
     geometry = from_columns(label_columns(list(vertices), list(vertices.values())), options)
     if polygons is None:
         return geometry

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.spatial import cKDTree
 
 from tercet.common.errors import DataError
 
@@ -64,9 +65,8 @@ def _e57_scan(library: Any, file: Any, header: Any, options: ReadOptions) -> Col
     if axes is None:
         raise DataError("one of its scans has no coordinates; export it again")
     state = "cartesianInvalidState" if axes == _CARTESIAN else "sphericalInvalidState"
-    fields = _e57_fields(
-        library, file, header, [name for name in (*axes, *_COLORS, state) if name in header.point_fields]
-    )
+    names = [name for name in (*axes, *_COLORS, state, "isColorInvalid") if name in header.point_fields]
+    fields = _e57_fields(library, file, header, names)
     x, y, z = (fields[name] for name in axes)
     if axes == _SPHERICAL:
         x, y, z = x * np.cos(z) * np.cos(y), x * np.cos(z) * np.sin(y), x * np.sin(z)
@@ -78,9 +78,29 @@ def _e57_scan(library: Any, file: Any, header: Any, options: ReadOptions) -> Col
     if header.node.isDefined("pose/translation"):
         points += [header.node["pose"]["translation"][name].value() for name in _XYZ]
     scan = dict(zip(_XYZ, np.where(fields.get(state, 0) == 0, points.T, np.nan), strict=True))
-    if set(_COLORS) <= fields.keys():
-        scan |= dict(zip(_RGB, unit_colors(np.array([fields[name] for name in _COLORS]), options), strict=True))
+    has_color = np.broadcast_to(fields.get("isColorInvalid", 0) == 0, len(points))
+    if set(_COLORS) <= fields.keys() and has_color.any():
+        colors = _e57_colors(header.node, np.array([fields[name][has_color] for name in _COLORS]), options)
+        sources = np.cumsum(has_color) - 1
+        if not has_color.all():  # what the scanner's camera missed takes the nearest colour that it saw
+            places = np.nan_to_num(points, posinf=0, neginf=0)
+            sources[~has_color] = cKDTree(places[has_color]).query(places[~has_color])[1]
+        scan |= dict(zip(_RGB, colors[:, sources], strict=True))
     return scan
+
+
+def _e57_colors(scan: Any, values: np.ndarray, options: ReadOptions) -> np.ndarray:
+    """[3, N] in 0..1, by the scan's `colorLimits` if its values keep to them."""
+    keys = [name + end for name in _COLORS for end in ("Minimum", "Maximum")]
+    if options.color_max is None and all(scan.isDefined(f"colorLimits/{key}") for key in keys):
+        nodes = [scan["colorLimits"][key] for key in keys]
+        limits = np.array([node.scaledValue() if hasattr(node, "scaledValue") else node.value() for node in nodes])
+        low, high = limits[0::2].min(), limits[1::2].max()
+        # Some writers state the range of the values, and not of the sensor, which ends at a power of two.
+        is_sensors = high == 1 or (high >= 255 and np.log2(high + 1).is_integer())
+        if is_sensors and low <= values.min() and values.max() <= high:
+            return (values / high).clip(0, 1).astype(np.float32)
+    return unit_colors(values, options)
 
 
 def _e57_fields(library: Any, file: Any, header: Any, names: list[str]) -> Columns:

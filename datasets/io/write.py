@@ -3,16 +3,15 @@
 import csv
 import io
 import struct
-import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
 from tercet.common.errors import DataError
+from tercet.common.files import replacing
 
 _PLY_TYPES = {"|u1": "uchar", "<i4": "int", "<f4": "float", "<f8": "double"}
 
@@ -59,21 +58,8 @@ def write_csv(path: str | Path, rows: Iterable[Iterable[object]]) -> None:
     save(Path(path), [text.getvalue().encode(errors="surrogateescape")])
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file to write to, which takes the place of `path` only when it is whole."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with draft.open("wb") as file:
-            yield file
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
 def save(path: Path, parts: list) -> None:
-    with replacing(path) as file:
+    with replacing(path) as temporary, temporary.open("wb") as file:
         file.writelines(parts)
 
 

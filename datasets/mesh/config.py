@@ -5,6 +5,7 @@ from typing import Literal
 
 from tercet.common.errors import DataError
 from tercet.datasets.io import ReadOptions
+from tercet.models.geometry.axes import UpAxis
 
 
 @dataclass
@@ -28,7 +29,7 @@ class DataConfig:
     path: list[str] = field(default_factory=list)  # folders of meshes, as given by --data; none means built-in shapes
     weights: list[float] = field(default_factory=list)  # each folder's share of training; none means by size
     split: Literal["train", "val", "test"] = "test"  # the split that `eval` scores
-    up: Literal["x", "y", "z"] = "y"  # the up axis of the files
+    up: UpAxis = "y"  # the up axis of the files
     max_faces: int = 800  # larger meshes are skipped or decimated
     oversize: Literal["skip", "decimate"] = "skip"  # which of the two
     points: int = 8192  # drawn on each surface as the input cloud

@@ -7,17 +7,21 @@ from pathlib import Path
 import numpy as np
 
 from tercet.common.errors import DataError
+from tercet.common.files import stem_of
 from tercet.datasets.cache import cached, digest, file_digest
 from tercet.datasets.folders import split_files
-from tercet.datasets.io import CLOUD_SUFFIXES, MESH_SUFFIXES, read_class_names, read_geometry, turn_up
+from tercet.datasets.io import CLOUD_SUFFIXES, MESH_SUFFIXES, read_geometry, turn_up
+from tercet.datasets.io.class_names import read_classes
+from tercet.datasets.io.read import source_files
+from tercet.models.seg.config import Classes
 
-from .scene import ClassList, DataConfig, Entry, Scene, Source, index_labels, make_scene
+from .scene import DataConfig, Entry, Scene, Source, index_labels, make_scene
 
 SUFFIXES = tuple(dict.fromkeys(CLOUD_SUFFIXES + MESH_SUFFIXES))
 MAX_CLASSES = 2000
 
 
-def open_folder(root: Path, config: DataConfig, trained: ClassList | None) -> Source:
+def open_folder(root: Path, config: DataConfig, trained: Classes | None) -> Source:
     """`trained` are a model's classes. The folder's are matched to them by name or, with no classes.txt, by id."""
     splits = {
         split: [path for path in paths if not {"unlabelled", "unlabeled"} & set(path.relative_to(root).parts)]
@@ -35,17 +39,16 @@ def open_folder(root: Path, config: DataConfig, trained: ClassList | None) -> So
             raise DataError(f"{listing}: the model knows {trained.names}, but not {unknown}; use the names it knows")
         classes = trained
     ids = [in_files.get(name) for name in classes.names]
-    entries = {
-        split: [
-            Entry(path.relative_to(root).as_posix(), path.stem, [path], partial(_read, path, config, classes, ids))
-            for path in paths
-        ]
-        for split, paths in splits.items()
-    }
+
+    def entry(path: Path) -> Entry:
+        read = partial(_read, path, config, classes, ids)
+        return Entry(path.relative_to(root).as_posix(), stem_of(path), source_files(path), read)
+
+    entries = {split: [entry(path) for path in paths] for split, paths in splits.items()}
     return Source("folder", classes, entries, notes)
 
 
-def _read(path: Path, config: DataConfig, classes: ClassList, ids: list) -> Scene:
+def _read(path: Path, config: DataConfig, classes: Classes, ids: list) -> Scene:
     geometry = read_geometry(path, config.read)
     raw = geometry.require("label", path)
     labels = index_labels(raw, ids)
@@ -60,13 +63,13 @@ def _read(path: Path, config: DataConfig, classes: ClassList, ids: list) -> Scen
 
 
 def _find_classes(
-    files: list[Path], listing: Path | None, config: DataConfig, notes: list[str], trained: ClassList | None
-) -> ClassList:
+    files: list[Path], listing: Path | None, config: DataConfig, notes: list[str], trained: Classes | None
+) -> Classes:
     highest: dict[int, int] = {}  # each label's highest instance id
     errors = []
     for path in files:
         try:
-            key = digest(2, file_digest(path), asdict(config.read))
+            key = digest(2, [file_digest(file) for file in source_files(path)], asdict(config.read))
             found = cached("scene-labels", key, partial(_list_labels, path, config))
         except (DataError, OSError) as error:  # it is named when its turn comes
             errors.append(error)
@@ -85,13 +88,17 @@ def _find_classes(
         without = [label for label in ids if highest[label] < least]
         notes.append(f"no classes.txt: the classes are the labels {ids}, of which {without} are taken for stuff")
     else:
-        names, stuff = read_class_names(listing)
-        same_as_trained = trained is not None and trained.names == names and set(ids) <= set(trained.ids)
-        ids = trained.ids if trained and same_as_trained else _match_lines(listing, names, ids, config, notes)
+        names, stuff, listed = read_classes(listing)
+        if trained is not None and trained.names == names and set(ids) <= set(trained.ids):
+            ids = trained.ids
+        elif listed is not None and config.label_ids is None:
+            ids = listed
+        else:
+            ids = _match_lines(listing, names, ids, config, notes)
     if max(highest.values()) < 0 and trained is None:
         notes.append("no point has an instance, so only classes are learned (see data.read.instance_field)")
         stuff = [True] * len(names)
-    return ClassList(names, stuff, ids)
+    return Classes(names, stuff, ids)
 
 
 def _list_labels(path: Path, config: DataConfig) -> dict[str, np.ndarray]:

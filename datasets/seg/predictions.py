@@ -11,8 +11,9 @@ from tercet.common.errors import DataError
 from tercet.datasets.io import CLOUD_SUFFIXES, Geometry, ReadOptions, find_files, read_geometry, write_cloud, write_las
 from tercet.datasets.io.text import read_text
 from tercet.datasets.render import palette, render_points, save_sheet
+from tercet.models.seg.config import Classes
 
-from .scene import ClassList, Scene, index_labels
+from .scene import Scene, index_labels
 
 SAMPLE_POINTS = 100_000
 
@@ -28,7 +29,7 @@ class Masks(NamedTuple):
 
 
 def write_sample(
-    base: Path, scene: Scene, masks: tuple[np.ndarray, ...], classes: ClassList
+    base: Path, scene: Scene, masks: tuple[np.ndarray, ...], classes: Classes
 ) -> list[tuple[str, np.ndarray, np.ndarray]]:
     """Truth beside prediction, as `<base>.ply` and `<base>.png`. Returns each view's caption, points and colours."""
     labels, owners, points, *_ = masks
@@ -65,7 +66,9 @@ def read_scan(path: Path, options: ReadOptions) -> Geometry:
     scan = read_geometry(path, replace(options, label_field="ignore", instance_field="ignore"))
     scan.refuse_flat(path, options)
     if scan.dropped:
-        logging.getLogger("tercet").warning(f"{path}: {scan.dropped:,} rows without a position are left out")
+        logging.getLogger("tercet").warning(
+            f"{path}: {scan.dropped:,} rows without a position, or that show nothing, are left out"
+        )
     return scan
 
 
@@ -95,7 +98,7 @@ def find_predictions(inputs: list[Path]) -> dict[str, Path]:
     return found
 
 
-def read_prediction(path: Path, count: int, classes: ClassList) -> Masks:
+def read_prediction(path: Path, count: int, classes: Classes) -> Masks:
     if (path.parent / "predicted_masks").is_dir():
         return _read_submission(path, count, classes)
     geometry = read_geometry(path)
@@ -114,7 +117,7 @@ def read_prediction(path: Path, count: int, classes: ClassList) -> Masks:
     return Masks(labels, owners, points, votes.argmax(1) - 1, scores)
 
 
-def _read_submission(path: Path, count: int, classes: ClassList) -> Masks:
+def _read_submission(path: Path, count: int, classes: Classes) -> Masks:
     labels, masks, ids, scores = np.full(count, -1), [np.empty(0, np.int64)], [], []
     try:
         for row in filter(None, map(str.split, read_text(path).splitlines())):

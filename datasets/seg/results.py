@@ -8,8 +8,9 @@ import numpy as np
 
 from tercet.datasets.io import write_cloud, write_csv
 from tercet.datasets.render import palette, render_points, save_sheet
+from tercet.models.seg.config import Classes
 
-from .scene import ClassList, Scene
+from .scene import Scene
 
 
 def rounded(row: dict[str, Any]) -> dict[str, Any]:
@@ -24,7 +25,7 @@ def write_table(path: Path, columns: list[str], rows: list[dict[str, Any]]) -> N
     write_csv(path, [columns, *([row[name] for name in columns] for row in map(rounded, rows))])
 
 
-def write_scenes(targets: list[Path], scenes: Iterable[Scene], classes: ClassList) -> None:
+def write_scenes(targets: list[Path], scenes: Iterable[Scene], classes: Classes) -> None:
     """Labelled scenes as training would read them, each with a picture beside it."""
     for target, scene in zip(targets, scenes, strict=False):
         fields = {"label": np.array([*classes.ids, -1])[scene.labels], "instance": scene.instances}
@@ -34,7 +35,7 @@ def write_scenes(targets: list[Path], scenes: Iterable[Scene], classes: ClassLis
         save_sheet(target.with_suffix(".png"), [pictures], list(paints))
 
 
-def score_tables(methods: dict[str, dict], classes: ClassList, worst_first: list[dict[str, Any]]) -> list[tuple]:
+def score_tables(methods: dict[str, dict], classes: Classes, worst_first: list[dict[str, Any]]) -> list[tuple]:
     """The report's tables, as name, title, header and rows. `methods` has each one's intervals, the model's first."""
     keys, own = ["ap", "ap50", "ap25", "coverage", "precision", "recall"], next(iter(methods.values()))
     overall = [[name, *map(scores.get, [*keys, "exact_counts"])] for name, scores in methods.items()]

@@ -7,12 +7,13 @@ import numpy as np
 from tercet.datasets.io import turn_up
 from tercet.datasets.shapes import make_shape
 from tercet.models.geometry.triangles import sample_surface
+from tercet.models.seg.config import Classes
 
 from .contact import hidden_from
-from .scene import ClassList, DataConfig, Entry, Scene, Source, make_scene
+from .scene import DataConfig, Entry, Scene, Source, make_scene
 
 LONGEST_ROW = {"chair": 4, "table": 2, "sofa": 1, "cabinet": 3, "bookshelf": 2, "lamp": 1}
-CLASSES = ClassList(["floor", "wall", *LONGEST_ROW], [True, True] + [False] * 6, list(range(8)))
+CLASSES = Classes(["floor", "wall", *LONGEST_ROW], [True, True] + [False] * 6, list(range(8)))
 WALL_HEIGHT = 1.6
 NOISE = 0.006  # metres
 

@@ -10,13 +10,14 @@ import numpy as np
 
 from tercet.common.errors import DataError
 from tercet.datasets.folders import hash_share
+from tercet.models.seg.config import Classes
 
-from .scene import ClassList, Entry, Scene, Source, index_labels, make_scene
+from .scene import Entry, Scene, Source, index_labels, make_scene
 from .stored import array_files, read_arrays, read_tuple
 
 _NAMES = ["ceiling", "floor", "wall", "beam", "column", "window", "door"]
 _NAMES += ["table", "chair", "sofa", "bookcase", "board", "clutter"]
-CLASSES = ClassList(_NAMES, [False] * len(_NAMES), list(range(len(_NAMES))))
+CLASSES = Classes(_NAMES, [False] * len(_NAMES), list(range(len(_NAMES))))
 GORILLA_IDS = [0, 1, 2, 3, 4, 5, 6, 8, 7, 10, 9, 11, 12]  # it swaps table with chair, and sofa with bookcase
 
 

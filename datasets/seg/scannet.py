@@ -11,14 +11,15 @@ from tercet.common.errors import DataError
 from tercet.datasets.folders import SPLITS, hash_share
 from tercet.datasets.io import read_geometry
 from tercet.datasets.io.text import read_text
+from tercet.models.seg.config import Classes
 
-from .scene import ClassList, Entry, Scene, Source, index_labels, make_scene
+from .scene import Entry, Scene, Source, index_labels, make_scene
 from .stored import array_files, read_arrays, read_tuple
 
 _NYU40 = {"wall": 1, "floor": 2, "cabinet": 3, "bed": 4, "chair": 5, "sofa": 6, "table": 7, "door": 8, "window": 9}
 _NYU40 |= {"bookshelf": 10, "picture": 11, "counter": 12, "desk": 14, "curtain": 16, "refrigerator": 24}
 _NYU40 |= {"shower curtain": 28, "toilet": 33, "sink": 34, "bathtub": 36, "otherfurniture": 39}
-CLASSES = ClassList(list(_NYU40), [name in ("wall", "floor") for name in _NYU40], list(_NYU40.values()))
+CLASSES = Classes(list(_NYU40), [name in ("wall", "floor") for name in _NYU40], list(_NYU40.values()))
 PTH_ENDING = "_inst_nostuff.pth"
 
 
@@ -27,6 +28,8 @@ def open_scannet(root: Path) -> Source | None:
         return _open_release(root)
     tuples = {split: sorted(root.glob(f"{split}/*{PTH_ENDING}")) for split in SPLITS}
     folders = {split: sorted(path.parent for path in root.glob(f"{split}/scene*/coord.npy")) for split in SPLITS}
+    if any(root.glob("*/scene*/segment.npy")):  # a user's own, in the same layout
+        return None
     splits: dict[str, list[Entry]] = {split: [] for split in SPLITS}
     for split, entries in splits.items():
         for path in tuples[split]:

@@ -12,6 +12,8 @@ import numpy as np
 from tercet.common.errors import DataError, reading
 from tercet.datasets.cache import digest, file_digest
 from tercet.datasets.io import ReadOptions
+from tercet.models.geometry.axes import UpAxis
+from tercet.models.seg.config import Classes
 
 from .simulated.config import SimulateConfig
 
@@ -21,7 +23,7 @@ class DataConfig:
     path: str | list[str] | None = None  # labelled scenes, ScanNet or S3DIS, and folders of meshes; default: built in
     split: Literal["train", "val", "test", "all"] = "test"  # what eval scores
     workers: int | Literal["auto"] = 0  # loader processes of each rank; auto gives them up to half of its cores
-    up: Literal["x", "y", "z"] = "z"  # the up axis of the files
+    up: UpAxis = "z"  # the up axis of the files
     scale: float = 1.0  # multiplies the files' coordinates: 0.001 turns millimetres into metres
     label_ids: list[int] | None = None  # the label of each line of classes.txt, if they do not count from 0
     ignore_labels: list[int] = field(default_factory=lambda: [-1, -100])  # labels that mean "not labelled"
@@ -55,12 +57,6 @@ class Scene:
         return Scene(self.points.take(rows, 0), colors, self.labels[rows], self.instances[rows], None, superpoints)
 
 
-class ClassList(NamedTuple):
-    names: list[str]
-    stuff: list[bool]  # classes without instances
-    ids: list[int]  # what each class is called in the files
-
-
 class Entry(NamedTuple):
     """A scene that has not been read yet."""
 
@@ -77,7 +73,7 @@ class Entry(NamedTuple):
 @dataclass
 class Source:
     layout: str
-    classes: ClassList
+    classes: Classes
     splits: dict[str, list[Entry]]
     notes: list[str] = field(default_factory=list)  # what was assumed, for the log
     simulated: int = 0  # so many of the training scenes, the last ones
@@ -95,7 +91,7 @@ class Source:
 
 def make_scene(
     where: object,
-    classes: ClassList,
+    classes: Classes,
     points: np.ndarray,
     colors: np.ndarray | None,
     labels: np.ndarray | None,

@@ -4,17 +4,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from tercet.common.errors import DataError
+from tercet.models.seg.config import Classes
 
 from .folder import open_folder
 from .rooms import open_rooms
 from .s3dis import open_s3dis
 from .scannet import open_scannet
-from .scene import ClassList, DataConfig, Source
+from .scene import DataConfig, Source
 from .simulated.library import holds_meshes
 from .simulated.source import simulated_splits
 
 
-def open_source(config: DataConfig, trained: ClassList | None = None) -> Source:
+def open_source(config: DataConfig, trained: Classes | None = None) -> Source:
     """Detect the layouts. With `trained`, labels index that model's classes."""
     roots = [Path(path) for path in ([config.path] if isinstance(config.path, str) else config.path or [])]
     simulate = config.simulate
@@ -49,7 +50,7 @@ def _is_library(root: Path, config: DataConfig) -> bool:
     return not open_scannet(root) and holds_meshes(root, config.read)  # ScanNet keeps its labels beside its meshes
 
 
-def _open_scans(root: Path, config: DataConfig, classes: ClassList | None) -> Source:
+def _open_scans(root: Path, config: DataConfig, classes: Classes | None) -> Source:
     config = replace(config, path=str(root))
     try:
         source = open_scannet(root) or open_s3dis(root, config.test_area) or open_folder(root, config, classes)
@@ -60,7 +61,7 @@ def _open_scans(root: Path, config: DataConfig, classes: ClassList | None) -> So
     return _of_classes(source, classes, root)
 
 
-def _of_classes(source: Source, classes: ClassList | None, what: object) -> Source:
+def _of_classes(source: Source, classes: Classes | None, what: object) -> Source:
     if classes is not None and classes.names != source.classes.names:
         raise DataError(f"{what} has other classes than the model's {classes.names}; give its kind of data with --data")
     return source

@@ -6,15 +6,16 @@ import numpy as np
 
 from tercet.common.errors import DataError
 from tercet.common.pickles import load_torch
+from tercet.models.seg.config import Classes
 
-from .scene import ClassList, Scene, make_scene
+from .scene import Scene, make_scene
 
 
 def array_files(folder: Path, label_name: str) -> list[Path]:
     return [path for name in ("coord", "color", label_name, "instance") if (path := folder / f"{name}.npy").exists()]
 
 
-def read_arrays(folder: Path, label_name: str, classes: ClassList) -> Scene:
+def read_arrays(folder: Path, label_name: str, classes: Classes) -> Scene:
     """Pointcept's layout."""
     try:
         arrays = {path.stem: np.load(path, allow_pickle=False) for path in array_files(folder, label_name)}

@@ -12,7 +12,7 @@ from scipy.spatial import cKDTree
 from torch import Tensor
 
 from tercet.common.errors import UserError
-from tercet.models.geometry.axes import turn_up
+from tercet.models.geometry.axes import UP_AXES, turn_up
 from tercet.models.geometry.strays import find_strays
 from tercet.models.isolation import isolated
 
@@ -184,19 +184,24 @@ class Predictor:
         elif category is not None and category not in self.class_names:
             raise UserError(f"predict.category is {category!r}; choose from {', '.join(self.class_names)}")
 
+    @property
+    def up_candidates(self) -> list[str]:
+        """x, y and z, with the stated axis in its own sign."""
+        return [self.up if axis == self.up[-1] else axis for axis in "xyz"]
+
     def confidence_by_up_axis(self, points: np.ndarray, normals: np.ndarray | None) -> list[float]:
         """The network's top probability if x, y or z is taken to be up. Rendered views need no such check."""
         if isinstance(self.preparer, ViewPreparer):
             return []
         plain = copy.copy(self)
         plain.trust = None
-        return [plain.predict(points, normals, up=up, onto=points[:1])["probability"] for up in "xyz"]
+        return [plain.predict(points, normals, up=up, onto=points[:1])["probability"] for up in self.up_candidates]
 
     def up_axis_warning(self, confidences: list[list[float]]) -> str | None:
         """A warning if the model is clearly surer of these inputs with another axis up."""
         if len(confidences) < 4:  # one upright plant or animal in five to ten looks likelier on its side
             return None
-        gains = np.array(confidences) - np.array(confidences)[:, ["xyz".index(self.up)]]
+        gains = np.array(confidences) - np.array(confidences)[:, [self.up_candidates.index(self.up)]]
         gain, root = gains.mean(0), np.sqrt(len(gains))
         if gain.max() < max(0.05 + 0.25 / root, 2 * gains[:, gain.argmax()].std(ddof=1) / root):
             return None
@@ -233,6 +238,8 @@ class Predictor:
 
     def _upright(self, vectors: np.ndarray, up: str) -> np.ndarray:
         vectors = np.array(vectors, np.float64)
-        if vectors.ndim != 2 or vectors.shape[1] != 3 or up not in ("x", "y", "z"):
-            raise UserError(f"expected an array [N, 3] and an up axis x, y or z, not {list(vectors.shape)} and {up!r}")
+        if vectors.ndim != 2 or vectors.shape[1] != 3 or up not in UP_AXES:
+            raise UserError(
+                f"expected an array [N, 3] and an up axis such as y or -y, not {list(vectors.shape)} and {up!r}"
+            )
         return turn_up(vectors, up, self.preparer.up)

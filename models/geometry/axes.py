@@ -1,10 +1,13 @@
 """Exact turns between up axes."""
 
+from typing import Literal, get_args
+
 import numpy as np
 
 from tercet.common.errors import DataError
 
-UP_AXES = ("x", "y", "z", "-x", "-y", "-z")
+UpAxis = Literal["x", "y", "z", "-x", "-y", "-z"]
+UP_AXES = get_args(UpAxis)
 
 
 def axis_vector(axis: str) -> np.ndarray:

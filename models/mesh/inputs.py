@@ -92,6 +92,8 @@ def _even_subset(points: np.ndarray, count: int, rng: np.random.Generator) -> np
 
 def seems_z_up(points: np.ndarray, up: str) -> bool:
     """Whether an even cloud, in its own coordinates, has no foot at the low end of `up` and a clear one along z."""
+    if up.startswith("-"):  # nobody states that by mistake
+        return False
     low, high = points.min(0), points.max(0)
     side, axis = (high - low).max(), "xyz".index(up)
     foot, head = (points < low + 0.002 * side).mean(0), (points > high - 0.002 * side).mean(0)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from tercet.common.errors import DataError
+from tercet.models.geometry.axes import UpAxis
 
 Surface = Literal["table", "floor", "bin", "box", "shelf"]
 SensorKind = Literal["structured_light", "stereo", "time_of_flight"]
@@ -20,7 +21,7 @@ class SimulateConfig:
     touching: float = 0.35  # share of objects that are slid against another
     stacked: float = 0.4  # share that are dropped onto another; the rest stand apart
     blocky: float = 0.7  # mean share of objects that are drawn by how well they stack; the rest are drawn evenly
-    up: Literal["x", "y", "z"] = "y"  # the up axis of the meshes
+    up: UpAxis = "y"  # the up axis of the meshes
     upright: float = 0.4  # share of objects that stand as they were modelled; the rest lie as they would fall
     classes: bool = True  # sub-folders name the classes; false makes every mesh an `object`
     views: tuple[int, int] = (1, 3)  # fewest and most cameras; few are likelier

@@ -59,7 +59,7 @@ def _light_appearance(geometry: Geometry, kept: np.ndarray) -> Appearance | None
     look, faces = geometry.appearance, geometry.faces
     assert faces is not None
     if look is not None and look.has_color:
-        materials = [Material(one.color, _shrink(one.texture), one.wrap) for one in look.materials]
+        materials = [_shrink(material) for material in look.materials]
         tints = None if look.tints is None else look.tints[kept]
         return Appearance(materials, look.face_materials[kept], look.uvs[kept], tints)
     if geometry.colors is None:
@@ -68,12 +68,12 @@ def _light_appearance(geometry: Geometry, kept: np.ndarray) -> Appearance | None
     return Appearance([Material()], np.zeros(len(kept), np.int64), no_uvs, geometry.colors[faces[kept]])
 
 
-def _shrink(texture: Texture | None) -> Texture | None:
-    if texture is None or texture.pixels is None:
-        return None
-    small, step = Texture(texture.name, bytes), -(-max(texture.pixels.shape) // TEXTURE_SIDE)
-    small.pixels = texture.pixels[::step, ::step].copy()
-    return small
+def _shrink(material: Material) -> Material:
+    small = None
+    if material.texture is not None and (pixels := material.texture.pixels) is not None:
+        step = -(-max(pixels.shape) // TEXTURE_SIDE)
+        small = Texture.of_pixels(material.texture.name, pixels[::step, ::step].copy())
+    return Material(material.color, small, material.wrap, material.emission and _shrink(material.emission))
 
 
 def blockiness(prop: Prop) -> float:

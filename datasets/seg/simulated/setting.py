@@ -47,7 +47,8 @@ def bare_setting(site: Site, radius: float, rng: np.random.Generator) -> Setting
 def room_setting(site: Site, rng: np.random.Generator) -> Setting:
     """It is laid out in metres about the objects' middle, with the camera roughly towards -y."""
     metre = site.unit / OBJECT_METRES
-    heading = site.azimuth + np.pi / 2 + rng.uniform(-1, 1) * (0.3 if site.surface == "shelf" else 0.7)
+    skew = rng.uniform(-1, 1) * (0.3 if site.surface == "shelf" else 0.7)  # above 0, the camera is on the left
+    heading = site.azimuth + np.pi / 2 + skew
     outline = site.outline @ turn_about_z(-heading) / metre
     pieces = []
     if site.bin_half is not None:
@@ -63,7 +64,8 @@ def room_setting(site: Site, rng: np.random.Generator) -> Setting:
         half = np.abs(piece.mesh.vertices[:, :2]).max(0)
         tucked = 0.15 if site.surface == "table" else 0.0  # a chair is pushed under it
         pieces.append(piece.moved(np.append(_beside(low - half, high + half, rng.uniform(-tucked, 0.35), rng), floor)))
-    for away, edge in ((np.array([0, 1.0, 0]), high[1]), (np.array([1.0, 0, 0]), high[0])):
+    far_side = (np.array([1.0, 0, 0]), high[0]) if skew > 0 else (np.array([-1.0, 0, 0]), -low[0])
+    for away, edge in ((np.array([0, 1.0, 0]), high[1]), far_side):
         if rng.random() < (0.6 if away[1] else 0.25):
             gap = rng.uniform(0, 0.05) if rng.random() < 0.5 else rng.uniform(0, 1.2)
             pieces.append(_wall(away * (edge + gap) + (0, 0, floor), away, FLOOR[0]))

@@ -9,7 +9,8 @@ import numpy as np
 from tercet.common.errors import DataError
 from tercet.datasets.cache import contents_digest, digest
 from tercet.datasets.folders import SPLITS
-from tercet.datasets.seg.scene import ClassList, DataConfig, Entry, Scene, make_scene
+from tercet.datasets.seg.scene import DataConfig, Entry, Scene, make_scene
+from tercet.models.seg.config import Classes
 
 from .compose import compose
 from .config import SimulateConfig
@@ -22,8 +23,8 @@ FEWEST_POINTS = 20  # an object of which less is seen is left unlabelled
 
 
 def simulated_splits(
-    roots: list[Path], config: DataConfig, classes: ClassList | None, notes: list[str]
-) -> tuple[ClassList, dict[str, list[Entry]]]:
+    roots: list[Path], config: DataConfig, classes: Classes | None, notes: list[str]
+) -> tuple[Classes, dict[str, list[Entry]]]:
     """Without `roots`, of built-in things. `classes` are those of the scans or the model that these scenes join."""
     settings, folders = config.simulate, [list_meshes(root, notes) for root in roots]
     for root, files in zip(roots, folders, strict=True):
@@ -42,7 +43,7 @@ def simulated_splits(
         if settings.room and BACKGROUND not in names:
             names.append(BACKGROUND)
             stuff.append(True)
-        classes = ClassList(names, stuff, list(range(len(names))))
+        classes = Classes(names, stuff, list(range(len(names))))
     things = {name: label for label, name in enumerate(classes.names) if not classes.stuff[label]}
     surfaces = [label for label, name in enumerate(classes.names) if classes.stuff[label]]
     if not things or not surfaces:
@@ -97,7 +98,7 @@ def simulated_splits(
     return classes, splits
 
 
-def _simulate(library: Library, config: SimulateConfig, classes: ClassList, seed: tuple[int, int]) -> Scene:
+def _simulate(library: Library, config: SimulateConfig, classes: Classes, seed: tuple[int, int]) -> Scene:
     scene = compose(library, config, np.random.default_rng(seed)).scene
     glimpsed = (scene.instances >= 0) & (np.bincount(scene.instances + 1)[scene.instances + 1] < FEWEST_POINTS)
     labels = np.where(glimpsed, -1, scene.labels)

@@ -1,8 +1,10 @@
 """Where each face lies in a square atlas. xatlas cuts and flattens the charts."""
 
-import numpy as np
-import xatlas
+from importlib.util import find_spec
 
+import numpy as np
+
+from tercet.common.errors import UserError
 from tercet.models.geometry.components import components
 from tercet.models.geometry.triangles import Mesh, face_normals
 
@@ -13,6 +15,11 @@ from .pack import areas, pack
 ATTEMPTS = ((1.0, 256), (1 / 12, 256), (1.0, 512), (1 / 12, 512), (1 / 30, 512))
 GOOD_FILL = 0.6
 MOST_PACKED = 600  # charts; more keep xatlas's layout, which is quicker to make
+
+
+def can_unwrap() -> bool:
+    """xatlas is installed with Tercet only where it has a wheel."""
+    return find_spec("xatlas") is not None
 
 
 def unwrap(mesh: Mesh, size: int) -> np.ndarray:
@@ -29,6 +36,12 @@ def unwrap(mesh: Mesh, size: int) -> np.ndarray:
 
 def _flatten(mesh: Mesh, share: float, size: int) -> tuple[np.ndarray, tuple[int, int], np.ndarray]:
     """xatlas's layout in 0..1, its width and height, and each face's chart."""
+    if not can_unwrap():
+        raise UserError(
+            "textures need xatlas, which is built from source here: pip install xatlas, or predict.texture=0"
+        )
+    import xatlas
+
     mesh = Mesh(mesh.vertices * 100, mesh.faces)  # xatlas ignores faces below a fixed area
     atlas, cutting, packing = xatlas.Atlas(), xatlas.ChartOptions(), xatlas.PackOptions()
     cutting.max_chart_area = share * np.linalg.norm(face_normals(mesh), axis=1).sum() / 2 if share < 1 else 0

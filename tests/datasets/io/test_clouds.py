@@ -112,7 +112,7 @@ BYTES = RNG.integers(0, 256, 40)
         ([POINTS, COLORS / 255, LABELS > 1], COLORS),
         ([POINTS, 0 * COLORS + [255, 0, 0], LABELS + 1], 0 * COLORS + [255, 0, 0]),
         ([np.arange(40), POINTS, COLORS], COLORS),
-        ([RNG.permutation(400)[:40], POINTS, BYTES, SHADES], SHADES),
+        ([RNG.permutation(40) + 7, POINTS, BYTES, SHADES], SHADES),
     ],
 )
 def test_colour_is_told_from_the_columns_beside_it(tmp_path, columns, colors):
@@ -125,6 +125,8 @@ def test_colour_is_told_from_the_columns_beside_it(tmp_path, columns, colors):
     ("table", "names"),
     [
         (np.column_stack([POINTS, BYTES, COLORS]), "x y z _ r g b"),
+        (np.column_stack([RNG.permutation(4000)[:40], POINTS]), "_ x y z"),
+        (np.column_stack([POINTS, RNG.integers(0, 60, (40, 3))]), "x y z label instance _"),
         (np.column_stack([np.arange(40) ** 2, POINTS.round()]), "_ x y z"),
     ],
 )

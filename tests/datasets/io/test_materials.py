@@ -129,7 +129,7 @@ def test_a_gltf_factor_is_linear_and_multiplies_vertex_colours(tmp_path):
     path = gltf_with(
         tmp_path, [[[1, 0.25, 1]] * 4], {"material": 0, "attributes": {"COLOR_0": 2}}, materials=[material]
     )
-    np.testing.assert_allclose(read_geometry(path).colors, [[0.5, 0.25, 0]] * 4, atol=1e-3)
+    np.testing.assert_allclose(read_geometry(path).colors, [[0.5, 0.537, 0]] * 4, atol=1e-3)
 
 
 def test_a_gltf_texture_follows_its_transform_and_its_set_of_coordinates(tmp_path):

@@ -178,7 +178,7 @@ PLY_HEAD = (
         ("a.stl", "ply\nformat ascii 1.0\n", "is a PLY file"),
         ("a.glb", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         ("a.step", "anything", "known mesh or cloud format"),
-        *((f"a.{suffix}", "anything", "Blender, and export it as GLB") for suffix in ("fbx", "USDZ", "dae", "blend")),
+        *((f"a.{suffix}", "anything", "Blender, and export it as GLB") for suffix in ("FBX", "dae", "blend")),
         ("a.gltf", '{"asset": {"version": "1.0"}, "meshes": {"box": {}}}', "is glTF 1"),
         ("a.glb", b"glTF" + struct.pack("<IIII", 1, 22, 2, 0) + b"{}", "is glTF 1"),
         ("a.drc", b"DRACO\2\2\1\1 and no more", "truncated or damaged"),
@@ -191,7 +191,7 @@ PLY_HEAD = (
         ("a.gltf", gltf(nodes=[{"children": [0]}], scenes=[{"nodes": [0]}]), "contains itself"),
         ("a.gltf", gltf(buffers=[{"uri": "../other.bin"}]), "outside its folder"),
         ("a.gltf", gltf(buffers=[{"uri": "gone.bin"}]), "missing"),
-        ("a.gltf", gltf(extensionsRequired=["EXT_meshopt_compression"]), "without mesh compression"),
+        ("a.gltf", gltf(extensionsRequired=["EXT_other_compression"]), "without mesh compression"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 20 else "",
 )

@@ -9,7 +9,8 @@ from tercet.common.errors import DataError
 from tercet.datasets.seg import scannet
 from tercet.datasets.seg.dataset import open_source
 from tercet.datasets.seg.predictions import find_predictions, read_prediction
-from tercet.datasets.seg.scene import ClassList, DataConfig
+from tercet.datasets.seg.scene import DataConfig
+from tercet.models.seg.config import Classes
 
 POINTS = np.random.default_rng(0).random((6, 3)).astype(np.float32)
 COLORS = np.arange(18, dtype=np.uint8).reshape(6, 3) * 10
@@ -69,10 +70,10 @@ def test_without_instances_every_class_is_stuff(tmp_path):
 def test_a_models_classes_are_matched_by_name(tmp_path):
     write_ply(tmp_path / "train/a.ply", label=[0, 0, 0, 1, 1, 1], instance=[0] * 6)
     (tmp_path / "classes.txt").write_text("chair\nfloor stuff\n")
-    trained = ClassList(["floor", "lamp", "chair"], [True, False, False], [0, 1, 2])
+    trained = Classes(["floor", "lamp", "chair"], [True, False, False], [0, 1, 2])
     assert first(tmp_path, trained=trained)[1].labels.tolist() == [2, 2, 2, 0, 0, 0]
     with pytest.raises(DataError, match="chair"):
-        first(tmp_path, trained=ClassList(["floor"], [True], [0]))
+        first(tmp_path, trained=Classes(["floor"], [True], [0]))
 
 
 def test_unit_and_up_axis(tmp_path):

@@ -147,7 +147,8 @@ def test_leaves_are_known_to_be_attached_and_stay_on_their_stem():
     plant = Scene(points, np.zeros((800, 3)), (instances >= 0) * 1, instances, None, np.arange(800))
     assert survey(iter([plant]))["aloft"] == 1
     assert survey(compose(Library(), SimulateConfig(), rng).scene for _ in range(3))["aloft"] < 0.5
-    grown = [regrow(plant, [plant], 3, 0.4, rng) for _ in range(20)]
+    rng = np.random.default_rng(1)
+    grown = [regrow(plant, [plant], 3, 0.4, rng) for _ in range(60)]
     assert max(scene.instances.max() for scene in grown) > 2 and max(scene.points[:, 1].max() for scene in grown) > 0.3
     for scene in grown:
         for number in set(scene.instances) - {-1}:
@@ -164,3 +165,22 @@ def test_a_cut_parts_an_object_and_focus_keeps_every_object_and_the_ground_besid
     near = focus(scene, 0.05)
     gaps = cKDTree(points[3000:]).query(points[:3000])[0]
     assert (near.instances == 0).sum() == 3000 and (gaps < 0.05).sum() <= len(near.points) - 3000 <= (gaps < 0.15).sum()
+
+
+def test_meshes_that_were_trained_on_are_never_the_test_split(meshes):
+    assert [len(entries) for entries in source(meshes).splits.values()] == [4, 2, 0]
+    (meshes / "test/can").mkdir(parents=True)
+    trimesh.creation.cylinder(0.03, 0.1).export(meshes / "test/can/c.stl")
+    assert set(source(meshes).splits["test"][0].read().labels) - {-1} == {0, 2}
+
+
+@pytest.mark.parametrize("surface", ["table", "floor", "bin", "box", "shelf"])
+def test_in_a_room_objects_stand_on_a_level_support_and_the_rest_is_background(surface):
+    config, seen = SimulateConfig(surface=[surface], room=1, noise=0, objects=(3, 3), stacked=0), set()
+    for seed in range(4):
+        scene, objects, _ = compose(Library(background_label=2), config, np.random.default_rng(seed))
+        seen |= set(scene.labels)
+        heights = scene.points[scene.labels == 0, 2]
+        assert np.abs(heights).min() < 1e-6 and len(np.unique(heights.round(5))) < 12
+        assert abs(objects[0].vertices[:, 2].min()) < 0.003 and ((scene.labels == 1) == (scene.instances >= 0)).all()
+    assert seen == {0, 1, 2}
