@@ -36,7 +36,16 @@ from tercet.api.cls.config import Config
 from tercet.api.cls.inspect import inspect
 from tercet.api.cls.predict import predict
 from tercet.api.cls.repeats import Repeats
-from tercet.api.cls.score import EVAL_FILES, assess, finish_tuning, judge_all, save_samples, save_sections, scores_of
+from tercet.api.cls.score import (
+    EVAL_FILES,
+    assess,
+    finish_tuning,
+    judge_all,
+    save_samples,
+    save_sections,
+    scores_of,
+    watch_test,
+)
 from tercet.api.cls.stages import Stage, alignment_config, alignment_stage, cache_frozen, tuning_stage
 from tercet.api.cls.start import choose_backbone, trained_weights
 from tercet.api.outputs import Outputs
@@ -98,7 +107,7 @@ def train_stage(stage: Stage, out: Path, checkpoint: Checkpoint | None, world: W
     config, model = stage.config, stage.model
     sampler = ResumableSampler(stage.train_set, world, config)
     state = TrainState(config.train, len(stage.train_set), sampler.samples_per_step)
-    options = loader_options(world.workers(config.data.workers), world.device)
+    options = loader_options(world.workers(config.data.workers, stage.train_set), world.device)
     steps = Steps(stage.train_set, partial(collate, centres=model.backbone.encoder.sampled_centres))
     loader = DataLoader(steps, sampler=StepSampler(sampler, state), **options)
 
@@ -139,8 +148,10 @@ def train_stage(stage: Stage, out: Path, checkpoint: Checkpoint | None, world: W
                 with warn_if_nothing_readable():
                     scores = evaluate(trained, stage.val_set, run)
                     write_validation(scores, run)
-                    if state.beats_best(scores.get("instance_miou", scores["accuracy"])):
+                    if state.beats_best(scores.get(config.eval.best_parts_by, scores["accuracy"])):
                         save_weights("best.safetensors", model, run)
+            if evaluating and stage.watched_set:
+                watch_test(trained, stage.watched_set, run)
             state.close_epoch()
             if scores or state.finished:
                 save_checkpoint(run)

@@ -116,19 +116,20 @@ class Batch:
         """The ledger without what has been replaced or deleted, in the order of first appearance."""
         out, task = self.outputs.out, self.outputs.task
         has_table = bool(self.tables) and (out / self.tables[0]).exists()
-        current: dict[Any, Entry] = {}
+        latest: dict[Any, Entry] = {}
         for entry in entries:
             if "source" in entry and not os.path.exists(entry["source"]):  # it may have moved together with `out`
                 moved = os.path.realpath(out / entry["from_out"])
                 entry = entry | {"source": moved} if os.path.exists(moved) else entry
-            name = entry.get("file") or entry.get("result")
-            if name is not None and not os.path.lexists(out / name):
-                continue
-            if name is None and entry.get("listed") and entry["task"] == task and self.tables and not has_table:
-                continue  # its rows were all there was of it
-            key = entry["task"], name, entry.get("sha256"), entry.get("source"), entry.get("command")
-            current[key] = entry
-        return list(current.values())
+            latest[tuple(map(entry.get, ("task", "file", "sha256", "source", "result", "command")))] = entry
+
+        def is_there(entry: Entry) -> bool:
+            if name := entry.get("file") or entry.get("result"):
+                return os.path.lexists(out / name)
+            # A result without a file is gone with the table that listed it.
+            return not (entry.get("listed") and entry["task"] == task and self.tables and not has_table)
+
+        return list(filter(is_there, latest.values()))
 
     def _rows_without_entries(self, entries: list[Entry]) -> list[Entry]:
         """Results for the rows of a table that an earlier release wrote, which kept no summaries."""

@@ -25,12 +25,24 @@ def validate(files: list[Path]) -> list[dict[str, Any]]:
     return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
 
 
+def has_blender() -> bool:
+    """With the NumPy that our script for it needs, which a distribution's Blender may lack."""
+    if not (program := shutil.which("blender")):
+        return False
+    command = [program, "--background", "--factory-startup", "--python-exit-code", "1", "--python-expr", "import numpy"]
+    return subprocess.run(command, capture_output=True, env=_system_environment()).returncode == 0
+
+
+def _system_environment() -> dict[str, str]:
+    """A distribution's Blender takes the first Python on the path, which must not be a virtual environment's."""
+    return {key: value for key, value in os.environ.items() if not key.startswith("PYTHON")} | {"PATH": os.defpath}
+
+
 def blender(jobs: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """For each job's `file`: its number of `faces`, and the sizes of the `images` that loaded."""
     program, script = shutil.which("blender") or "blender", str(Path(__file__).with_name("in_blender.py"))
     command = [program, "--background", "--factory-startup", "--threads", "1", "--python-exit-code", "1", "-P", script]
-    # A distribution's Blender takes the first Python on the path, which must not be a virtual environment's.
-    clean = {key: value for key, value in os.environ.items() if not key.startswith("PYTHON")} | {"PATH": os.defpath}
+    clean = _system_environment()
     done = subprocess.run(command, input=json.dumps(jobs, default=str), capture_output=True, text=True, env=clean)
     if done.returncode:
         raise RuntimeError(done.stdout[-2000:] + done.stderr[-2000:])

@@ -65,13 +65,8 @@ def free_port() -> int:
             return probe.getsockname()[1]
 
 
-def launch(
-    task: str, arguments: Sequence[Any], ranks: int = 1, before: str = "", slurm: bool = False, scripts: Path = ROOT
-) -> Job:
-    """`before` is Python source that each rank runs first, to plant a fault. It can read `RANK`.
-
-    `scripts` is the folder of the script, for a user's copy of one.
-    """
+def launch(task: str, arguments: Sequence[Any], ranks: int = 1, before: str = "", slurm: bool = False) -> Job:
+    """`before` is Python source that each rank runs first, to plant a fault. It can read `RANK`."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["torch", "benchmarks.preload"])
     job, port = Job([], tempfile.NamedTemporaryFile(suffix=".log")), free_port()  # noqa: SIM115
@@ -85,7 +80,7 @@ def launch(
             }
         elif ranks > 1:
             environment |= {"RANK": str(rank), "LOCAL_RANK": str(rank), "WORLD_SIZE": str(ranks)}
-        command = [str(scripts / f"train_{task}.py"), *map(str, arguments)]
+        command = [str(ROOT / f"train_{task}.py"), *map(str, arguments)]
         job.processes.append(context.Process(target=_run, args=(command, environment, job.log.name, before, rank)))
         job.processes[-1].start()
     return job

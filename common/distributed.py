@@ -68,7 +68,10 @@ class World:
         elif self.size > 1:
             dist.all_reduce(tensor, group=self.host_group if tensor.is_cpu else None)
 
-    def workers(self, wanted: Workers) -> int:
+    def workers(self, wanted: Workers, dataset: Any = None) -> int:
+        """Loader processes. A data set that `runs_a_network` has none on a GPU, which they could not use."""
+        if self.device.type == "cuda" and getattr(dataset, "runs_a_network", False):
+            return 0
         return self.spare_cores if wanted == "auto" else wanted
 
     def gather(self, value: T) -> list[T]:

@@ -60,9 +60,8 @@ class EvaluationBatches:
 
     def __iter__(self) -> Iterator[Any]:
         causes: dict[str, str] = {}
-        options = loader_options(
-            self.world.workers(self.config.data.workers) if self.requests else 0, self.world.device
-        )
+        workers = self.world.workers(self.config.data.workers, self.dataset) if self.requests else 0
+        options = loader_options(workers, self.world.device)
         for step in DataLoader(Steps(self.dataset, self.collate, training=False), sampler=self.requests, **options):
             step.to(self.world.device)
             causes.update(step.unreadable)

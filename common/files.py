@@ -16,13 +16,14 @@ RECIPES = 3  # in run.json: which release's shipped configs a run began with
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a temporary path, which becomes `path` if the block ends well."""
+def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
+    """Yields a temporary path, which becomes `path` if the block ends well. A `durable` file outlasts a power cut."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")  # `path` may have the longest name there is
     try:
         yield temporary
-        sync(temporary)
+        if durable:
+            sync(temporary)
         os.replace(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)

@@ -31,6 +31,8 @@ class NonFiniteGuard:
 
     def finite_on_all_ranks(self, norm: torch.Tensor, losses: list[torch.Tensor]) -> bool:
         """`losses` has one for each pass of the step. This is the step's one wait for a GPU."""
+        if self.buffers:  # a huge input can overflow a variance and still give a finite loss
+            norm = norm + torch.cat([buffer.flatten() for buffer in self.buffers if buffer.is_floating_point()]).sum()
         *self.finite_passes, finite_norm = torch.stack([*losses, norm]).isfinite().tolist()
         self.bad_losses, bad_norms = self.world.sum([self.finite_passes.count(False), not finite_norm])
         if self.bad_losses or bad_norms:

@@ -3,6 +3,7 @@
 import dataclasses
 import gc
 import io
+import multiprocessing
 import os
 import pickle
 import shutil
@@ -12,7 +13,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch.utils.data import Dataset, get_worker_info
@@ -25,6 +26,23 @@ Collate = Callable[[list[Any]], Any]
 Place = tuple[int, torch.dtype, torch.Size]  # of a tensor in a block of bytes
 ALIGNMENT = 64
 SHARED_BYTES = 1 << 30  # free in /dev/shm for batches to travel that way; Docker gives 64 MB
+
+
+class Samples(Protocol):
+    """All that training and evaluation ask of a data set. It may also have `update_step(clock)`."""
+
+    def __len__(self) -> int: ...
+
+    def name(self, index: int) -> str:
+        """For messages."""
+
+    def __getitem__(self, key: Key) -> Any:
+        """`key` is (epoch, index), and seeds whatever is random. Raises DataError if the sample cannot be read."""
+
+
+class TrainingSamples(Samples, Protocol):
+    def fingerprint(self) -> dict[str, Any]:
+        """JSON values that tell this data from any other. A resume is refused if they change."""
 
 
 @dataclass
@@ -65,8 +83,10 @@ class Step:
 class Steps(Dataset):
     """Reads and collates a whole step, in a worker if there are any."""
 
-    def __init__(self, dataset: Any, collate: Collate, training: bool = True) -> None:
-        self.dataset, self.collate, self.training = dataset, collate, training
+    def __init__(self, dataset: Samples, collate: Collate, training: bool = True) -> None:
+        self.dataset = dataset
+        self.collate = collate
+        self.training = training
 
     def update_step(self, clock: Clock) -> None:
         update_step(clock, self.dataset)
@@ -198,12 +218,19 @@ def _leave_signals_to_parent(_: int) -> None:
     sys.setswitchinterval(0.0002)  # the thread that hands over a step must not wait while the next is made
     gc.freeze()  # a forked process that collects its parent's CUDA garbage aborts
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if hasattr(signal, "sigwaitinfo"):
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    parent = multiprocessing.parent_process()  # who started this worker; under forkserver, not who forked it
+    if parent is None or not hasattr(signal, "sigwaitinfo"):
+        return
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
 
-        def obey_parent() -> None:
-            while signal.sigwaitinfo([signal.SIGTERM]).si_pid != os.getppid():
-                pass
-            os._exit(0)
+    def obey_parent() -> None:
+        while signal.sigwaitinfo([signal.SIGTERM]).si_pid != parent.pid:
+            pass
+        os._exit(0)
 
-        threading.Thread(target=obey_parent, daemon=True).start()
+    def end_with_parent() -> None:
+        parent.join()
+        os._exit(0)
+
+    for watch in (obey_parent, end_with_parent):
+        threading.Thread(target=watch, daemon=True).start()

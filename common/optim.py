@@ -28,7 +28,8 @@ class GroupConfig:
 class OptimConfig:
     name: Literal["adamw", "adam", "sgd", "muon"] = "adamw"  # the optimiser; muon leaves all but matrices to AdamW
     lr: float = 1e-3  # peak learning rate
-    weight_decay: float = 0.01  # never applied to norms and biases
+    weight_decay: float = 0.01  # of matrices and convolutions
+    decay_all: bool = False  # also of norms and biases, as the originals do
     betas: tuple[float, float] = (0.9, 0.95)  # of Adam and AdamW
     eps: float = 1e-8  # of Adam and AdamW
     momentum: float = 0.9  # of SGD
@@ -38,6 +39,7 @@ class OptimConfig:
     warmup_steps: int = 0  # length of the warm-up in steps
     warmup_epochs: float = 0.0  # or in epochs, if warmup_steps is 0
     warmup_ratio: float = 0.0  # or as a share of the run, if both are 0
+    warmup_to_peak: bool = False  # the warm-up's last step has the peak rate, as in PPT, and not the step after it
     start_lr: float = 0.0  # where the warm-up starts
     min_lr: float = 0.0  # floor of the decay
     cycles: int = 2  # cosine cycles of `restarts`
@@ -91,7 +93,9 @@ def _rates(config: OptimConfig, total_steps: int, steps_per_epoch: int, steps: n
             "constant": np.ones(steps.shape),
         }[config.schedule]
         rates = floor + (config.lr - floor) * shape
-    rising = config.start_lr + (config.lr - config.start_lr) * steps / max(warmup, 1)
+    rising = config.start_lr + (config.lr - config.start_lr) * steps / max(
+        warmup - 1 if config.warmup_to_peak else warmup, 1
+    )
     return np.where(steps < warmup, rising, rates)
 
 
@@ -109,7 +113,8 @@ def build_optimizer(model: nn.Module, config: OptimConfig) -> torch.optim.Optimi
         scale = 1.0 if own.lr is None else own.lr / config.lr
         decay = config.weight_decay if own.weight_decay is None else own.weight_decay
         if parameter.requires_grad:
-            groups.setdefault((scale, decay if parameter.ndim > 1 else 0.0), []).append(parameter)
+            decays = parameter.ndim > 1 or config.decay_all
+            groups.setdefault((scale, decay if decays else 0.0), []).append(parameter)
     if not groups:
         raise UserError("these settings leave no parameter to train")
     listed: list[dict[str, Any]] = [

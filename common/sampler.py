@@ -94,9 +94,12 @@ class StepSampler:
         self.sampler, self.state = sampler, state
 
     def __iter__(self) -> Iterator[Request]:
-        state, epoch, offset = self.state, self.sampler.epoch, self.state.config.progress_offset
-        step, first, position = state.step, state.schedule_step, state.position  # a loader reads ahead of the state
-        for ahead, batches in zip(range(state.total_steps - first), self.sampler.steps(position), strict=False):
+        state = self.state
+        offset = state.config.progress_offset
+        # Taken now, as a loader reads ahead of the state.
+        epoch, step, first, position = self.sampler.epoch, state.step, state.schedule_step, state.position
+        left = min(state.total_steps - first, math.ceil((state.epoch_end - position) / state.samples_per_step))
+        for ahead, batches in zip(range(left), self.sampler.steps(position), strict=False):
             epochs = epoch + (position + ahead * state.samples_per_step) / state.epoch_size
             share = (first + ahead) / max(state.total_steps - 1, 1)
             yield Clock(step + ahead, epochs, offset + (1 - offset) * share), batches

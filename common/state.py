@@ -23,8 +23,12 @@ class TrainState(Progress):
 
     def __init__(self, config: TrainConfig, epoch_size: int, samples_per_step: int) -> None:
         super().__init__()
-        self.config, self.epoch_size, self.samples_per_step = config, epoch_size, samples_per_step
+        self.config = config
+        self.epoch_size = epoch_size
+        self.samples_per_step = samples_per_step
         self.steps_per_epoch = math.ceil(epoch_size / samples_per_step)
+        taken = math.floor(config.epoch_share * self.steps_per_epoch) + 1  # counted as by PPT's data_ratio
+        self.epoch_end = min(epoch_size, taken * samples_per_step)  # the position at which an epoch is over
         self.total_steps: int = config.max_steps or config.epochs * self.steps_per_epoch
         self.clock = Clock()  # of the step that is being trained, or was trained last
         self.metric_lines = 0  # in metrics.jsonl when the resumed checkpoint was saved
@@ -35,6 +39,8 @@ class TrainState(Progress):
         """The index into the LR array. It follows the data, so it stays in place when the batch size changes."""
         if self.config.max_steps:
             return self.step
+        if self.position >= self.epoch_end:
+            return (self.epoch + 1) * self.steps_per_epoch
         return self.epoch * self.steps_per_epoch + math.ceil(self.position / self.samples_per_step)
 
     @property
@@ -55,11 +61,13 @@ class TrainState(Progress):
         return steps > 0 and self.step % steps == 0
 
     def count_step(self) -> None:
-        self.step, self.position = self.step + 1, self.position + self.samples_per_step
+        self.step += 1
+        self.position += self.samples_per_step
 
     def close_epoch(self) -> None:
-        if self.position >= self.epoch_size:  # else train.max_steps ended it early, and a longer run goes on in it
-            self.epoch, self.position = self.epoch + 1, 0
+        if self.position >= self.epoch_end:  # else train.max_steps ended it early, and a longer run goes on in it
+            self.epoch += 1
+            self.position = 0
         self.closed_step = self.step
 
     def beats_best(self, merit: float) -> bool:

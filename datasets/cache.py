@@ -6,6 +6,7 @@ import logging
 import os
 import zipfile
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -48,21 +49,26 @@ def file_stamp(path: Path) -> int:
     return int.from_bytes(hashlib.blake2b(os.fsencode(state), digest_size=8).digest(), "big")
 
 
+def file_digests(group: Path, paths: list[Path]) -> list[str]:
+    """Each file's `file_digest`, or "" if it cannot be read. Of a `group`, only files that were touched are read."""
+    key = digest(str(group.absolute()))
+    stored = read_entry("digests", key)
+    known = {} if stored is None else dict(zip(stored["stamps"].tolist(), stored["digests"].tolist(), strict=True))
+    stamps = [file_stamp(path.absolute()) for path in paths]
+    fresh = {stamp: path for stamp, path in zip(stamps, paths, strict=True) if stamp not in known}
+    for stamp, path in fresh.items():
+        with suppress(OSError):  # the loader names it
+            known[stamp] = file_digest(path).encode()
+    if fresh:
+        present = {stamp: known[stamp] for stamp in stamps if stamp in known}
+        arrays = {"stamps": np.array(list(present), np.uint64), "digests": np.array(list(present.values()), "S32")}
+        write_entry("digests", key, arrays)
+    return [known.get(stamp, b"").decode() for stamp in stamps]
+
+
 def contents_digest(paths: list[Path]) -> str:
-    """One hash of what the files hold, wherever they lie. They are read again only when one has been touched."""
-
-    def one(path: Path) -> str:
-        try:
-            return file_digest(path)
-        except OSError:  # the loader names it
-            return ""
-
-    def read_all() -> Arrays:
-        by_path = {path: one(path) for path in dict.fromkeys(paths)}
-        return {"digest": np.array(digest([by_path[path] for path in paths]))}
-
-    key = digest([file_stamp(path.absolute()) for path in paths])
-    return str((cached("contents", key, read_all) if paths else read_all())["digest"])
+    """One hash of what the files hold, wherever they lie."""
+    return digest(file_digests(paths[0], paths) if paths else [])
 
 
 def cached(kind: str, key: str, compute: Callable[[], Arrays]) -> Arrays:
@@ -84,7 +90,7 @@ def read_entry(kind: str, key: str) -> Arrays | None:
 
 def write_entry(kind: str, key: str, arrays: Arrays) -> None:
     try:
-        with replacing(_entry_path(kind, key)) as temporary, temporary.open("wb") as file:
+        with replacing(_entry_path(kind, key), durable=False) as temporary, temporary.open("wb") as file:
             np.savez(file, **arrays)  # type: ignore[arg-type]
     except OSError as error:
         _warn_once(f"cannot write the cache in {cache_root()} ({error.strerror}); set TERCET_CACHE to another folder")

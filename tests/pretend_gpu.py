@@ -4,8 +4,12 @@
 
 prints both counts for the last training step, and the lines that wait. A tensor is on the device if its storage is
 tagged. `.device` then says cuda, so the code takes the branches that it takes on a GPU.
+
+It also keeps three of a GPU's rules: a forked process cannot use it, float32 products have TF32's ten bits where that
+is allowed, and a half-precision product of a forward pass must not overflow.
 """
 
+import os
 import runpy
 import sys
 from collections import Counter
@@ -26,6 +30,7 @@ CUDA = torch.device("cuda", 0)
 WAITING = {"_local_scalar_dense", "equal", "nonzero", "bincount", "masked_select", "_unique2", "unique_dim"}
 WAITING |= {"item", "is_nonzero", "unique_consecutive", "_linalg_check_errors"}
 INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
+PRODUCTS = {"mm", "bmm", "addmm", "baddbmm", "matmul", "linear", "_euclidean_dist"}
 PROPERTIES = {"device": CUDA, "is_cuda": True, "is_cpu": False}
 
 
@@ -49,6 +54,12 @@ def tensors_in(value):
     return [leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor)]
 
 
+def as_tf32(value):
+    if not isinstance(value, Tensor) or value.dtype != torch.float32:
+        return value
+    return ((value.view(torch.int32) + 0x1000) & ~0x1FFF).view(torch.float32)
+
+
 class Operators(TorchDispatchMode):
     """Sees every operator, those of the backward pass too."""
 
@@ -57,6 +68,7 @@ class Operators(TorchDispatchMode):
         self.steps = [Counts()]  # the first is what came before any step
         self.creating = False  # a tensor that is made from nothing now lies on the device
         self.recording = None
+        self.process = os.getpid()
 
     def wait(self):
         if self.recording is not None:
@@ -75,13 +87,21 @@ class Operators(TorchDispatchMode):
             if not (any(map(on_device, given)) if given else self.creating):
                 return operator(*args, **kwargs)
             self.check(name, args, kwargs, given)
-            result = operator(*args, **kwargs)
+            if name in PRODUCTS and torch.backends.cuda.matmul.allow_tf32:
+                result = operator(*args[:-2], *map(as_tf32, args[-2:]), **kwargs)
+            else:
+                result = operator(*args, **kwargs)
+            forward = torch._C._current_graph_task_id() == -1  # the loss scale is there for the other pass
+            if name in PRODUCTS and forward and result.dtype == torch.float16 and result.isinf().any():
+                raise OverflowError(f"{name} overflows in fp16")
             if self.recording is not None:
                 self.recording.append((operator, args, kwargs, result))
             self.steps[-1].calls += not operator.is_view
             return result if name == "copy_" else tagged(result)
 
     def check(self, name, args, kwargs, given):
+        if os.getpid() != self.process:
+            raise RuntimeError("Cannot re-initialize CUDA in forked subprocess")
         strangers = [tensor for tensor in given if not on_device(tensor) and tensor.ndim and tensor.numel()]
         waits = name in WAITING or (name == "repeat_interleave" and not kwargs.get("output_size"))
         if name == "copy_":
@@ -241,6 +261,8 @@ def pretend_gpu():
     with ExitStack() as stack:
         for name, value in replaced.items():
             stack.enter_context(mock.patch(name, value))
+        matmul = torch.backends.cuda.matmul
+        stack.callback(setattr, matmul, "allow_tf32", matmul.allow_tf32)
         with operators, Functions(operators):
             yield trained, operators.steps[0]
 

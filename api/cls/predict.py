@@ -48,6 +48,10 @@ def predict(weights: Weights, config: Config, inputs: list[Path], outputs: Outpu
         result = predictor.predict(points, normals, onto=own_points, colors=colors)
         if result["dropped"]:
             log.warning(f"{path}: {result['dropped']:,} stray points or rows of zeros were left out")
+        if result.get("unit_factor", 1) != 1:
+            log.info(
+                f"{path}: is taken to be in another unit; its lengths were multiplied by {result['unit_factor']:g}"
+            )
         summary: Summary = {"rows": [table_row(path, result)]}
         if parts:
             write_parts(folder / f"{stem}.ply", own_points, result["parts"], result["labels"])

@@ -18,7 +18,7 @@ from tercet.common.exits import StopSignals
 from tercet.common.files import write_json
 from tercet.common.intervals import intervals, proportion
 from tercet.common.loader import to_device
-from tercet.common.logs import log
+from tercet.common.logs import log, read_metrics
 from tercet.common.report import save_gallery, save_table, write_report
 from tercet.common.weights import Weights, read_weights, write_weights
 from tercet.datasets.cache import Arrays
@@ -32,7 +32,7 @@ from tercet.models.cls.descriptors import Describer
 from tercet.models.cls.metrics import Outcome, judge, proportions, score
 from tercet.models.cls.parts import PartSegmenter
 from tercet.models.cls.predictor import describer_for, restore
-from tercet.models.cls.trust import PREFIX, Trust, with_rivals
+from tercet.models.cls.trust import PREFIX, Trust, with_baselines
 from tercet.models.cls.views import build_preparer
 
 from .config import Config
@@ -89,7 +89,7 @@ def assess(weights: Weights, config: Config, out: Path, world: World) -> Assessm
         trust = Trust.restore(weights.tensors, weights.metadata) if tuned else None
         described = Described(dataset, describer_for(trust.needs if trust else None, world.device))
         judged = judge_all(model, described, config, world)
-        outcomes = with_rivals(
+        outcomes = with_baselines(
             judged, trust, config.predict.min_probability, _simple_features(catalogue, config, world)
         )
     if tuned and not parts and "frozen_hash" in weights.metadata:  # a packed file no longer holds the untuned model
@@ -100,6 +100,7 @@ def assess(weights: Weights, config: Config, out: Path, world: World) -> Assessm
             log.warning(f"no zero-shot baseline: {error}")
 
     scores = scores_beside_baselines(outcomes, catalogue.classes) | {"unreadable": len(dataset) - len(outcomes[""])}
+    scores |= _best_of_epochs(weights, config)
     if world.is_main:
         save_sections(out, model, dataset, scores, outcomes[""])
     write_evaluation(out, scores | what_was_scored(config, weights.path), config.data.split, world)
@@ -114,6 +115,21 @@ def _simple_features(catalogue: Catalogue, config: Config, world: World) -> list
         for batch in EvaluationBatches(dataset, collate, config, world):
             own += zip(batch["index"].tolist(), batch["label"].tolist(), batch["seen"], strict=True)
     return [(label, seen) for _, label, seen in sorted(world.concatenate(own), key=itemgetter(0))]
+
+
+def watch_test(model: Classifier, dataset: Objects, run: Run) -> None:
+    """Enter the test scores into metrics.jsonl. They choose nothing."""
+    scores = score(judge_all(model, dataset, run.config, run.world, run.stop), dataset.catalogue.classes)
+    numbers = {name: value for name, value in scores.items() if isinstance(value, int | float)}
+    run.metrics.write(run.state.step, run.state.epoch, "test", numbers)
+
+
+def _best_of_epochs(weights: Weights, config: Config) -> dict[str, float]:
+    """What PPT reports: the best test accuracy of any epoch of the run. It flatters, as the test split chose it."""
+    if config.data.split != "test" or weights.metadata.get("config", {}).get("data") != to_dict(config.data):
+        return {}
+    watched = [record["accuracy"] for record in read_metrics(weights.path.parent) if record["split"] == "test"]
+    return {"best_test_epoch_accuracy": max(watched)} if watched else {}
 
 
 def finish_tuning(run: Run, val_set: Objects) -> None:

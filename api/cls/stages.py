@@ -15,6 +15,7 @@ from tercet.common.config import to_dict
 from tercet.common.distributed import World
 from tercet.common.errors import UserError
 from tercet.common.evaluation import EvaluationBatches
+from tercet.common.loader import TrainingSamples
 from tercet.common.logs import log
 from tercet.common.optim import GroupConfig, OptimConfig
 from tercet.common.warm_start import warm_start
@@ -42,9 +43,10 @@ class Stage:
     config: Config
     model: Classifier
     objects: Objects  # that it trains on
-    train_set: Objects | CachedFeatures  # those, or the frozen encoder's features of them
+    train_set: TrainingSamples  # those, or the frozen encoder's features of them, or a data set of one's own
     val_set: Objects
     metadata: dict[str, Any]  # for its weights files
+    watched_set: Objects | None = None  # the test split, with eval.watch_test
 
     def __post_init__(self) -> None:
         catalogue = self.objects.catalogue
@@ -55,7 +57,7 @@ class Stage:
         """What must not change within a run."""
         settings = {key: to_dict(self.config)[key] for key in ("task", "mode", "model")}
         shape = {"prompt": self.config.prompt.shape(), "frozen": self.metadata.get("frozen_hash")}
-        return settings | shape | {"data": self.objects.fingerprint()}
+        return settings | shape | {"data": self.train_set.fingerprint()}
 
     @property
     def optim(self) -> OptimConfig:
@@ -124,6 +126,8 @@ def tuning_stage(
         header = {"task": "cls", "config": to_dict(config), "class_names": catalogue.classes, "data_up": catalogue.up}
         world.on_main(lambda: write_weights(out / FROZEN_FILE, frozen, about | header))
     metadata = about | {"frozen_hash": hash_tensors(frozen)} | (catalogue.part_metadata() if parts else {})
+    if config.prompt.fresh_adapter:  # only now, so that the frozen file keeps the untuned model
+        model.reset_adapter()
 
     preparer = build_preparer(config.model, world.device)
     objects = Objects(catalogue, catalogue.splits["train"], preparer, config.data.augment, config.seed, parts)
@@ -131,7 +135,10 @@ def tuning_stage(
     train_set = CachedFeatures(objects, copies) if copies else objects
     val_set = Objects(catalogue, catalogue.splits["val"], preparer, parts=parts)
     log.info(f"tuning ({config.mode}) on {len(objects)} objects of {len(catalogue.classes)} classes")
-    return Stage(config, model, objects, train_set, val_set, metadata)
+    watched = catalogue.splits["test"] if config.eval.watch_test else []
+    return Stage(
+        config, model, objects, train_set, val_set, metadata, Objects(catalogue, watched, preparer, parts=parts)
+    )
 
 
 def build_tunable(catalogue: Catalogue, start: Weights, config: Config, resuming: bool) -> Classifier:

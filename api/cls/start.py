@@ -9,12 +9,13 @@ from tercet.common.config import apply_overrides, differences, from_dict, to_dic
 from tercet.common.distributed import World
 from tercet.common.errors import UserError
 from tercet.common.logs import log
+from tercet.common.pickles import load_torch
 from tercet.common.weights import Weights, read_weights
 from tercet.models.cls.backbone import Backbone
-from tercet.models.cls.config import ModelConfig
+from tercet.models.cls.config import ModelConfig, PromptConfig
 from tercet.models.cls.frozen import FROZEN_FILE, frozen_tensors
 from tercet.models.cls.hub import HubTower
-from tercet.models.cls.ulip import from_ulip
+from tercet.models.cls.ulip import from_ppt, from_ulip
 
 from .config import Config
 
@@ -23,6 +24,8 @@ def choose_backbone(
     config: Config, out: Path, resuming: bool, start_from: Path | None, overrides: list[str], world: World
 ) -> Weights | None:
     """The weights that a run starts from, if any. Also settles `config.model`, alike on a first start and a resume."""
+    if config.prompt.ppt_file:
+        raise UserError("prompt.ppt_file is for eval and predict; to tune, start from ULIP's checkpoint alone")
     if resuming and (out / FROZEN_FILE).exists():
         start: Weights | None = read_weights(out / FROZEN_FILE, "cls")
     elif start_from:
@@ -50,7 +53,8 @@ def trained_weights(weights: Weights | None, config: Config, overrides: list[str
     if weights is None:
         return tower_weights(config) or read_weights(None)  # which asks for --weights
     if not weights.metadata:  # ULIP's checkpoint, described by --config
-        return whole_weights(weights, config)
+        weights = whole_weights(weights, config)
+        return _with_ppt_prompts(weights, config) if config.prompt.ppt_file else weights
     typed = [override for override in overrides if override.startswith(("model.", "prompt."))]
     stored = from_dict(Config, apply_overrides(weights.config, typed))
     config.model = stored.model
@@ -83,6 +87,13 @@ def for_classes(weights: Weights, classes: list[str]) -> Weights:
         dropped += ("prompts.offsets", "linear", "probe.")
     tensors = {name: tensor for name, tensor in weights.tensors.items() if not name.startswith(dropped)}
     return replace(weights, tensors=tensors)
+
+
+def _with_ppt_prompts(ulip: Weights, config: Config) -> Weights:
+    path = Path(config.prompt.ppt_file or "")
+    tensors, names, position = from_ppt(load_torch(path), config.model, path)
+    config.prompt = from_dict(PromptConfig, {"position": position})
+    return Weights(ulip.path, ulip.tensors | tensors, {"mode": "prompt", "class_names": names})
 
 
 def _fall_back_to_own_tower(config: Config, world: World) -> None:

@@ -14,7 +14,8 @@ from .config import Config
 
 
 def index_data(config: Config, world: World) -> list[meshes.Index]:
-    return world.on_main(lambda: [meshes.index_folder(Path(folder), config.data.read) for folder in config.data.path])
+    data = config.data
+    return world.on_main(lambda: [meshes.index_folder(Path(folder), data.read, data.split_by) for folder in data.path])
 
 
 def build_dataset(

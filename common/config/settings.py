@@ -10,6 +10,7 @@ from . import require
 class TrainConfig:
     epochs: int = 10  # passes over the training data
     max_steps: int | None = None  # optimiser steps; sets the schedule's length in place of epochs
+    epoch_share: float = 1.0  # cut each epoch short after this share of its steps; the rate then skips the rest
     batch_size: int = 8  # samples a process takes at a time
     accumulate: int = 1  # batches that add up to one optimiser step
     save_every: int = 200  # steps between checkpoints; 0 saves only after evaluations and at the end
@@ -35,7 +36,7 @@ class TrainConfig:
             require(value is None or value > 0, f"train.{key}", value, "above 0")
         for key in ("save_every", "eval_every", "sample_every", "sample_ranks", "threads"):
             require(getattr(self, key) >= 0, f"train.{key}", getattr(self, key), "0 or more")
-        for key in ("max_unreadable", "progress_offset"):
+        for key in ("max_unreadable", "progress_offset", "epoch_share"):
             require(0 <= getattr(self, key) <= 1, f"train.{key}", getattr(self, key), "between 0 and 1")
 
 

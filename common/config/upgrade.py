@@ -8,12 +8,16 @@ from .yaml_text import NULLS
 # A stored config lists every key that its release had. For a key that came later, this is what that release did,
 # wherever today's default does something else.
 BEFORE_THE_KEY: dict[str, dict[str, Any]] = {
-    "mesh": {},
+    "mesh": {
+        "data.split_by": "path",
+    },
     "cls": {
+        "data.split_by": "path",
         "trust.calibrate": False,
         "predict.min_probability": 0.0,
     },
     "seg": {
+        "data.split_by": "path",
         "model.decoder": "tree",
         "model.calibrated": False,
         "group.turns": 1,

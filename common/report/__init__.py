@@ -130,8 +130,9 @@ def _encode_row(row: Sequence[View]) -> list[dict[str, Any]]:
         elif view.points is not None:
             stride = len(view.points) // MAX_POINTS + 1 if view.faces is None else 1
             points = (np.asarray(view.points, np.float64)[::stride] - centre) / radius
-            y_up = {"x": [2, 0, 1], "y": [0, 1, 2], "z": [1, 2, 0]}[view.up]
-            entry["points"] = _base64(np.round(points[:, y_up] * 32767), "<i2")
+            y_up = {"x": [2, 0, 1], "y": [0, 1, 2], "z": [1, 2, 0]}[view.up[-1]]
+            upright = points[:, y_up] * ([1, -1, -1] if view.up.startswith("-") else 1)
+            entry["points"] = _base64(np.round(upright * 32767), "<i2")
             if view.faces is not None:
                 entry["faces"] = _base64(view.faces, "<u4")
             elif view.colors is not None:

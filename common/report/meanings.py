@@ -32,6 +32,7 @@ MEANINGS = {
     "skipped_as_too_large": "Meshes over data.max_faces, which are not scored",
     # Objects and parts
     "accuracy": "Share named correctly",
+    "best_test_epoch_accuracy": "The best of any epoch, as PPT reports it; too high, since the test split chose it",
     "mean_class_accuracy": "The same with every class counting equally",
     "calibration_error": "Mean gap between the probability given and the share that is right; lower is better",
     "sure": "Share of answers given at a probability of 0.8 or more",

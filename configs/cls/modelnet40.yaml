@@ -1,3 +1,4 @@
-# PPT-Base on ModelNet40. Add prompt.adapter=ffn for PPT-FFN, or prompt.adapter=block for PPT-PTB.
+# PPT-Base on ModelNet40.
 base: ulip
 data: {modelnet: 40}
+train: {batch_size: 30, epoch_share: 0.4}

@@ -1,5 +1,4 @@
 # PPT's few-shot protocol: data.shots shapes of every class, scored on the whole test set.
-base: modelnet40
-prompt: {adapter: ffn}
-data: {shots: 16, draws: 5, val_share: 0}
-train: {batch_size: 40}
+base: modelnet40_ffn
+data: {shots: 16, draws: 5} # PPT makes one draw
+train: {batch_size: 20}

@@ -3,5 +3,5 @@ base: small
 model:
   text: {name: own}
 align: {max_steps: 3000, lr: 0.004}
-trust: {views: 0, size: false, color: false}
+trust: {views: 0, color: false}
 optim: {name: muon}

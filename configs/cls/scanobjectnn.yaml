@@ -3,3 +3,4 @@ base: ulip
 model: {unit_ball: false}
 prompt: {adapter: block}
 data: {variant: hardest}
+train: {batch_size: 30, epoch_share: 0.5}

@@ -18,9 +18,13 @@ def augment(
     """Rows of xyz, or of xyz, normal and estimated normal, to [N, 3] or [N, 6]."""
     angle = {"none": 0, "quarter": rng.integers(4) * math.pi / 2, "any": rng.uniform(0, 2 * math.pi)}[config.turn]
     mirrored = config.mirror and rng.random() < 0.5
-    stretch, shift = (1 + strengths["scale"]) ** rng.uniform(-1, 1, 3), strengths["shift"] * rng.uniform(-1, 1, 3)
+    largest = 1 + strengths["scale"]
+    stretch = largest ** rng.uniform(-1, 1, 3) if config.stretch == "log" else rng.uniform(1 / largest, largest, 3)
+    shift = strengths["shift"] * rng.uniform(-1, 1, 3)
     noise = rng.standard_normal((len(rows), 3), np.float32) if strengths["jitter"] else None
-    normals = 0 if rows.shape[1] == 3 else 6 if rng.random() < strengths["estimated_normals"] else 3
+    normals = 0
+    if rows.shape[1] > 3:
+        normals = 6 if rng.random() < strengths["estimated_normals"] else 3
     moved = _move(rows, up, float(angle), -1.0 if mirrored else 1.0, stretch, shift, normals)
     if noise is not None:
         moved[:, :3] += np.float32(strengths["jitter"]) * noise

@@ -11,7 +11,7 @@ import numpy as np
 
 from tercet.common.errors import DataError
 from tercet.datasets.cache import cached, digest
-from tercet.datasets.folders import SPLIT_FOLDERS, SPLITS, hash_share, hash_split, named_split
+from tercet.datasets.folders import SPLIT_FOLDERS, SPLITS, SplitBy, hash_share, hash_split, named_split, split_keys
 from tercet.datasets.io import CLOUD_SUFFIXES, MESH_SUFFIXES, ReadOptions, find_files, read_class_names
 from tercet.datasets.shapes import CLASSES, PARTS
 
@@ -35,7 +35,7 @@ def open_catalogue(config: DataConfig, parts: bool = False) -> Catalogue:
         root = Path(config.path)
         if not root.is_dir():
             raise DataError(f"{root}: no such folder; --data takes a folder with one sub-folder a class")
-        catalogue = read_benchmark(root, config) or _folder(root, parts)
+        catalogue = read_benchmark(root, config) or _folder(root, parts, config.split_by)
         catalogue.read = dataclasses.replace(config.read, columns=config.read.columns or catalogue.read.columns)
         if not parts:  # a column that is not needed must not get a file refused
             catalogue.read = without_fields(catalogue.read)
@@ -46,13 +46,8 @@ def open_catalogue(config: DataConfig, parts: bool = False) -> Catalogue:
         catalogue.up = config.up or catalogue.up
     if config.fold is not None:
         catalogue.splits = _hold_out_fold(catalogue, config.fold, config.folds)
-    if "val" not in catalogue.splits:  # by name, so that adding files moves none
-        train = catalogue.splits.get("train", [])
-        aside = [hash_share(f"val/{item.name}") < config.val_share for item in train]
-        trained = {item.label for item, gone in zip(train, aside, strict=True) if not gone}
-        aside = [gone and item.label in trained for item, gone in zip(train, aside, strict=True)]
-        catalogue.splits["val"] = [item for item, gone in zip(train, aside, strict=True) if gone]
-        catalogue.splits["train"] = [item for item, gone in zip(train, aside, strict=True) if not gone]
+    if "val" not in catalogue.splits:
+        catalogue.splits |= _set_val_aside(catalogue.splits.get("train", []), config.val_share)
     catalogue.splits = {split: catalogue.splits.get(split, []) for split in (*SPLITS, "unlabelled")}
     trained = {item.label for item in catalogue.splits["train"]}
     if trained and (untrained := [name for i, name in enumerate(catalogue.classes) if i not in trained]):
@@ -60,15 +55,28 @@ def open_catalogue(config: DataConfig, parts: bool = False) -> Catalogue:
     return catalogue
 
 
+def _set_val_aside(items: list[Item], share: float) -> dict[str, list[Item]]:
+    """By hash, so that adding files moves none. A class keeps its objects if it would lose them all."""
+    trained = {item.label for item in items if hash_share(f"val/{item.key}") >= share}
+    splits: dict[str, list[Item]] = {"train": [], "val": []}
+    for item in items:
+        aside = hash_share(f"val/{item.key}") < share and item.label in trained
+        splits["val" if aside else "train"].append(item)
+    return splits
+
+
 def _hold_out_fold(catalogue: Catalogue, fold: int, folds: int) -> dict[str, list[Item]]:
     """All labelled objects are dealt into the folds class by class, so that each fold has its share of each."""
     items = [item for split in SPLITS for item in catalogue.splits.get(split, [])]
     if len(items) < folds:
         raise DataError(f"data.folds is {folds}, but there are only {len(items)} labelled objects; lower it")
-    dealt = sorted(items, key=lambda item: (item.label, hash_share(f"fold/{item.name}")))
-    held = {id(item) for item in dealt[fold::folds]}
-    train, test = ([item for item in items if (id(item) in held) == side] for side in (False, True))
-    return {"train": train, "test": test, "unlabelled": catalogue.splits.get("unlabelled", [])}
+    ordered = sorted(items, key=lambda item: (item.label, hash_share(f"fold/{item.key}")))
+    held = set(list(dict.fromkeys(item.key for item in ordered))[fold::folds])  # copies share a key
+    return {
+        "train": [item for item in items if item.key not in held],
+        "test": [item for item in items if item.key in held],
+        "unlabelled": catalogue.splits.get("unlabelled", []),
+    }
 
 
 def without_fields(options: ReadOptions) -> ReadOptions:
@@ -87,7 +95,7 @@ def divide(catalogue: Catalogue, config: DataConfig) -> tuple[Catalogue, Catalog
     for label in range(len(tuned.classes)):
         items = [item for item in tuned.splits["train"] if item.label == label]
         count = min(config.shots or len(items), max(round(config.fraction * len(items)), 1))
-        chosen += sorted(items, key=lambda item: hash_share(f"{config.draw}/{item.name}"))[:count]
+        chosen += sorted(items, key=lambda item: hash_share(f"{config.draw}/{item.key}"))[:count]
     names = {item.name for item in chosen}
     tuned.splits["train"] = [item for item in tuned.splits["train"] if item.name in names]
     others = [name for name in catalogue.classes if name not in holdout]
@@ -98,12 +106,14 @@ def open_for_training(config: DataConfig, task: str, validates: bool) -> tuple[C
     """As `divide`, after warning of whatever will hurt training or its scores."""
     catalogue = open_catalogue(config, task == "parts")
     for_alignment, for_tuning = divide(catalogue, config)
-    problems = catalogue.problems + unscored_classes(catalogue) * (not config.folds) + up_axis_problems(catalogue)
+    problems = catalogue.problems + up_axis_problems(catalogue)
+    if not config.folds:
+        problems += unscored_classes(catalogue, ("val", "test") if config.val_share else ("test",))
     if validates and 0 < (count := len(for_tuning.splits["val"])) < FEW:
         problems.append(f"the best weights are chosen on only {count} val objects, so mostly by chance; add more")
     for problem in problems:
         log.warning(problem)
-    if task != "align" and len(for_tuning.classes) < 2 - (task == "parts"):
+    if task != "align" and len(for_tuning.classes) < (1 if task == "parts" else 2):
         raise DataError(f"{config.path or 'data.holdout'}: needs at least two classes to tell apart")
     return for_alignment, for_tuning
 
@@ -153,17 +163,14 @@ def summarize(catalogue: Catalogue) -> dict:
     }
 
 
-def unscored_classes(catalogue: Catalogue) -> list[str]:
-    """A problem for val and for test, if a class that is trained has no object there."""
+def unscored_classes(catalogue: Catalogue, splits: tuple[str, ...] = ("val", "test")) -> list[str]:
+    """A problem for each of `splits` in which a class that is trained has no object."""
     present = {split: {item.label for item in catalogue.splits[split]} for split in SPLITS}
-    absent = {
-        split: [catalogue.classes[i] for i in sorted(present["train"] - present[split])] for split in ("val", "test")
-    }
-    return [
-        f"no {split} object for {', '.join(names)}; add some, or set data.folds=5"
-        for split, names in absent.items()
-        if names
-    ]
+    problems = []
+    for split in splits:
+        if absent := [catalogue.classes[label] for label in sorted(present["train"] - present[split])]:
+            problems.append(f"no {split} object for {', '.join(absent)}; add some, or set data.folds=5")
+    return problems
 
 
 def up_axis_problems(catalogue: Catalogue, sample: int = 48) -> list[str]:
@@ -181,7 +188,8 @@ def up_axis_problems(catalogue: Catalogue, sample: int = 48) -> list[str]:
     if len(skews) < 8:
         return []
     typical, grounded = np.median(skews, axis=0), (np.abs(lows) < 0.02).mean(0)
-    up, other = "xyz".index(catalogue.up[-1]), typical.argmax()
+    up = "xyz".index(catalogue.up[-1])
+    other = typical.argmax()
     # Animals and leaning plants are lopsided in other ways too, as a door is through its thickness.
     seems_right = typical[up] >= 0.15 or grounded[up] > max(0.5, grounded[other])
     if seems_right or typical[other] < max(2 * typical[up], 0.15) or np.median(sizes, axis=0)[other] <= 0.25:
@@ -203,7 +211,7 @@ def _builtin(config: DataConfig) -> Catalogue:
     return Catalogue("built-in shapes", classes, splits, parts=[dict(enumerate(PARTS[name])) for name in classes])
 
 
-def _folder(root: Path, parts: bool) -> Catalogue:
+def _folder(root: Path, parts: bool, split_by: SplitBy) -> Catalogue:
     files = find_files(root, SUFFIXES)
     if not files:
         raise DataError(f"{root}: holds no mesh or cloud; put them in one sub-folder a class")
@@ -218,12 +226,13 @@ def _folder(root: Path, parts: bool) -> Catalogue:
     names = names if any(names) else ["object"] * len(names)
     classes = sorted({name for name in names if name and name.lower() not in UNLABELLED})
     labels = {name: label for label, name in enumerate(classes)}
-    catalogue = Catalogue("class folders", classes, {})
+    catalogue = Catalogue("class folders", classes, {}, drops_strays=True)
     by_folder = any(by_split)
-    for file, path, name, named in zip(files, paths, names, by_split, strict=True):
-        split = (named or "train") if by_folder else hash_split(path)
+    keys = split_keys(root, files, split_by)
+    for file, path, name, named, key in zip(files, paths, names, by_split, keys, strict=True):
+        split = (named or "train") if by_folder else hash_split(key)
         if name:
-            item = Item(path.as_posix(), labels.get(name, -1), file)
+            item = Item(path.as_posix(), labels.get(name, -1), file, key=key)
             catalogue.splits.setdefault(split if name in labels else "unlabelled", []).append(item)
     if not by_folder:
         catalogue.splits.setdefault("val", [])

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from tercet.common.errors import DataError
+from tercet.datasets.folders import SplitBy
 from tercet.datasets.io import ReadOptions
 from tercet.models.geometry.axes import UpAxis
 
@@ -11,6 +12,8 @@ from tercet.models.geometry.axes import UpAxis
 @dataclass
 class AugmentConfig:
     scale: float | list[int | float] = 0.2  # each axis is stretched by a factor from 1 / (1 + this) to 1 + this
+    stretch: Literal["log", "uniform"] = "log"  # how that factor is drawn; uniform, as in PPT, grows more than shrinks
+    with_replacement: bool = False  # draw an object's points so, as PPT does for parts
     shift: float | list[int | float] = 0.05  # largest shift along each axis, in radii
     jitter: float | list[int | float] = 0.005  # standard deviation of the noise on each point
     turn: Literal["none", "quarter", "any"] = "quarter"  # random turn about the up axis
@@ -22,8 +25,9 @@ class AugmentConfig:
 @dataclass
 class DataConfig:
     path: str | None = None  # a folder of objects or a benchmark; default: the built-in shapes
-    up: UpAxis | None = None  # the files' up axis; default: the benchmark's own, else y
+    up: UpAxis | None = None  # the files' up axis; default: a benchmark's, or y
     split: Literal["train", "val", "test", "all"] = "test"  # the split that `eval` scores
+    split_by: SplitBy = "content"  # what is hashed to split files without split folders; path may part copies
     val_share: float = 0.1  # share of the training objects kept for validation when there is no val split
     holdout: list[str] = field(default_factory=list)  # classes kept out of alignment; only they are tuned and scored
     shots: int | None = None  # training objects of each class (or all that it has)

@@ -86,6 +86,10 @@ class Item:
     label: int  # -1 for an unlabelled object
     source: Path | np.ndarray | tuple[str, int, int]  # a file, rows of xyz (and normals), or a built-in shape's seed
     ordered: bool = False  # its points are stored farthest first, or otherwise meant to be taken from the front
+    key: str = ""  # what its split, fold and draw are hashed from; default: its name
+
+    def __post_init__(self) -> None:
+        self.key = self.key or self.name
 
     def geometry(self, options: ReadOptions, materials: bool = False) -> Geometry:
         if isinstance(self.source, Path):
@@ -131,11 +135,11 @@ class Catalogue:
     captions: dict[str, list[str]] = field(default_factory=dict)  # by item name
     problems: list[str] = field(default_factory=list)
     read: ReadOptions = field(default_factory=ReadOptions)
+    drops_strays: bool = False  # of a user's clouds, as `predict` does; a benchmark's points all count
 
     def geometry(self, item: Item, materials: bool = False) -> Geometry:
-        """Of a user's cloud, without the stray points that `predict` leaves out too."""
         shape = item.geometry(self.read, materials)
-        if shape.faces is not None or not isinstance(item.source, Path):
+        if shape.faces is not None or not self.drops_strays:
             return shape
         kept = ~find_strays(shape.points)
         if kept.all():

@@ -59,9 +59,14 @@ class Objects:
         scan_views: int = 0,
     ) -> None:
         self.scan_views = scan_views  # show every mesh as a scan from so many sides
-        self.catalogue, self.items, self.preparer = catalogue, items, preparer
-        self.augmentation, self.seed, self.parts = augmentation, seed, parts
-        self.sees_views = getattr(preparer, "sees_views", False)
+        self.catalogue = catalogue
+        self.items = items
+        self.preparer = preparer
+        self.augmentation = augmentation
+        self.seed = seed
+        self.parts = parts
+        self.sees_views = preparer is not None and preparer.sees_views
+        self.runs_a_network = self.sees_views
         settings = {key: getattr(augmentation, key, 0) for key in STRENGTHS}
         self.scheduled = any(isinstance(value, list) for value in settings.values())
         self.strengths = {key: value[1] if isinstance(value, list) else value for key, value in settings.items()}
@@ -92,15 +97,23 @@ class Objects:
 
     def __getitem__(self, key: Key) -> Sample:
         epoch, index = key
-        item, count, scan = self.items[index], self.preparer.points, 0
-        rng, up = np.random.default_rng([self.seed, epoch, index]), "xyz".index(self.preparer.up)
+        item = self.items[index]
+        count = self.preparer.points
+        up = "xyz".index(self.preparer.up)
+        rng = np.random.default_rng([self.seed, epoch, index])
+        scan = 0
         if self.augmentation and self.augmentation.scans and not self.parts and rng.random() < self.augmentation.scans:
             scan = 1 + int(rng.integers(len(SCAN_SIDES)))
         pool = self.pool(index, scan)
         if self.augmentation is None or self.sees_views:
-            chosen, cloud = np.arange(count), self.plain(pool)
+            chosen = np.arange(count)
+            cloud = self.plain(pool)
         else:
-            chosen = rng.permutation(count if item.ordered else len(pool["rows"]))[:count]
+            available = count if item.ordered else len(pool["rows"])
+            if self.augmentation.with_replacement:
+                chosen = rng.integers(available, size=count)
+            else:
+                chosen = rng.permutation(available)[:count]
             cloud = augment(pool["rows"].take(chosen, 0), self.augmentation, self.strengths, up, rng)
         sample: Sample = {"cloud": cloud, "label": item.label, "index": index}
         if self.parts:
@@ -131,7 +144,8 @@ class Objects:
         elif isinstance(item.source, Path):
             settings = [self.preparer.settings, catalogue.up, dataclasses.asdict(catalogue.read), self.parts]
             settings += [scan, self.scan_views] if scan or self.scan_views else []
-            settings += ["no strays"] * (item.source.suffix.lower() in CLOUD_SUFFIXES)
+            if catalogue.drops_strays and item.source.suffix.lower() in CLOUD_SUFFIXES:
+                settings.append("no strays")
             pool = cached("objects", digest(item.content(), settings), lambda: self._prepare(item, scan))
         else:
             pool = self._prepare(item, scan)
@@ -150,7 +164,7 @@ class Objects:
                 normals = None if look.normals is None else turn_up(look.normals, up, "y")
                 return work(turn_up(look.points, up, "y"), normals, look.colors)
 
-        scanned = [scan, self.scan_views] * (geometry.faces is not None)
+        scanned = [] if geometry.faces is None else [scan, self.scan_views]
         return cached("looks", digest(*_visible(geometry), [settings, count, up, scanned]), compute)
 
     def _scan(self, geometry: Geometry, scan: int) -> Look | None:
@@ -205,7 +219,11 @@ class Described:
     """
 
     def __init__(self, objects: Objects, describer: Any, scans: bool = False, brief: bool = False) -> None:
-        self.objects, self.catalogue, self.describer, self.brief = objects, objects.catalogue, describer, brief
+        self.objects = objects
+        self.catalogue = objects.catalogue
+        self.describer = describer
+        self.brief = brief
+        self.runs_a_network = objects.runs_a_network or describer.views > 0
         meshes = [i for i, item in enumerate(objects.items) if scans and item.may_be_mesh]
         self.keys = [(i, 0) for i in range(len(objects))] + [(i, scan) for scan in (1, 2) for i in meshes]
 
@@ -213,15 +231,15 @@ class Described:
         return len(self.keys)
 
     def name(self, index: int) -> str:
-        return self.objects.name(self.keys[index][0]) + f" (scan {self.keys[index][1]})" * (self.keys[index][1] > 0)
+        number, scan = self.keys[index]
+        return self.objects.name(number) + (f" (scan {scan})" if scan else "")
 
     def __getitem__(self, key: Key) -> Sample:
-        (index, scan), objects, describer = self.keys[key[1]], self.objects, self.describer
-        view = (
-            int(3 * hash_share(objects.name(index).rpartition("/")[2]))
-            if scan and self.brief and describer.views
-            else None
-        )
+        objects, describer = self.objects, self.describer
+        index, scan = self.keys[key[1]]
+        view = None
+        if scan and self.brief and describer.views:
+            view = int(3 * hash_share(objects.name(index).rpartition("/")[2]))
         settings = [describer.settings, describer.views, view]
         seen = objects.of_look(index, scan, describer.pool, settings, partial(describer, view=view))
         sample = {"label": objects.items[index].label, "index": index, "seen": seen}
@@ -232,7 +250,8 @@ class AugmentedCopies:
     """Every object `count` times, each time augmented in another way: the input of the feature cache."""
 
     def __init__(self, objects: Objects, count: int) -> None:
-        self.objects, self.count = objects, count
+        self.objects = objects
+        self.count = count
 
     def __len__(self) -> int:
         return len(self.objects) * self.count
@@ -249,7 +268,8 @@ class CachedFeatures:
     """Stands in for `Objects` once `features` holds what the frozen encoder made of their `AugmentedCopies`."""
 
     def __init__(self, objects: Objects, count: int) -> None:
-        self.objects, self.count = objects, count
+        self.objects = objects
+        self.count = count
         self.features: dict[int, np.ndarray] = {}
 
     def __len__(self) -> int:
@@ -257,6 +277,9 @@ class CachedFeatures:
 
     def name(self, index: int) -> str:
         return self.objects.name(index)
+
+    def fingerprint(self) -> dict[str, Any]:
+        return self.objects.fingerprint()
 
     def __getitem__(self, key: Key) -> Sample:
         epoch, index = key
@@ -271,7 +294,9 @@ class RenderedViews:
     """Each object from `count` sides, as uint8 [count, size, size, 4]."""
 
     def __init__(self, objects: Objects, count: int, size: int) -> None:
-        self.objects, self.count, self.size = objects, count, size
+        self.objects = objects
+        self.count = count
+        self.size = size
 
     def __len__(self) -> int:
         return len(self.objects)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from tercet.common.errors import DataError
+from tercet.datasets.folders import SplitBy
 from tercet.datasets.io import ReadOptions
 from tercet.models.geometry.axes import UpAxis
 
@@ -29,6 +30,7 @@ class DataConfig:
     path: list[str] = field(default_factory=list)  # folders of meshes, as given by --data; none means built-in shapes
     weights: list[float] = field(default_factory=list)  # each folder's share of training; none means by size
     split: Literal["train", "val", "test"] = "test"  # the split that `eval` scores
+    split_by: SplitBy = "content"  # what is hashed to split files without split folders; path may part copies
     up: UpAxis = "y"  # the up axis of the files
     max_faces: int = 800  # larger meshes are skipped or decimated
     oversize: Literal["skip", "decimate"] = "skip"  # which of the two

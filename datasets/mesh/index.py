@@ -9,7 +9,7 @@ import numpy as np
 
 from tercet.common.errors import DataError
 from tercet.datasets.cache import digest, file_digest, file_stamp, read_entry, write_entry
-from tercet.datasets.folders import SPLITS, split_files
+from tercet.datasets.folders import SPLITS, SplitBy, split_files
 from tercet.datasets.io import MESH_SUFFIXES, Geometry, ReadOptions, read_geometry
 
 UNREADABLE = -1
@@ -36,8 +36,8 @@ def read_mesh(path: Path, options: ReadOptions | None = None) -> Geometry:
     return geometry
 
 
-def index_folder(root: Path, options: ReadOptions) -> Index:
-    found = split_files(root, MESH_SUFFIXES)
+def index_folder(root: Path, options: ReadOptions, split_by: SplitBy = "content") -> Index:
+    found = split_files(root, MESH_SUFFIXES, split_by)
     paths = [path for split in SPLITS for path in found[split]]
     names = [os.fsencode("/".join(path.parts[len(root.parts) :])) for path in paths]
     stamps = np.array([file_stamp(path) for path in paths], np.uint64)

@@ -25,7 +25,7 @@ def open_folder(root: Path, config: DataConfig, trained: Classes | None) -> Sour
     """`trained` are a model's classes. The folder's are matched to them by name or, with no classes.txt, by id."""
     splits = {
         split: [path for path in paths if not {"unlabelled", "unlabeled"} & set(path.relative_to(root).parts)]
-        for split, paths in split_files(root, SUFFIXES).items()
+        for split, paths in split_files(root, SUFFIXES, config.split_by).items()
     }
     listing = next((path for path in sorted(root.iterdir()) if path.name.lower() == "classes.txt"), None)
     notes: list[str] = []

@@ -11,6 +11,7 @@ import numpy as np
 
 from tercet.common.errors import DataError, reading
 from tercet.datasets.cache import digest, file_digest
+from tercet.datasets.folders import SplitBy
 from tercet.datasets.io import ReadOptions
 from tercet.models.geometry.axes import UpAxis
 from tercet.models.seg.config import Classes
@@ -22,6 +23,7 @@ from .simulated.config import SimulateConfig
 class DataConfig:
     path: str | list[str] | None = None  # labelled scenes, ScanNet or S3DIS, and folders of meshes; default: built in
     split: Literal["train", "val", "test", "all"] = "test"  # what eval scores
+    split_by: SplitBy = "content"  # what is hashed to split files without split folders; path may part copies
     workers: int | Literal["auto"] = 0  # loader processes of each rank; auto gives them up to half of its cores
     up: UpAxis = "z"  # the up axis of the files
     scale: float = 1.0  # multiplies the files' coordinates: 0.001 turns millimetres into metres

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tercet.common.errors import UserError
+from tercet.models.precision import full_precision
 
 from .config import ModelConfig
 from .encoders import build_encoder, pointmlp, pointnet2, pointnext
@@ -46,7 +47,8 @@ class Backbone(nn.Module):
         self.width: int = self.known["width"]
         if self.sees_views:  # they lie in the text's space already
             self.encoder = ViewEncoder(config.encoder, self.width)
-        self.encoder.up, self.encoder.checkpointing = "xyz".index(config.up), config.checkpointing
+        self.encoder.up = "xyz".index(config.up)
+        self.encoder.checkpointing = config.checkpointing
         self.projection = nn.Identity() if self.sees_views else nn.Linear(self.encoder.width, self.width, bias=False)
         self.log_scale = nn.Parameter(torch.tensor([MAX_LOG_SCALE if self.sees_views else math.log(1 / 0.07)]))
 
@@ -87,6 +89,6 @@ class Backbone(nn.Module):
 
     def logits(self, points: Tensor, texts: Tensor) -> Tensor:
         """Point embeddings [..., D] against text embeddings [C, D], in float32: cosines differ by very little."""
-        with torch.autocast(points.device.type, enabled=False):
+        with full_precision(points.device):
             points = F.normalize(points.float(), dim=-1) if self.config.normalize else points.float()
             return self.scale() * points @ F.normalize(texts.float(), dim=-1).T

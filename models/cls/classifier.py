@@ -18,10 +18,14 @@ class Classifier(nn.Module):
     def __init__(self, backbone: Backbone, names: list[str], mode: str, config: PromptConfig | None = None) -> None:
         super().__init__()
         config = config or PromptConfig()
-        self.backbone, self.names, self.mode = backbone.requires_grad_(False), names, mode
+        self.backbone = backbone.requires_grad_(False)
+        self.names = names
+        self.mode = mode
         self.trains_encoder = mode == "full"
-        self.has_adapter = mode == "prompt" and config.adapter != "none"
-        self.prompts = self.probe = None
+        self.training_mode = config.training_mode  # of a frozen encoder
+        self.adapter = backbone.encoder.adapter(config.adapter) if mode == "prompt" and config.adapter != "none" else []
+        self.prompts = None
+        self.probe = None
         self.anchor_weight = 0.0
         self._anchors: Tensor | None = None
         if mode == "linear":
@@ -37,11 +41,20 @@ class Classifier(nn.Module):
         if self.trains_encoder:
             for part in (backbone.encoder, backbone.projection, backbone.log_scale):
                 part.requires_grad_(True)
-        if self.has_adapter:
-            for module in backbone.encoder.adapter(config.adapter == "block"):
-                module.requires_grad_(True)
+        for module in self.adapter:
+            module.requires_grad_(True)
         # Saved with the weights, so that prediction needs no text tower. All zero while out of date.
-        self.register_buffer("class_embeddings", torch.zeros(len(names) * (mode != "linear"), backbone.width + extra))
+        rows = 0 if mode == "linear" else len(names)
+        self.register_buffer("class_embeddings", torch.zeros(rows, backbone.width + extra))
+
+    @property
+    def has_adapter(self) -> bool:
+        return bool(self.adapter)
+
+    def reset_adapter(self) -> None:
+        for layer in (layer for module in self.adapter for layer in module.modules()):
+            if isinstance(layer, nn.Linear | nn.LayerNorm):
+                layer.reset_parameters()
 
     def fresh_prompts(self, config: PromptConfig) -> Prompts:
         if config.init and config.init.strip():
@@ -52,13 +65,14 @@ class Classifier(nn.Module):
 
     def train(self, mode: bool = True) -> "Classifier":
         super().train(mode)
-        self.backbone.train(mode and self.trains_encoder)  # frozen means BatchNorm's statistics too
+        self.backbone.train(mode and (self.trains_encoder or self.training_mode))
         return self
 
     def tuned_names(self) -> set[str]:
         """The entries of the state dict that training can change."""
         moving = {name for name, parameter in self.named_parameters() if parameter.requires_grad}
-        moving |= {name for name, _ in self.backbone.encoder.named_buffers("backbone.encoder") if self.trains_encoder}
+        if self.trains_encoder or self.training_mode:  # BatchNorm's statistics
+            moving |= {name for name, _ in self.backbone.encoder.named_buffers("backbone.encoder")}
         return moving | {name for name in self.state_dict() if not name.startswith("backbone.")}
 
     def frozen_features(self, clouds: Tensor, centres: Tensor | None = None) -> Tensor:
@@ -70,7 +84,7 @@ class Classifier(nn.Module):
     @torch.no_grad()
     def views_that_fit(self, objects: int, config: PromptConfig) -> int:
         """How many augmented views of each object to cache the `frozen_features` of."""
-        if self.trains_encoder or self.backbone.sees_views:  # whose embeddings the data set keeps
+        if self.trains_encoder or self.training_mode or self.backbone.sees_views:  # the data set keeps those of views
             return 0
         sizes = self.backbone.config
         size = self.eval().frozen_features(torch.rand(1, sizes.points, 3 + 3 * sizes.encoder.normals)).nbytes
@@ -87,7 +101,8 @@ class Classifier(nn.Module):
     def text_embeddings(self, names: list[str] | None = None) -> Tensor:
         """[classes, width]; with `prompt.linear`, each row goes on with its class's weights for that term."""
         own = names is None or names == self.names
-        names, remembered = names or self.names, self.get_buffer("class_embeddings")
+        names = names or self.names
+        remembered = self.get_buffer("class_embeddings")
         if self.probe is not None and not own:
             raise UserError("a linear probe knows only the classes it was trained on; use mode=zero_shot for others")
         if self.probe is not None or (own and not self.training and remembered.any()):
@@ -109,8 +124,10 @@ class Classifier(nn.Module):
     def logits(self, features: Tensor, texts: Tensor, centres: Tensor | None = None) -> Tensor:
         """From `frozen_features` on."""
         backbone = self.backbone
-        if self.trains_encoder or self.has_adapter:
-            features = backbone.encoder(features, centres) if self.trains_encoder else backbone.encoder.tail(features)
+        if self.trains_encoder:
+            features = backbone.encoder(features, centres)
+        elif self.has_adapter:
+            features = backbone.encoder.tail(features)
         if self.probe is not None:
             return self.probe(features).float()
         logits = backbone.logits(backbone.projection(features), texts[:, : backbone.width])
@@ -124,7 +141,8 @@ class Classifier(nn.Module):
 
     def forward(self, batch: dict[str, Any], smoothing: float = 0.0) -> dict[str, Tensor]:
         self.get_buffer("class_embeddings").zero_()
-        centres, texts = batch.get("centres"), self.text_embeddings()
+        centres = batch.get("centres")
+        texts = self.text_embeddings()
         features = batch["features"] if "features" in batch else self.frozen_features(batch["cloud"], centres)
         logits = self.logits(features, texts, centres)
         terms = {"loss": F.cross_entropy(logits, batch["label"], label_smoothing=smoothing)}

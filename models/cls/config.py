@@ -5,8 +5,6 @@ from typing import Any, Literal
 
 from tercet.common.errors import UserError
 
-Architecture = Literal["pointnext", "pointbert", "pointnet2_ssg", "pointnet2_msg", "pointmlp", "views"]
-
 
 def _require_views(section: str, views: int, least: int, size: int) -> None:
     if views < least or size < 16 or size % 16:
@@ -15,7 +13,7 @@ def _require_views(section: str, views: int, least: int, size: int) -> None:
 
 @dataclass
 class EncoderConfig:
-    name: Architecture = "pointnext"  # a point encoder, or `views`: model.text.name's image tower on rendered views
+    name: str = "pointnext"  # or pointbert, pointnet2_ssg, pointnet2_msg, pointmlp; views is SigLIP on rendered views
     width: int = 32  # channels of the first layer; for pointbert, of every token
     depth: int = 1  # blocks: in all for pointbert, in each stage for pointmlp and pointnext (0 gives PointNeXt-S)
     groups: int = 128  # centres picked by the first round of farthest point sampling
@@ -62,12 +60,17 @@ class ModelConfig:
 @dataclass
 class PromptConfig:
     tokens: int = 8  # learned context vectors
+    ppt_file: str | None = None  # prompts that PPT's own code saved, for eval and predict on ULIP's --weights
     position: Literal["front", "middle", "end"] = "end"  # where the class name stands among them
     init: str | None = None  # words to start the context from, in place of noise; they set its length
     per_class: bool = False  # add an offset of its own to each class's context
     anchor: float = 0.0  # pull towards the template's embeddings, divided by the objects a class has; for few shots
     scale: float | None = None  # logit scale while tuning, 1 to 100; default: the one that alignment learned
-    adapter: Literal["none", "ffn", "block"] = "none"  # also tune the last block's feed-forward part, or all of it
+    adapter: Literal["none", "linear", "ffn", "block"] = "none"  # also tune the last block's last layer, MLP, or all
+    fresh_adapter: bool = False  # start those layers from noise, as PPT does, and not from the encoder's weights
+    training_mode: bool = False  # the frozen encoder drops paths and renews BatchNorm's statistics, as in PPT
+    part_head: Literal["light", "propagation"] = "light"  # propagation is PPT's, and is told each object's class
+    balance_parts: bool = True  # the points of an object's small parts weigh more in the loss
     part_width: int = 64  # channels of the head that carries features back to every point (task=parts)
     cached_views: int = 8  # augmented views of each object whose frozen features are kept; 0 runs the encoder always
     cache_gb: float = 2.0  # memory for them in each process; fewer views are kept if they do not fit
@@ -81,7 +84,7 @@ class PromptConfig:
 
     def shape(self) -> dict[str, Any]:
         """The settings that must not change within a run."""
-        return {key: value for key, value in vars(self).items() if not key.startswith(("cache", "anchor"))}
+        return {key: value for key, value in vars(self).items() if not key.startswith(("cache", "anchor", "ppt_file"))}
 
 
 @dataclass
@@ -108,8 +111,8 @@ class AlignConfig:
 @dataclass
 class TrustConfig:
     calibrate: bool = True  # after tuning, fit probabilities, probes and a limit of novelty on the val split
-    size: bool = True  # a probe may use absolute size, if validation says that it helps
-    color: bool = True  # and colour
+    size: bool = False  # a probe may use absolute size, if validation says that it helps; for files in one unit
+    color: bool = True  # a probe may use colour, likewise
     views: int = 0  # and this many rendered views, which `predict` then needs the image tower for
     view_size: int = 128  # their side in pixels, a multiple of 16
     image_tower: str = "google/siglip-base-patch16-224"  # the SigLIP model that embeds them
@@ -124,6 +127,8 @@ class EvalConfig:
     mode: Literal["score", "none"] = "score"  # none turns evaluation during training off
     votes: int = 1  # average over this many quarter turns of an object; 5 to 8 add their mirror images
     scan_views: int = 0  # score simulated scans of the meshes, from this many sides; 0 scores them as they are
+    best_parts_by: Literal["instance_miou", "class_miou"] = "instance_miou"  # what chooses a part model's best weights
+    watch_test: bool = False  # also score the test split at each evaluation, for PPT's best-epoch figure; no choice
 
 
 @dataclass

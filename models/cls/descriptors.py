@@ -12,6 +12,7 @@ from .views import MOST_POINTS, Viewer
 
 POINTS = 2048
 COLOR_BINS = 16
+SIZE_FEATURES = 26  # the last of `size`, after those of `shape`
 
 
 class Describer:
@@ -56,6 +57,16 @@ def size_features(points: np.ndarray) -> np.ndarray:
     size, heights = np.ptp(points, axis=0), points[:, 1] - points[:, 1].min()
     lengths = [*sorted(size[[0, 2]]), size[1], heights.std(), *np.quantile(heights, np.arange(1, 10) / 10)]
     return np.tile(np.log(np.add(lengths, 0.02 * size.max())), 2)  # twice, to count beside the many shape features
+
+
+def longest_side(features: np.ndarray) -> np.ndarray:
+    """[rows] in the file's unit, from rows of `size` features."""
+    return np.exp(features[:, -SIZE_FEATURES:].max(1))
+
+
+def rescaled(features: np.ndarray, factor: float) -> np.ndarray:
+    """The `size` features of the same object with its lengths multiplied by `factor`."""
+    return np.hstack([features[:, :-SIZE_FEATURES], features[:, -SIZE_FEATURES:] + np.float32(np.log(factor))])
 
 
 def color_features(colors: np.ndarray) -> np.ndarray:

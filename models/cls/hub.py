@@ -1,5 +1,6 @@
-"""Frozen towers from Hugging Face, by name or folder. Only safetensors are read, and no remote code is run."""
+"""The text and image towers that come from Hugging Face."""
 
+import copy
 import functools
 import hashlib
 from typing import Any
@@ -9,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tercet.common.errors import UserError
+from tercet.models.hub import load_frozen, load_pretrained
 
 from .config import TextConfig
 from .frozen import hash_tensors
@@ -17,31 +19,22 @@ from .text import TextTower, insert_context, pad
 
 @functools.cache
 def _load(name: str, part: str) -> tuple[Any, Any]:
-    """The text or vision model and, for text, its tokenizer."""
-    try:
-        import transformers
-    except ImportError:
-        raise UserError(f"{name} needs transformers: pip install transformers sentencepiece protobuf") from None
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    try:
-        with torch.random.fork_rng(devices=[]):  # loading must not move the run's random state
-            kind = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False).model_type
-            if part == "vision" and not kind.startswith("siglip"):
-                raise ValueError(f"it is a {kind} model, and rendered views need SigLIP")
-            loader = getattr(transformers, f"Siglip{part.title()}Model" if kind.startswith("siglip") else "AutoModel")
-            model = loader.from_pretrained(name, use_safetensors=True, trust_remote_code=False)
-            tokenizer = (
-                transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False) if part == "text" else None
-            )
-    except Exception as error:  # the hub's clients raise many kinds
-        reason = " ".join(str(error).split())[:200]
-        raise UserError(
-            f"{name}: cannot be loaded ({reason}); check the name and the network, or name a folder"
-        ) from None
-    if hasattr(model, "text_model") and hasattr(model, "vision_model") or model.config.is_encoder_decoder:
+    """The text or vision model on the CPU and, for text, its tokenizer. They are shared, and must not be changed."""
+    kind = load_pretrained(name, "AutoConfig").model_type
+    is_siglip = kind.startswith("siglip")
+    if part == "vision" and not is_siglip:
+        raise UserError(f"{name}: is a {kind} model, and rendered views need SigLIP")
+    model = load_frozen(name, f"Siglip{part.title()}Model" if is_siglip else "AutoModel")
+    if (hasattr(model, "text_model") and hasattr(model, "vision_model")) or model.config.is_encoder_decoder:
         raise UserError(f"{name}: a {kind} model is not supported as a text tower; use SigLIP or a BERT-like encoder")
-    return model.float().eval().requires_grad_(False), tokenizer
+    return model, load_pretrained(name, "AutoTokenizer") if part == "text" else None
+
+
+@functools.cache
+def _on_device(name: str, part: str, device: torch.device) -> Any:
+    """A GPU gets a copy. Moved in place, the model would be lost to loader processes, which cannot use CUDA."""
+    model = _load(name, part)[0]
+    return model if device.type == "cpu" else copy.deepcopy(model).to(device)
 
 
 @functools.cache
@@ -76,8 +69,7 @@ class HubTower(TextTower):
 
     @property
     def model(self) -> Any:
-        model, device = self.loaded[0], self.get_buffer("anchor").device
-        return model if model.device == device else model.to(device)
+        return _on_device(self.name, "text", self.get_buffer("anchor").device)
 
     def describe(self) -> dict[str, Any]:
         return {**super().describe(), "hash": _hash(self.name)}
@@ -117,17 +109,23 @@ def _attention_mask(model: Any, seen: Tensor) -> Tensor:
 
 
 class ImageTower:
-    """SigLIP's embeddings of rendered views."""
+    """SigLIP's embeddings of rendered views. With `quick`, a CPU that has bfloat16 uses it: 1.6 times as fast."""
 
-    def __init__(self, name: str) -> None:
-        self.name, self.model = name, _load(name, "vision")[0]
-        self.width = self.model.config.hidden_size
+    def __init__(self, name: str, quick: bool = False) -> None:
+        self.name = name
+        self.width = _load(name, "vision")[0].config.hidden_size
+        self.quick = quick and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
 
     def __call__(self, images: Tensor) -> Tensor:
         """RGBA uint8 [..., S, S, 4], laid on white, to unit vectors [..., width]."""
+        on_cpu = images.device.type == "cpu"
+        model = _in_bfloat16(self.name) if self.quick and on_cpu else _on_device(self.name, "vision", images.device)
         rgba = images.flatten(0, -4).permute(0, 3, 1, 2) / 255
         pixels = 2 * (rgba[:, :3] * rgba[:, 3:] + 1 - rgba[:, 3:]) - 1
-        pooled = self.model.to(images.device)(
-            pixel_values=pixels.to(self.model.dtype), interpolate_pos_encoding=True
-        ).pooler_output
+        pooled = model(pixel_values=pixels.to(model.dtype), interpolate_pos_encoding=True).pooler_output
         return F.normalize(pooled.float(), dim=-1).unflatten(0, images.shape[:-3])
+
+
+@functools.cache
+def _in_bfloat16(name: str) -> Any:
+    return copy.deepcopy(_load(name, "vision")[0]).bfloat16()

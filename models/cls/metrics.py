@@ -46,10 +46,14 @@ def judge(model: Classifier, batch: dict[str, Any], texts: Tensor, votes: int) -
             features = model.backbone.encoder(batch["cloud"]).float().cpu().numpy()
             seen = [{**own, "features": row[None]} for own, row in zip(batch["seen"], features, strict=True)]
         return [outcome_of(*numbers, row, own) for numbers, row, own in zip(objects, shares, seen, strict=True)]
-    scores = model.within(model.part_logits(batch["cloud"], texts), batch["label"]).log_softmax(-1).cpu().numpy()
-    categories, outcomes = model.get_buffer("part_categories").cpu().numpy(), []
+    logits = model.part_logits(batch["cloud"], texts, categories=batch["label"])
+    scores = model.within(logits, batch["label"]).log_softmax(-1).cpu().numpy()
+    categories = model.get_buffer("part_categories").cpu().numpy()
+    outcomes = []
     for (index, label), rows, truth in zip(objects, scores, batch["parts"].cpu().numpy(), strict=True):
-        own, known, guess = np.flatnonzero(categories == label), truth >= 0, rows.argmax(1)
+        own = np.flatnonzero(categories == label)
+        known = truth >= 0
+        guess = rows.argmax(1)
         matrix = confusion_matrix(truth[known] - own[0], guess[known] - own[0], len(own))
         loss = -float(rows[known, truth[known]].sum()) / max(int(known.sum()), 1)
         outcomes.append(Outcome(index, label, guess.astype(np.int16), shape_iou(matrix), loss, matrix))

@@ -1,5 +1,6 @@
 """Naming every point's part: a small head carries the frozen features back to the points, and prompts name them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from .backbone import Backbone
 from .classifier import Classifier
 from .config import PromptConfig
 from .encoders.base import BatchNorm, Level, mlp
+from .propagation import PropagationHead
 
 OCTAVES = 3
 
@@ -21,7 +23,7 @@ OCTAVES = 3
 class PartHead(nn.Module):
     """Unlike PPT's, it is not told the object's category, so it also serves objects of unknown category."""
 
-    def __init__(self, channels: int, level_widths: list[int], width: int) -> None:
+    def __init__(self, channels: int, level_widths: Sequence[int], width: int) -> None:
         super().__init__()
         self.whole = mlp(level_widths[-1], 2 * width)
         self.lift = nn.ModuleList(mlp(2 * width + level_width, 2 * width) for level_width in level_widths)
@@ -32,11 +34,13 @@ class PartHead(nn.Module):
         self.out = mlp(2 * width, width)
 
     def forward(self, point_features: Tensor, levels: list[Level]) -> Tensor:
-        positions, (source, top) = point_features[..., :3], levels[-1]
+        positions = point_features[..., :3]
+        source, top = levels[-1]
         x = self.whole(top).amax(1, keepdim=True).expand(-1, top.shape[1], -1)
         for lift, (centres, features) in zip(reversed(self.lift), reversed(levels), strict=True):  # coarse to fine
             x = x if centres is source else interpolate(x, source, centres)
-            x, source = lift(torch.cat([x, features.to(x.dtype)], -1)), centres
+            x = lift(torch.cat([x, features.to(x.dtype)], -1))
+            source = centres
         own = self.point(torch.cat([point_features, _place_in_box(positions)], -1))
         x = self.fuse(own + interpolate(self.narrow(x), source, positions))
         u = self.edge(torch.cat([x, 10 * positions.to(x.dtype)], -1))  # an edge convolution, to sharpen the borders
@@ -60,19 +64,37 @@ class PartSegmenter(Classifier):
     ) -> None:
         if mode not in ("prompt", "full") or config.adapter != "none" or config.part_width < 1:
             raise UserError("task=parts takes mode=prompt or mode=full, no prompt.adapter, and a prompt.part_width")
+        if not backbone.encoder.level_widths:
+            raise UserError(
+                f"model.encoder.name={backbone.config.encoder.name} has no `levels`, which task=parts needs"
+            )
         super().__init__(backbone, names, mode, config)
-        self.head = PartHead(backbone.encoder.channels, backbone.encoder.level_widths, config.part_width)
-        self.projection = Linear(config.part_width, backbone.width)
+        encoder = backbone.encoder
+        self.balance_parts = config.balance_parts
+        self.head: PartHead | PropagationHead
+        if config.part_head == "light":
+            self.head = PartHead(encoder.channels, encoder.level_widths, config.part_width)
+            self.projection = Linear(config.part_width, backbone.width)
+        else:  # PPT leaves its projection at random values
+            self.head = PropagationHead(encoder.level_widths, max(part_categories) + 1, config.part_width)
+            self.projection = Linear(config.part_width, backbone.width, bias=False).requires_grad_(False)
+            nn.init.normal_(self.projection.weight, std=backbone.width**-0.5)
         self.register_buffer("part_categories", torch.tensor(part_categories), persistent=False)
         backbone.projection.requires_grad_(False)
 
     def views_that_fit(self, objects: int, config: PromptConfig) -> int:
         return 0  # the head costs as much as the encoder, and needs fresh points
 
-    def part_logits(self, clouds: Tensor, texts: Tensor, centres: Tensor | None = None) -> Tensor:
-        """[B, N, parts of all categories]"""
+    def part_logits(
+        self, clouds: Tensor, texts: Tensor, centres: Tensor | None = None, categories: Tensor | None = None
+    ) -> Tensor:
+        """[B, N, parts of all categories]. Only the propagation head looks at the objects' `categories` [B]."""
         encoder = self.backbone.encoder
-        features = self.head(encoder.point_features(clouds), encoder.levels(clouds, centres))
+        levels = encoder.levels(clouds, centres)
+        if isinstance(self.head, PropagationHead):
+            features = self.head(clouds[..., :3], levels, categories)
+        else:
+            features = self.head(encoder.point_features(clouds), levels)
         return self.backbone.logits(self.projection(features), texts)
 
     def within(self, logits: Tensor, categories: Tensor) -> Tensor:
@@ -81,13 +103,16 @@ class PartSegmenter(Classifier):
 
     def forward(self, batch: dict[str, Any], smoothing: float = 0.0) -> dict[str, Tensor]:
         self.get_buffer("class_embeddings").zero_()
-        logits, parts = self.part_logits(batch["cloud"], self.text_embeddings(), batch.get("centres")), batch["parts"]
+        logits = self.part_logits(batch["cloud"], self.text_embeddings(), batch.get("centres"), batch["label"])
+        parts = batch["parts"]  # [B, N], -1 where unknown
         losses = F.cross_entropy(
             logits.flatten(0, 1), parts.flatten(), ignore_index=-1, reduction="none", label_smoothing=smoothing
         )
-        # IoU counts a handle as much as a body, so the points of small parts weigh more.
-        known, slots = (parts >= 0).float(), parts.clamp(min=0)
-        sizes = torch.zeros_like(logits[:, 0]).scatter_add_(1, slots, known).gather(1, slots)
-        weights = F.normalize(known * sizes.clamp(min=1).rsqrt(), p=1, dim=1)
+        known = weights = (parts >= 0).float()
+        if self.balance_parts:  # IoU counts a handle as much as a body
+            slots = parts.clamp(min=0)
+            sizes = torch.zeros_like(logits[:, 0]).scatter_add_(1, slots, known).gather(1, slots)
+            weights = known * sizes.clamp(min=1).rsqrt()
+        weights = F.normalize(weights, p=1, dim=1)
         accuracy = (logits.argmax(-1) == parts).sum() / known.sum().clamp(min=1)
         return {"loss": (losses.view_as(weights) * weights).sum(1).mean(), "accuracy": accuracy}

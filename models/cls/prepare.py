@@ -23,8 +23,11 @@ class Preparer:
     sees_views = False
 
     def __init__(self, config: ModelConfig) -> None:
-        self.points, self.pool, self.up = config.points, POOL * config.points, config.up
-        self.unit_ball, self.normals = config.unit_ball, config.encoder.normals
+        self.points = config.points
+        self.pool = POOL * config.points
+        self.up = config.up
+        self.unit_ball = config.unit_ball
+        self.normals = config.encoder.normals
         self.settings = dict(vars(self))  # all that a cached pool depends on
 
     def __call__(
@@ -36,6 +39,8 @@ class Preparer:
         `ordered` keeps the order of a cloud that is stored farthest point first.
         """
         points = np.asarray(points, np.float64)
+        if ordered:  # the benchmarks take their points first, and then centre and scale those
+            points = points[: self.points]
         centred = require_shape(points)
         if self.unit_ball:
             points = centred / np.sqrt(np.square(centred).sum(1).max())

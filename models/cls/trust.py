@@ -14,6 +14,7 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
 from .config import TextConfig, TrustConfig
+from .descriptors import longest_side, rescaled
 from .hub import HubTower
 from .metrics import Outcome, outcome_of
 from .probes import Probe
@@ -24,6 +25,9 @@ PREFIX = "trust."  # of its tensors in a weights file
 # than of what it shows, so more is asked of them.
 EVIDENCE = {"views": 1.0, "shape": 1.0, "size": 2.0, "color": 2.0}
 NAME_WEIGHT = 4  # of a view's cosine with a class's name, beside a probe's scores of about 0 to 1
+# By which an object's lengths may be multiplied to be in the training files' unit, the likeliest mix-up first.
+UNIT_FACTORS = (1e-3, 1e3, 1e-2, 1e2, 0.1, 10.0, 0.0254, 1 / 0.0254)
+SIZE_LEEWAY = 2  # times larger or smaller than every training object, beyond which the unit is taken to be another
 Seen = dict[str, np.ndarray]
 
 log = logging.getLogger("tercet")
@@ -50,9 +54,11 @@ class Trust:
         mixes = [_choose_mix(sources, val)]
         if "views" in mixes[0]:
             mixes.append(_choose_mix({name: rows for name, rows in sources.items() if name != "views"}, val))
-        limits, spaces = {}, ["features", "shape", *["views"] * ("views" in mixes[0])]
+        limits = {}
+        spaces = ["features", "shape", "views"] if "views" in mixes[0] else ["features", "shape"]
         for name in spaces:
-            novelties, share = [probes[name].novelty(one.seen[name]) for one in val], config.novelty / len(spaces)
+            novelties = [probes[name].novelty(one.seen[name]) for one in val]
+            share = config.novelty / len(spaces)
             few = len(val) * share < 1  # then even the furthest is ordinary
             limits[name] = float(1.1 * max(novelties) if few else np.quantile(novelties, 1 - share))
         used = {name: probe for name, probe in probes.items() if name in limits or any(name in mix for mix in mixes)}
@@ -62,7 +68,23 @@ class Trust:
     @property
     def needs(self) -> TrustConfig:
         """What to describe a new object with."""
-        return replace(self.config, views=self.config.views * ("views" in self.probes))
+        return replace(self.config, views=self.config.views if "views" in self.probes else 0)
+
+    def unit_factor(self, seen: Seen) -> float:
+        """1, unless the object's size counts and is far from any trained one. Then the factor that makes it fit."""
+        if "size" not in self.probes:
+            return 1.0
+        probe = self.probes["size"]
+        trained = longest_side(probe.centres / probe.scale + probe.mean)
+        size = longest_side(seen["size"]).item()
+        fitting = [
+            k for k in (1.0, *UNIT_FACTORS) if trained.min() / SIZE_LEEWAY < k * size < trained.max() * SIZE_LEEWAY
+        ]
+        if not fitting or 1.0 in fitting:
+            return 1.0
+        if fitting[0] in UNIT_FACTORS[:2]:  # millimetres and metres
+            return fitting[0]
+        return min(fitting, key=lambda factor: probe.novelty(rescaled(seen["size"], factor)))
 
     def judge(self, shares: np.ndarray, seen: Seen, classes: list[int] | None = None) -> tuple[np.ndarray, float]:
         """Probabilities from the network's, and the novelty: above 1, the object is unlike any that was trained on.
@@ -70,12 +92,14 @@ class Trust:
         `classes` are the trained ones that `shares` are of, if not all.
         """
         mix = self.mixes[0 if "views" in seen else -1]
+        if (factor := self.unit_factor(seen)) != 1:
+            seen = seen | {"size": rescaled(seen["size"], factor)}
         logits = mix["network"] * np.log(shares.clip(1e-12))
         for name in (name for name in mix if name != "network"):
             logits = logits + mix[name] * self.probes[name].scores(seen[name])[classes or slice(None)]
         spaces = self.limits.keys() & seen.keys()
         novelty = max(self.probes[name].novelty(seen[name]) / max(self.limits[name], 1e-9) for name in spaces)
-        return softmax(logits), novelty * (self.config.novelty > 0)
+        return softmax(logits), novelty if self.config.novelty > 0 else 0.0
 
     def apply(self, outcome: Outcome, min_probability: float) -> Outcome:
         assert outcome.shares is not None
@@ -112,7 +136,7 @@ def fit_probes(train: list[tuple[int, Seen]], names: list[str], classes: int) ->
     return probes
 
 
-def with_rivals(
+def with_baselines(
     outcomes: list[Outcome], trust: Trust | None, min_probability: float, train: list[tuple[int, Seen]]
 ) -> dict[str, list[Outcome]]:
     """By the prefix of their scores: the model's answers, those of its parts alone, and those of a simple probe."""
@@ -141,10 +165,8 @@ def _with_names(probe: Probe, classes: list[str], tower: str, val: list[Outcome]
 
 
 def _choose_mix(sources: dict[str, np.ndarray], val: list[Outcome]) -> dict[str, float]:
-    labels, objects = (
-        np.array([one.label for one in val]),
-        np.unique([one.index for one in val], return_inverse=True)[1],
-    )
+    labels = np.array([one.label for one in val])
+    objects = np.unique([one.index for one in val], return_inverse=True)[1]
     mix, losses = _fit_mix({"network": sources["network"]}, labels)
     for name in (name for name in EVIDENCE if name in sources):
         wider, lower = _fit_mix({key: sources[key] for key in (*mix, name)}, labels)
@@ -157,14 +179,13 @@ def _choose_mix(sources: dict[str, np.ndarray], val: list[Outcome]) -> dict[str,
 def _fit_mix(sources: dict[str, np.ndarray], labels: np.ndarray) -> tuple[dict[str, float], np.ndarray]:
     """The weights of `sources`, each [N, classes], and the loss of each row."""
     stacked = np.stack(list(sources.values()), -1)  # [N, classes, sources]
-    doubt = 1 / (len(labels) + 2)  # as in Platt's scaling: a few right answers do not prove certainty
-    targets = (1 - doubt) * np.eye(stacked.shape[1])[labels] + doubt / stacked.shape[1]
+    smoothing = 1 / (len(labels) + 2)  # as in Platt's scaling: a few right answers do not prove certainty
+    targets = (1 - smoothing) * np.eye(stacked.shape[1])[labels] + smoothing / stacked.shape[1]
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
         logs = log_softmax(stacked @ weights, axis=1)
-        return -(targets * logs).sum() / len(labels), np.einsum("nc,ncs->s", np.exp(logs) - targets, stacked) / len(
-            labels
-        )
+        gradient = np.einsum("nc,ncs->s", np.exp(logs) - targets, stacked)
+        return -(targets * logs).sum() / len(labels), gradient / len(labels)
 
     bounds = [(0.02, 20)] + [(0, 50)] * (len(sources) - 1)
     weights = minimize(loss, np.ones(len(sources)), jac=True, method="L-BFGS-B", bounds=bounds).x

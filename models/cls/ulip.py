@@ -1,6 +1,7 @@
 """ULIP's PointBERT checkpoints, translated to the names used here."""
 
 import re
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -30,18 +31,24 @@ _RENAMED = [
 _IN_BLOCKS = {"attn.in_proj_": "qkv.", "attn.out_proj": "proj", "ln_1": "norm1", "ln_2": "norm2"}
 _IN_BLOCKS |= {"c_fc": "0", "c_proj": "2", "fc1": "0", "fc2": "2"}
 _UNUSED = ("visual.", "image_projection", "image_mlp.")
+DRAWS_BEFORE_THE_TABLE = 59_623_552  # random numbers that PPT uses up on its PointBERT and its text transformer
 
 
 def from_ulip(tensors: dict[str, Tensor], config: ModelConfig, path: object) -> dict[str, Tensor]:
     """The whole state of a Backbone, under `backbone.`. A file that is not ULIP's comes back as it is."""
     if "learnable_tokens" in tensors:
         raise UserError(
-            f"{path}: holds prompts tuned by PPT's own code, which does not save the class-name embeddings they "
-            "depend on; give the ULIP checkpoint instead, and tune again"
+            f"{path}: holds only the prompts that PPT's own code tuned; give ULIP's checkpoint as --weights, "
+            f"and prompt.ppt_file={path}"
         )
     if not any(name.startswith("point_encoder.") for name in tensors) or "pc_projection" not in tensors:
         return tensors
     _check_variant(tensors, config, path)
+    merges = read_merges(str(config.text.vocabulary), config.text.merges)
+    return translate(tensors) | {"backbone.tower.merges": torch.tensor(merges, dtype=torch.int32).view(-1, 2)}
+
+
+def translate(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     translated = {}
     for name, tensor in tensors.items():
         if name.startswith(_UNUSED):
@@ -57,8 +64,27 @@ def from_ulip(tensors: dict[str, Tensor], config: ModelConfig, path: object) -> 
         for old, new in _IN_BLOCKS.items():
             name = name.replace(old, new)
         translated[f"backbone.{name}"] = tensor.reshape(1) if name == "log_scale" else tensor
-    merges = read_merges(str(config.text.vocabulary), config.text.merges)
-    return translated | {"backbone.tower.merges": torch.tensor(merges, dtype=torch.int32).view(-1, 2)}
+    return translated
+
+
+def from_ppt(saved: Any, config: ModelConfig, path: object) -> tuple[dict[str, Tensor], list[str], str]:
+    """What PPT's checkpoint_best.pt changes in ULIP's model, its class names, and where the names stand.
+
+    PPT embeds the names before ULIP's weights load, so its prompts belong to a table of noise that it does not save.
+    That table follows from its seed. BatchNorm's statistics, which it does not save either, stay ULIP's.
+    """
+    try:
+        context, args = saved["state_dict"]["learnable_tokens"], saved["args"]
+        seed, position = int(args.seed), str(args.class_name_position)
+        names = [name.replace(" ", "_") for name in args.classnames]  # as the benchmarks spell them
+    except (LookupError, TypeError, AttributeError):
+        raise UserError(f"{path}: is not a checkpoint of PPT's main_cls.py or main_fewshot.py") from None
+    generator = torch.Generator().manual_seed(seed)
+    torch.empty(DRAWS_BEFORE_THE_TABLE, dtype=torch.uint8).random_(generator=generator)
+    table = torch.randn(config.text.merges + 514, config.text.width, generator=generator)
+    block = f"point_encoder.blocks.blocks.{config.encoder.depth - 1}."
+    tensors = translate({block + name: tensor for name, tensor in (saved.get("last_block") or {}).items()})
+    return tensors | {"backbone.tower.tokens.weight": table, "prompts.context": context}, names, position
 
 
 def _check_variant(tensors: dict[str, Tensor], config: ModelConfig, path: object) -> None:

@@ -1,13 +1,9 @@
 """Seeing an object as an image-text tower does: a few rendered views, each embedded by frozen SigLIP."""
 
-import copy
-import functools
-
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.utils.data import get_worker_info
 
 from tercet.models.geometry.splat import MOST_POINTS, splat_views
 
@@ -23,7 +19,9 @@ class Viewer:
     """From a y-up cloud to unit vectors [views, width]."""
 
     def __init__(self, tower: str, size: int, device: torch.device | str = "cpu") -> None:
-        self.tower, self.size, self.device = tower, size, torch.device(device)
+        self.tower = tower
+        self.size = size
+        self.device = torch.device(device)
 
     @torch.no_grad()
     def __call__(
@@ -32,25 +30,19 @@ class Viewer:
         numbers = first + np.arange(views)
         angles = np.stack([30 + 120 * numbers + 50 * (numbers // 3), np.take(ELEVATIONS, numbers, mode="wrap")], 1)
         images = torch.from_numpy(splat_views(points, normals, colors, angles, self.size))
-        device = self.device if get_worker_info() is None else torch.device("cpu")  # a forked process has no CUDA
-        return _quick_tower(self.tower, device)(images.to(device)).cpu().numpy()
-
-
-@functools.cache
-def _quick_tower(name: str, device: torch.device) -> ImageTower:
-    tower = ImageTower(name)
-    if device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)():
-        tower.model = copy.deepcopy(tower.model).bfloat16()  # 1.6 times as fast
-    return tower
+        return ImageTower(self.tower, quick=True)(images.to(self.device)).cpu().numpy()
 
 
 class ViewPreparer:
     """In place of `Preparer`, for the encoder `views`: an object's rows are its views' embeddings."""
 
-    up, pool, sees_views = "y", MOST_POINTS, True
+    up = "y"
+    pool = MOST_POINTS
+    sees_views = True
 
     def __init__(self, config: ModelConfig, device: torch.device | str) -> None:
-        self.points, self.viewer = config.encoder.views, Viewer(config.text.name, config.encoder.view_size, device)
+        self.points = config.encoder.views
+        self.viewer = Viewer(config.text.name, config.encoder.view_size, device)
         self.settings = {"tower": config.text.name, "views": self.points, "size": config.encoder.view_size}
 
     def __call__(self, points: np.ndarray, normals: np.ndarray | None, colors: np.ndarray | None) -> np.ndarray:
@@ -72,15 +64,11 @@ class ViewEncoder(Encoder):
         for parameter in self.mlp[2].parameters():
             nn.init.zeros_(parameter)
 
-    @property
-    def sampled_centres(self) -> int:
-        return 0
-
     def trunk(self, clouds: Tensor, centres: Tensor | None = None) -> Tensor:
         return F.normalize(clouds.mean(1), dim=-1) * self.width**0.5  # numbers of about 1, as a probe likes them
 
     def tail(self, tokens: Tensor) -> Tensor:
         return tokens + self.mlp(self.norm(tokens))
 
-    def adapter(self, whole_block: bool) -> list[nn.Module]:
-        return [self.norm, self.mlp] if whole_block else [self.mlp]
+    def adapter(self, kind: str) -> list[nn.Module]:
+        return [self.norm, self.mlp] if kind == "block" else [self.mlp]

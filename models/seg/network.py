@@ -4,6 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from tercet.models.precision import full_precision
+
 from .backbones import build_backbone
 from .batch import Batch, Output, input_width
 from .calibration import UNCALIBRATED
@@ -63,7 +65,7 @@ class SSTNet(nn.Module):
     def forward(self, batch: Batch, score_ramp: tuple[float, float]) -> dict[str, Tensor]:
         """The present stage's loss terms, unweighted."""
         out = self.infer(batch)
-        with torch.autocast(batch.features.device.type, enabled=False):
+        with full_precision(batch.features.device):
             return loss_terms(out, batch, score_ramp, self.finds_objects)
 
     def voxel_features(self, batch: Batch) -> Tensor:

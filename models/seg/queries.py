@@ -14,6 +14,7 @@ from scipy.sparse.csgraph import dijkstra
 from torch import Tensor, nn
 
 from tercet.models.kernels.linear import Linear
+from tercet.models.precision import full_precision
 
 from .graph import Graph, Superpoints, two_layers
 from .nodes import group_sum, log_length, on_device
@@ -126,7 +127,7 @@ class Round(nn.Module):
         weights = masks * nodes.sizes[:, None]
         total = weights.sum(2, keepdim=True).clamp(min=1e-3)
         weights = weights / total
-        with torch.autocast(masks.device.type, enabled=False):
+        with full_precision(masks.device):
             measures, spreads = _measure_against_masks(nodes, weights)
         query = self.query(torch.cat([seed_features, weights @ nodes.features, total.log() / 2 - 2, spreads], 2))
 
@@ -173,7 +174,7 @@ def _measure_against_masks(nodes: Superpoints, weights: Tensor) -> tuple[list[Te
 @torch.no_grad()
 def _measure_from_seeds(nodes: Superpoints, at_seeds: Tensor, paths: Tensor) -> Tensor:
     """[B, Q, C, 4]. A path that is much longer than the straight line has gone down one leaf and up another."""
-    with torch.autocast(paths.device.type, enabled=False):
+    with full_precision(paths.device):
         places = at_seeds @ nodes.positions
         normals = at_seeds @ nodes.normals
         straight = _distances(places, nodes.positions)
@@ -206,6 +207,7 @@ def _measure_masks(masks: Tensor, sizes: Tensor, neighbours: Tensor) -> Tensor:
         inside * among_unlike,  # seams within
         inside * (1 - among_alike),  # members whose likes are outside
     ]
-    total = (inside @ sizes[..., None]).float()
-    shares = [(flaw @ sizes[..., None]).float() / (total + 1) for flaw in flaws]
+    with full_precision(masks.device):  # fp16 cannot count past 65,504 points
+        total = inside @ sizes[..., None].float()
+        shares = [flaw.float() @ sizes[..., None].float() / (total + 1) for flaw in flaws]
     return torch.cat([total.log1p() / 2 - 2, *((share + 0.005).log() / 2 + 1 for share in shares)], 2)

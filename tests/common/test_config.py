@@ -115,7 +115,7 @@ def test_a_written_config_reads_back_the_same(tmp_path):
     ]
     config = load(tmp_path, "", *overrides, "data.weight=[0, 1, 2, 3.0]")
     write_config(tmp_path, to_dict(config))
-    assert from_dict(Config, read_config(tmp_path / "config.yaml", "mesh")) == config
+    assert from_dict(Config, read_config(tmp_path / "config.yaml", "toy")) == config
     assert config.warm_start.remap[0].from_ == "a" and config.data.path == "None"
 
 

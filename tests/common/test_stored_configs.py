@@ -141,3 +141,12 @@ def test_relative_data_paths_are_stored_whole(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     found = [resolve_config(kind_of(task), parse_args(task, None, ["data.path=mine"])).data.path for task in TASKS]
     assert found == [[str(tmp_path / "mine")], str(tmp_path / "mine"), str(tmp_path / "mine")]
+
+
+def test_a_length_in_epochs_overrules_its_bases_in_steps_and_numpy_values_are_numbers(tmp_path):
+    (tmp_path / "own.yaml").write_text("base: mesh/small\ntrain: {epochs: 3}\noptim: {warmup_ratio: 0.5}\n")
+    config = resolve_config(kind_of("mesh"), parse_args("mesh", None, ["--config", str(tmp_path / "own.yaml")]))
+    assert (config.train.epochs, config.train.max_steps, config.optim.warmup_steps) == (3, None, 0)
+    given = {"faces": np.int64(100), "top_p": np.float32(0.5), "lods": np.array([50, 20]), "clean": np.bool_(True)}
+    predict = from_dict(kind_of("mesh"), {"predict": given}).predict
+    assert (predict.faces, predict.top_p, predict.lods, predict.clean) == (100, 0.5, [50, 20], True)

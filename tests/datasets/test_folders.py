@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -10,7 +12,7 @@ from tercet.models.geometry.triangles import sample_surface
 def split_of(root, names):
     for name in names:
         (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).touch()
+        (root / name).write_text(Path(name).stem)
     return {
         path.relative_to(root).as_posix(): split
         for split, paths in split_files(root, {".obj"}).items()
@@ -33,10 +35,12 @@ def test_split_folders_are_used_and_the_rest_is_training(tmp_path):
     assert found == {"Test/a.obj": "test", "chair/val/b.OBJ": "val", "unlabelled/c.obj": "train", "test.obj": "train"}
 
 
-def test_adding_files_moves_none_between_hashed_splits(tmp_path):
+def test_copies_share_a_split_and_no_move_or_new_file_changes_one(tmp_path):
     before = split_of(tmp_path, [f"{number}.obj" for number in range(300)])
-    after = split_of(tmp_path, [f"more/{number}.obj" for number in range(300)])
-    assert before.items() <= after.items() and 450 < list(after.values()).count("train") < 510
+    after = split_of(tmp_path, [f"more/{number}.obj" for number in range(600)])
+    inside = split_of(tmp_path / "more", [])
+    assert all(split == after[name] == after[f"more/{name}"] == inside[name] for name, split in before.items())
+    assert 450 < list(inside.values()).count("train") < 510
     with pytest.raises(DataError, match="no file of type .ply"):
         split_files(tmp_path, {".ply"})
 

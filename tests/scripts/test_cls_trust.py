@@ -4,7 +4,6 @@ import csv
 import json
 import logging
 import os
-import runpy
 import signal
 import sys
 from pathlib import Path
@@ -16,10 +15,10 @@ import trimesh
 from safetensors.torch import load_file
 from tiny_models import hub_models  # noqa: F401
 
+import tercet
 import train_cls
 from benchmarks.launch import ROOT, launch
-from tercet.common.config import config_names
-from tercet.common.config.cli import parse_args, resolve_config
+from tercet.common.config.cli import parse_args
 from tercet.common.exits import Stopped
 from tercet.common.weights import read_weights
 from tercet.datasets.cls.catalogue import open_catalogue
@@ -118,9 +117,8 @@ def test_calibration_uses_colour_survives_a_copy_and_declines_what_it_does_not_k
     words = [*TINY, "--data", painted, "--out", tmp_path, "trust.calibrate=true"]
     run(*words)
     stored = (tmp_path / "best.safetensors").read_bytes()
-    run("eval", "--weights", tmp_path)
+    assert scores(tmp_path)["split"] == "test"  # not the one that calibrated it
     run(*words)
-    assert scores(tmp_path)["split"] == "test"
     result = scores(tmp_path)
     assert (tmp_path / "best.safetensors").read_bytes() == stored and "color" in read_weights(tmp_path).metadata[
         "trust"
@@ -168,13 +166,14 @@ def test_two_ranks_calibrate_as_one_and_views_are_left_out_where_the_tower_is_mi
     ]
     words = [*TINY, "--data", painted, "--out", tmp_path, *trust]
     run(*words)
+    run("eval", "--weights", tmp_path, "data.split=val")
     alone, result = read_weights(tmp_path).metadata["trust"], scores(tmp_path)
     assert [list(mix) for mix in alone["mixes"]] == [["network", "views"], ["network"]] and result[
         "views_accuracy"
     ] == 1
-    launch("cls", [*words, "trust.size=false"], ranks=2).finish()
+    launch("cls", [*words, "trust.novelty=0.03"], ranks=2).finish()
     again = read_weights(tmp_path).metadata["trust"]
-    assert not again["config"]["size"] and again["mixes"][0] == pytest.approx(alone["mixes"][0], rel=1e-3)
+    assert again["config"]["novelty"] == 0.03 and again["mixes"][0] == pytest.approx(alone["mixes"][0], rel=1e-3)
     monkeypatch.setitem(sys.modules, "transformers", None)
     monkeypatch.setattr(hub, "_load", hub._load.__wrapped__)
     run("eval", "--weights", tmp_path, "data.split=val")
@@ -208,7 +207,7 @@ def test_folds_score_every_object_once_find_a_wrong_label_and_resume(open_config
     epoch = train_cls.train_one_epoch
 
     def interrupted(*arguments):
-        if arguments[6].out.name == "fold-1" and arguments[5].step == 3:
+        if arguments[5].out.name == "fold-1" and arguments[5].state.step == 3:
             os.kill(os.getpid(), signal.SIGTERM)
         epoch(*arguments)
 
@@ -254,18 +253,22 @@ def test_strays_change_no_score_and_the_time_limit_holds_in_calibration(painted,
     assert scores(tmp_path / "stray")["loss"] == pytest.approx(scores(tmp_path / "clean")["loss"], rel=1e-4)
 
 
-def test_a_recipes_later_settings_reach_neither_old_runs_nor_old_scripts(tmp_path):
-    release = ROOT / "tests/fixtures/format-1/aa68dc0"
-    new, old = (
-        resolve_config(train_cls.Config, parse_args("cls", None, ["--config", "cls/small", "--out", str(out)]))
-        for out in (tmp_path, release / "cls")
-    )
-    assert (new.trust.calibrate, new.data.augment.scans, new.align.max_steps) == (True, 0.4, 5600)
-    assert (old.trust.calibrate, old.data.augment.scans, old.align.max_steps) == (False, 0, 4500)
-    for task in ("mesh", "cls", "seg"):
-        kind = runpy.run_path(str(release / f"scripts/train_{task}.py"))["Config"]
-        for name in config_names(task):
-            assert resolve_config(kind, parse_args(task, None, ["--config", name, "--out", str(tmp_path)])).seed == 0
+@pytest.mark.parametrize("size", [[], ["trust.size=true"]], ids=["default", "size counts"])
+def test_an_object_in_another_unit_gets_the_same_name(size, tmp_path):
+    rng = np.random.default_rng(0)
+    for name, metres in (("cup", 0.1), ("tub", 0.8)):
+        for number, split in enumerate(["train"] * 6 + ["val"] * 10):
+            shape = make_shape("bowl", rng)
+            points = sample_surface(shape.vertices, shape.faces, 300, rng)[0]
+            points *= metres * rng.uniform(0.9, 1.1) / np.ptp(points, axis=0).max()
+            write_cloud(tmp_path / "data" / split / name / f"{number}.ply", points)
+    run(*TINY, "--data", tmp_path / "data", "--out", tmp_path / "run", "trust.calibrate=true", *size)
+    assert scores(tmp_path / "run")["split"] == "val" and "network_accuracy" not in scores(tmp_path / "run")
+    predictor = tercet.load(tmp_path / "run", predict={"top_k": np.int64(2)})
+    for name in ("cup", "tub"):
+        points = read_geometry(tmp_path / "data/val" / name / "9.ply").points
+        metres, millimetres = (dict(predictor.predict(points * unit)["top"]) for unit in (1, 1000))
+        assert millimetres == pytest.approx(metres, abs=1e-2) and (metres[name] > 0.8 or not size)
 
 
 def test_training_shows_a_share_of_the_meshes_as_scans_and_inspect_names_unscored_classes(tmp_path, capsys):

@@ -115,6 +115,24 @@ def test_loader_processes_that_are_spawned_change_nothing(task, tmp_path):
     assert outcome(tmp_path / "spawned") == outcome(tmp_path / "forked")
 
 
+@pytest.mark.parametrize("ending", [signal.SIGTERM, pytest.param(signal.SIGKILL, marks=pytest.mark.slow)])
+def test_a_loader_process_from_a_fork_server_ends_at_its_parents_signal_or_death(ending, tmp_path):
+    (tmp_path / "program.py").write_text(f"""
+import multiprocessing, os, sys
+sys.path.insert(0, {str(ROOT)!r})
+from torch.utils.data import DataLoader
+from tercet.common.loader import Step, loader_options
+if __name__ == "__main__":
+    steps = iter(DataLoader([Step()] * 9, multiprocessing_context="forkserver", **loader_options(1)))
+    next(steps)
+    [worker] = multiprocessing.active_children()
+    os.kill(worker.pid if {ending == signal.SIGTERM} else os.getpid(), {int(ending)})
+    worker.join()
+""")
+    done = subprocess.run([sys.executable, tmp_path / "program.py"], capture_output=True, timeout=120)  # waits for all
+    assert done.returncode == (0 if ending == signal.SIGTERM else -ending), done.stderr
+
+
 def test_a_signal_to_the_loader_workers_too_does_not_spoil_the_save(tmp_path):
     fault = "import os; os.setpgid(0, 0)"
     job = launch(

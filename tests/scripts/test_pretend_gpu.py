@@ -1,9 +1,11 @@
 """Every stage of every script on a pretend GPU, which counts the waits for it, and on a real one if there is any."""
 
 import json
+import multiprocessing
 from contextlib import nullcontext
 from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -13,6 +15,8 @@ from tiny_models import hub_models  # noqa: F401
 
 from benchmarks.launch import launch
 from tercet.common.config.cli import parse_args
+from tercet.models.precision import full_precision
+from tercet.models.seg import queries
 
 TESTS = Path(__file__).resolve().parents[1]
 INPUTS = TESTS / "fixtures/format-1/aa68dc0"
@@ -48,7 +52,9 @@ def train(task, out, *words):
         "cls task=parts prompt.part_width=4",
         "cls model.text.name={bert} align.views=1 align.view_size=32 align.image_tower={siglip} trust.calibrate=true "
         "trust.views=1 trust.view_size=32 trust.image_tower={siglip} "
-        "data.builtin_classes=[mug,table]",
+        "data.builtin_classes=[mug,table] data.workers=1",
+        "cls task=parts prompt.part_width=4 prompt.part_head=propagation predict.category=mug "
+        "prompt.training_mode=true model.encoder.name=pointbert model.encoder.width=4 model.encoder.depth=3",
         "seg",
         "seg model.decoder=queries model.graph_width=12 model.calibrated=true group.turns=2 optim.name=muon",
     ],
@@ -121,3 +127,36 @@ def test_the_pretend_device_counts_waits_and_refuses_what_a_real_one_does():
             x + torch.ones(4)
         with pytest.raises(TypeError):
             x.detach().numpy()
+
+
+def test_the_pretend_device_has_tf32_overflows_in_fp16_and_is_lost_to_a_fork():
+    with pretend_gpu():
+        torch.backends.cuda.matmul.allow_tf32 = True
+        x = torch.full((1, 1), 1.0002, device="cuda")
+        assert (x @ x).item() == 1
+        with full_precision(CUDA):
+            assert (x @ x).item() > 1
+        with pytest.raises(OverflowError):
+            (300 * x).half() @ (300 * x).half()
+        (child := multiprocessing.get_context("fork").Process(target=x.sum)).start()
+        child.join()
+        assert child.exitcode == 1
+
+
+def test_the_query_decoder_measures_alike_in_tf32_and_in_fp16_on_large_scenes():
+    torch.manual_seed(0)
+    masks, neighbours = torch.rand(1, 2, 50), torch.rand(1, 2, 50, 3)
+    sizes = torch.full((1, 50), 5000.0)
+    positions = 8 + 0.05 * torch.rand(1, 50, 3)  # far from the origin, and close to each other
+    seeds, paths = torch.eye(50)[None, :2], torch.rand(1, 2, 50, 2)
+
+    def measures(device):
+        nodes = SimpleNamespace(positions=positions.to(device), normals=neighbours[:, 0].to(device))
+        of_masks = queries._measure_masks(masks.to(device), sizes.to(device), neighbours.to(device))
+        return of_masks.cpu(), queries._measure_from_seeds(nodes, seeds.to(device), paths.to(device)).cpu()
+
+    expected = measures("cpu")
+    with pretend_gpu(), torch.autocast("cuda", torch.float16):
+        torch.backends.cuda.matmul.allow_tf32 = True
+        found = measures("cuda")
+    torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)

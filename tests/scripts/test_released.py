@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,7 +19,8 @@ from tercet.datasets.shapes import make_shape
 from tercet.models.geometry.triangles import sample_surface
 
 FIXTURES = ROOT / "tests/fixtures/format-1"
-RELEASE = FIXTURES / "aa68dc0"  # runs stopped in the middle, what they went on to do, and the scripts
+RELEASE = FIXTURES / "aa68dc0"  # runs stopped in the middle, and what they went on to do
+LAST = FIXTURES / "a34f21a"  # finished runs, their data without split folders, their results and their scores
 RESULTS = {"mesh": "scan.obj", "cls": "predictions.csv", "seg": "scan.ply"}
 
 
@@ -78,6 +80,36 @@ def test_a_run_of_the_first_release_resumes_to_its_losses_and_predicts_as_it_did
     assert {step: losses[step] for step in expected["losses"]} == pytest.approx(expected["losses"], rel=2e-3)
 
 
+@pytest.mark.parametrize("task", RESULTS)
+def test_a_run_of_the_last_release_keeps_its_split_its_scores_its_results_and_its_recipe(task, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(LAST, tmp_path / "copy"))
+    data = ["--data", tmp_path / "copy" / ("scans" if task == "seg" else "objects")]
+    here = f"import os; os.chdir({os.getcwd()!r})"
+    launch(task, ["eval", "--weights", task, *data, "--out", "scored"], before=here).finish()
+    now, then = (json.loads(Path(name).read_text()) for name in ("scored/eval.json", f"{task}.json"))
+    for key in ("samples", "miou" if task == "seg" else "loss"):
+        assert now[key] == pytest.approx(then[key], rel=0.02)
+
+    table = Path("results", {"mesh": "meshes.csv", "cls": "predictions.csv", "seg": "objects.csv"}[task])
+    before = {path: path.read_bytes() for path in table.parent.glob("*0.*")}, list(csv.DictReader(table.open()))
+    quick = ["predict.clean=false", "predict.candidates=1"] * (task == "mesh")
+    given = "scans/room-1.ply" if task == "seg" else "objects/bottle/0.ply"
+    launch(task, ["predict", "--weights", task, "--input", given, "--out", "results", *quick], before=here).finish()
+    assert all(path.read_bytes() == content for path, content in before[0].items())
+    assert list(csv.DictReader(table.open()))[: len(before[1])] == before[1]
+
+    longer = ["--config", f"{task}/small", *data, "--out", task, "train.max_steps=42"]
+    assert "resumed from" in launch(task, longer, before=here).finish()
+    assert read_metrics(Path(task))[-1]["step"] == 42
+
+
+def test_a_checkout_runs_its_own_code_beside_another_installed_copy(tmp_path):
+    (tmp_path / "tercet").mkdir()
+    (tmp_path / "tercet/__init__.py").write_text("raise ImportError('the installed copy was imported')")
+    command = [sys.executable, ROOT / "train_seg.py", "--help"]
+    subprocess.run(command, cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(tmp_path)}, check=True)
+
+
 def test_the_wheel_works_outside_the_checkout_beside_another_datasets_package(scan, tmp_path):
     litter = shutil.ignore_patterns(".*", "__pycache__", "runs", "out", "build", "*.egg-info")
     source, site = shutil.copytree(ROOT, tmp_path / "source", ignore=litter), tmp_path / "site"
@@ -94,10 +126,10 @@ def test_the_wheel_works_outside_the_checkout_beside_another_datasets_package(sc
     ]
     subprocess.run([sys.executable, "-m", "pip", *install], check=True)
     assert {path.name.split("-")[0] for path in site.iterdir()} == {"tercet", "bin"}
-    (site / "tercet.datasets.py").write_text("raise ImportError('the other datasets package was imported')")
+    (site / "datasets.py").write_text("raise ImportError('the other datasets package was imported')")
     for extra in ("spconv", "transformers", "h5py", "laspy", "tensorboard", "wandb"):
         (site / f"{extra}.py").write_text("raise ImportError('not installed')")
-    shutil.copytree(FIXTURES, tmp_path / "runs")
+    shutil.copytree(FIXTURES, tmp_path / "runs", ignore=shutil.ignore_patterns("a*[0-9]*"))
     for folder in {path.parent.relative_to(ROOT) for path in (ROOT / "models").rglob("*.py")}:
         (ROOT / folder / "__pycache__").mkdir(exist_ok=True)  # with the loops that other tests compile anyway
         (site / "tercet" / folder / "__pycache__").symlink_to(ROOT / folder / "__pycache__")

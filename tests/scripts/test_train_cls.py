@@ -23,6 +23,7 @@ from tercet.common.config import config_names
 from tercet.common.config.cli import parse_args
 from tercet.common.errors import DataError, UserError
 from tercet.common.exits import Stopped
+from tercet.common.logs import read_metrics
 from tercet.datasets.io import turn_up, write_cloud, write_mesh
 from tercet.datasets.shapes import make_shape
 from tercet.models.cls import hub
@@ -125,11 +126,10 @@ def test_new_class_names_and_another_up_axis(trained, folder, tmp_path):
     mesh = trimesh.load(folder / "meshes/test/no/0.obj", process=False)
     write_mesh(tmp_path / "y.obj", mesh.vertices, mesh.faces)
     write_mesh(tmp_path / "z.obj", turn_up(mesh.vertices, "y", "z") * 1000, mesh.faces)
-    rows = []
     for up in "yz":
         options = [f"data.up={up}", "predict.classes=[no, teapot]"]
         assert run("predict", "--weights", trained, "--input", tmp_path / f"{up}.obj", "--out", tmp_path, *options) == 0
-        rows += table(tmp_path / "predictions.csv")
+    rows = table(tmp_path / "predictions.csv")
     assert {rows[0]["label"], rows[0]["label_2"]} == {"no", "teapot"}
     assert float(rows[0]["probability"]) == pytest.approx(float(rows[1]["probability"]), abs=1e-4)
 
@@ -260,10 +260,23 @@ def test_a_ulip_checkpoint_scores_and_tunes_and_is_then_no_longer_needed(folder,
     run("eval", *command, "--out", tmp_path / "zero")
     assert run("predict", *command, "--input", folder / "meshes/val", "--out", tmp_path, "predict.classes=[a,b]") == 0
     run(*command, "--out", tmp_path / "run", "train.epochs=2", "train.batch_size=8", "prompt.adapter=ffn")
+    watched = [line["accuracy"] for line in read_metrics(tmp_path / "run") if line["split"] == "test"]
     for name in ("ulip.pt", "bpe.txt.gz"):
         (tmp_path / name).unlink()
     run("eval", "--weights", tmp_path / "run")
     assert scores(tmp_path / "run")["zero_shot_accuracy"] == scores(tmp_path / "zero")["accuracy"]
+    assert len(watched) == 2 and scores(tmp_path / "run")["best_test_epoch_accuracy"] == max(watched)
+
+
+def test_ppts_part_head_trains_and_is_told_the_category(folder, tmp_path):
+    encoder = "model.encoder={name: pointbert, width: 8, depth: 3, patch_width: 4}"
+    head = "prompt={part_head: propagation, part_width: 8, balance_parts: false, training_mode: true}"
+    run(*TINY, "--data", folder / "clouds", "--out", tmp_path, "task=parts", encoder, head, "train.epochs=6")
+    assert np.mean(losses(tmp_path)[-3:]) < np.mean(losses(tmp_path)[:3])
+    predict = ["predict", "--weights", tmp_path, "--input", folder / "clouds/test/no/0.ply", "--out", tmp_path / "out"]
+    assert run(*predict) == 2 and run(*predict, "predict.category=no") == 0
+    labels = [set(plyfile.PlyData.read(path)["vertex"]["label"]) for path in (predict[4], tmp_path / "out/0.ply")]
+    assert labels[1] <= labels[0]
 
 
 def test_unreadable_samples_are_named_and_counted(folder, tmp_path, messages):

@@ -201,7 +201,7 @@ def test_a_model_with_no_condition_makes_different_meshes(tmp_path):
 def test_hugging_face_towers_stay_frozen_and_out_of_the_weights(family, tmp_path):
     import torch
 
-    from tercet.models.mesh.encoders import ImageFeatures, is_stored
+    from tercet.models.mesh.networks.encoders import ImageFeatures, is_stored
 
     transformers = pytest.importorskip("transformers")
     sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "image_size": 28, "patch_size": 14}

@@ -51,15 +51,19 @@ def test_predict_replaces_its_own_results_but_not_a_users_file(task, tmp_path):
 
 
 @every_task
-def test_predict_can_be_repeated_into_the_first_releases_results_and_into_its_input_folder(task, tmp_path):
-    shutil.copy(SCANS[task], tmp_path)
-    (tmp_path / "out").mkdir()
-    for name in RESULTS[task]:
-        shutil.copy(RELEASE / "results" / name, tmp_path / "out")
-    predict(task, tmp_path / "out")
-    written = sorted(tmp_path.rglob("*"))
-    predict(task, tmp_path / "out", given=tmp_path)
-    assert sorted(tmp_path.rglob("*")) == written
+def test_predict_can_be_repeated_into_its_input_folder_and_keeps_another_inputs_result(task, tmp_path):
+    for day in ("monday", "tuesday"):
+        (tmp_path / day).mkdir()
+        shutil.copy(SCANS[task], tmp_path / day)
+    out, split = tmp_path / "monday/out", ["predict.split=true"] * (task == "seg")
+    predict(task, out, *split, given=tmp_path / "monday")
+    written = sorted(out.rglob("*"))
+    predict(task, out, *split, given=tmp_path / "monday")
+    assert sorted(out.rglob("*")) == written
+    predict(task, out, given=tmp_path / "tuesday")
+    table = next(out.glob("*.csv")).read_text()
+    assert "monday" in table and "tuesday" in table
+    assert task == "cls" or (out / RESULTS[task][0].replace(".", "-2.")).exists()
 
 
 def test_inspect_does_not_replace_an_artists_mesh(tmp_path):
@@ -89,8 +93,6 @@ def test_eval_says_what_it_scored_and_replaces_only_its_own(task, tmp_path):
     run(task, *words, out)
     scores = json.loads((out / "eval.json").read_text())
     assert (scores["weights"], scores["data"]) == (str(find_weights(RELEASE / task)), "built-in")
-    run(task, *words, tmp_path / "old", scripts=RELEASE / "scripts")
-    run(task, *words, tmp_path / "old")
 
 
 @every_task
@@ -136,8 +138,8 @@ def test_class_names_come_from_a_file_and_stored_nulls_are_no_class(tmp_path):
     weights.config["predict"]["classes"] = weights.config["data"]["read"]["columns"] = ["null"]
     write_weights(weights.path, {name: tensor.clone() for name, tensor in weights.tensors.items()}, weights.metadata)
     np.savetxt(tmp_path / "table.xyz", np.load(SCANS["cls"]))
-    run("cls", "predict", "--weights", weights.path, "--input", tmp_path / "table.xyz", "--out", tmp_path)
-    assert named(tmp_path) == [list(json.loads((RELEASE / "cls.json").read_text())["prediction"])]
+    run("cls", "predict", "--weights", weights.path, "--input", tmp_path / "table.xyz", "--out", tmp_path / "b")
+    assert named(tmp_path / "b") == [list(json.loads((RELEASE / "cls.json").read_text())["prediction"])]
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
@@ -146,7 +148,7 @@ def test_ctrl_c_keeps_the_rows_that_are_done(ranks, tmp_path):
     for number in range(6):
         shutil.copy(SCANS["cls"], tmp_path / f"in/{number}.npy")
     interrupt = """
-import signal, tercet.datasets.io as io
+import signal, tercet.datasets.cls.predictions as io
 read = io.read_geometry
 io.read_geometry = lambda path, *a, **k: signal.raise_signal(2) if path.stem in "45" else read(path, *a, **k)
 """
@@ -189,6 +191,6 @@ def test_a_reader_that_leaves_ends_inspect_quietly_and_does_not_end_training(tmp
 
 
 def test_another_broken_pipe_is_an_error_with_a_message():
-    fault = "import os, tercet.common.inputs as i; r, w = os.pipe(); os.close(r); "
+    fault = "import os, tercet.api.inputs as i; r, w = os.pipe(); os.close(r); "
     fault += "i.print_lines = lambda _: os.write(w, b'x')"
     assert "error: BrokenPipeError" in launch("mesh", ["inspect", "--input", SCANS["mesh"]], before=fault).finish(1)

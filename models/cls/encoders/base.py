@@ -1,5 +1,6 @@
 """What the encoders have in common. Channels are last throughout, so every shared MLP is one matmul."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
@@ -7,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from tercet.common.errors import UserError
 from tercet.models.cls.config import EncoderConfig
 from tercet.models.geometry.sampling import ball_neighbours, farthest_points, gather, neighbour_max
 from tercet.models.kernels.linear import Linear
@@ -21,42 +23,42 @@ def first_centres(clouds: Tensor, count: int) -> Tensor:
 class Encoder(nn.Module):
     """Clouds [B, N, 3] in the unit ball (or [B, N, 6], with normals) to features [B, width].
 
-    The pass is cut in front of the last block. All of `trunk` is frozen in prompt tuning, even with an adapter,
-    so its output can be cached. `centres` [B, sampled_centres] index the clouds' farthest points, if a loader has
-    picked them.
+    An encoder sets `width` and defines `trunk`. The rest is optional: `tail` and `adapter` for prompt.adapter, `levels`
+    and `level_widths` for task=parts, and `sampled_centres` to have the loader pick its farthest points.
     """
 
     width: int
-    level_widths: list[int]
+    level_widths: Sequence[int] = ()
+    sampled_centres = 0
     checkpointing = False  # recompute each block's activations in the backward pass
 
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
         self.config = config
         self.up = 1
-        self.channels = 3 + 6 * config.normals + config.height
+        self.channels = 3 + (6 if config.normals else 0) + (1 if config.height else 0)  # of `point_features`
 
     def forward(self, clouds: Tensor, centres: Tensor | None = None) -> Tensor:
         return self.tail(self.trunk(clouds, centres))
 
-    @property
-    def sampled_centres(self) -> int:
-        """How many farthest points a loader should pick of each cloud, for `centres`. 0 is none."""
-        return max(self.config.groups, 2)
-
     def trunk(self, clouds: Tensor, centres: Tensor | None = None) -> Tensor:
+        """All that stays frozen even with an adapter, so that it can be cached.
+
+        `centres` [B, sampled_centres] index the clouds' farthest points, if a loader has picked them.
+        """
         raise NotImplementedError
 
     def tail(self, tokens: Tensor) -> Tensor:
-        raise NotImplementedError
+        """The last block."""
+        return tokens
 
     def levels(self, clouds: Tensor, centres: Tensor | None = None) -> list[Level]:
         """Features at several depths, for part segmentation."""
         raise NotImplementedError
 
-    def adapter(self, whole_block: bool) -> list[nn.Module]:
-        """The modules of `tail` that an adapter tunes."""
-        raise NotImplementedError
+    def adapter(self, kind: str) -> list[nn.Module]:
+        """The modules of `tail` that `prompt.adapter` tunes."""
+        raise UserError(f"model.encoder.name={self.config.name} has no adapter; set prompt.adapter=none")
 
     def point_features(self, clouds: Tensor) -> Tensor:
         features = [clouds[..., :3]]
@@ -84,6 +86,10 @@ class Pyramid(Encoder):
     pool: nn.Module
     head: nn.Module
 
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__(config)
+        self.sampled_centres = max(config.groups, 2)
+
     def levels(self, clouds: Tensor, centres: Tensor | None = None) -> list[Level]:
         positions, features = clouds[..., :3], self.stem(self.point_features(clouds))
         # Any prefix of a farthest-point order is such an order itself, so only the first stage samples.
@@ -103,8 +109,8 @@ class Pyramid(Encoder):
     def tail(self, tokens: Tensor) -> Tensor:
         return self.head(self.pool(tokens).max(1).values)
 
-    def adapter(self, whole_block: bool) -> list[nn.Module]:
-        return [self.pool, self.head] if whole_block else [self.head]
+    def adapter(self, kind: str) -> list[nn.Module]:
+        return [self.pool, self.head] if kind == "block" else [self.head]
 
 
 class BatchNorm(nn.BatchNorm1d):

@@ -35,6 +35,7 @@ class PointBERT(Encoder):
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__(config)
         width, depth = config.width, config.depth
+        self.sampled_centres = max(config.groups, 2)
         self.patches = PatchEmbedding(self.channels, config.patch_width)
         self.reduce = Linear(config.patch_width, width)
         self.position = nn.Sequential(Linear(3, 128), nn.GELU(), Linear(128, width))
@@ -74,6 +75,7 @@ class PointBERT(Encoder):
                 levels.append((centres, self.norm(x[:, 1:])))
         return levels
 
-    def adapter(self, whole_block: bool) -> list[nn.Module]:
-        last = self.blocks[-1]
-        return [last] if whole_block else [last.get_submodule("norm2"), last.get_submodule("mlp")]
+    def adapter(self, kind: str) -> list[nn.Module]:
+        """PPT's head types 1, 2 and 3."""
+        names = {"linear": ["norm2", "mlp.2"], "ffn": ["norm1", "norm2", "mlp"], "block": [""]}
+        return [self.blocks[-1].get_submodule(name) for name in names[kind]]

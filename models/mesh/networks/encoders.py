@@ -1,12 +1,11 @@
 """From a cloud or an image to a latent of fixed length."""
 
-from typing import Any
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tercet.common.errors import UserError
+from tercet.models.hub import load_frozen
 from tercet.models.kernels.linear import Linear
 from tercet.models.mesh.config import EncoderConfig
 
@@ -90,14 +89,7 @@ class FrozenTower(nn.Module):
 
     def __init__(self, name: str) -> None:
         super().__init__()
-        try:
-            from transformers import AutoModel
-        except ImportError:
-            raise UserError(f"model.encoder.tower={name} needs transformers: pip install transformers") from None
-        try:
-            whole: Any = AutoModel.from_pretrained(name, trust_remote_code=False, dtype=torch.float32)
-        except (OSError, ValueError) as error:
-            raise UserError(f"model.encoder.tower: cannot load '{name}' ({str(error).splitlines()[0]})") from None
+        whole = load_frozen(name)
         statistics = {
             "dinov2": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
             "siglip": ((0.5, 0.5, 0.5), (0.5, 0.5, 0.5)),

@@ -1,5 +1,3 @@
-import shutil
-
 import numpy as np
 import pytest
 import trimesh
@@ -77,7 +75,7 @@ def test_khronos_finds_no_fault(asset, tmp_path):
     assert [one["numErrors"] + one["numWarnings"] for one in (good, bare)] == [0, 0] and spoilt["numErrors"]
 
 
-@pytest.mark.skipif(not shutil.which("blender"), reason="needs Blender")
+@pytest.mark.skipif(not clients.has_blender(), reason="needs Blender, with NumPy in its Python")
 def test_blender_shades_both_formats_as_the_original(asset, tmp_path):
     files = [tmp_path / "a.glb", tmp_path / "my scan.obj"]
     for file in files:

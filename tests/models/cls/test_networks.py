@@ -57,7 +57,7 @@ def test_pointbert_has_its_published_size():
     with torch.device("meta"):
         encoder = build_encoder(EncoderConfig("pointbert", 384, 12, 512, 32))
     count = lambda modules: sum(p.numel() for module in modules for p in module.parameters())  # noqa: E731
-    assert round(count([encoder]) / 1e6, 1) == 21.9 and round(count(encoder.adapter(True)) / 1e6, 1) == 1.8
+    assert round(count([encoder]) / 1e6, 1) == 21.9 and round(count(encoder.adapter("block")) / 1e6, 1) == 1.8
 
 
 @pytest.mark.parametrize("name", ENCODERS)

@@ -54,9 +54,9 @@ def test_calibration_finds_the_temperature_and_takes_no_probe_that_knows_nothing
     assert 0.005 < judged["unknown"] < 0.05
 
 
-def test_size_is_used_where_it_helps_unless_it_is_forbidden():
+def test_size_is_used_where_it_is_allowed_and_helps():
     train, val, test = (objects(200, seed, size_tells=True) for seed in range(3))
-    trusts = fit(train, val, TrustConfig(size=False)), fit(train, val, TrustConfig())
+    trusts = fit(train, val, TrustConfig()), fit(train, val, TrustConfig(size=True))
     without, with_size = (scored([trust.apply(one, 0) for one in test])["accuracy"] for trust in trusts)
     assert without < 0.75 and with_size > 0.95
 
@@ -108,7 +108,7 @@ def test_a_splatted_ball_is_a_full_disc_that_hides_its_far_side(length):
 
 
 def test_the_up_axis_is_doubted_only_if_several_inputs_agree():
-    doubt = partial(Predictor.up_axis_warning, SimpleNamespace(up="y"))
+    doubt = partial(Predictor.up_axis_warning, SimpleNamespace(up="y", up_candidates=["x", "y", "z"]))
     on_its_side, upright = [0.2, 0.1, 1.0], [0.5, 0.6, 0.6]
     assert doubt([on_its_side]) is None and doubt([on_its_side, upright, upright, upright]) is None
     assert "as if z were up" in doubt([on_its_side] * 4)
