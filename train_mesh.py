@@ -3,6 +3,7 @@
 examples:
   python train_mesh.py
   torchrun --nproc_per_node 2 train_mesh.py --config mesh/small --data meshes --out runs/m
+  python train_mesh.py --config mesh/complete --data meshes --out runs/c
   python train_mesh.py eval --weights runs/m --data meshes eval.mode=generate
   python train_mesh.py predict --weights runs/m --input scan.ply --out out predict.faces=500
   python train_mesh.py inspect --input chair.obj
@@ -16,7 +17,6 @@ if __name__ == "__main__":
 import math
 import time
 from argparse import Namespace
-from dataclasses import replace
 from functools import partial
 from operator import itemgetter
 from pathlib import Path
@@ -33,12 +33,12 @@ from torch.utils.data import DataLoader
 from tercet.api.mesh.config import Config
 from tercet.api.mesh.data import build_dataset, index_data
 from tercet.api.mesh.inspect import inspect
-from tercet.api.mesh.predict import load_predictor, predict
+from tercet.api.mesh.networks import Network, build_network, build_predictor, load_network, network_settings
+from tercet.api.mesh.predict import predict
 from tercet.api.mesh.score import save_samples, score_predictions
 from tercet.api.mesh.start import initialize
 from tercet.api.outputs import Outputs
 from tercet.common.checkpoints import Run, load_checkpoint, save_before_stopping, save_checkpoint, save_weights
-from tercet.common.config import to_dict
 from tercet.common.config.schedules import Clock, update_step, update_step_end
 from tercet.common.distributed import TIMEOUT, World, find_world, meet_ranks
 from tercet.common.errors import UserError
@@ -63,13 +63,14 @@ from tercet.common.sampler import ResumableSampler, StepSampler, seed_torch
 from tercet.common.state import TrainState
 from tercet.common.weights import read_weights
 from tercet.datasets.mesh.dataset import MeshDataset, require_meshes
-from tercet.models.mesh import LossConfig, MeshModel, Tokenizer
+from tercet.models.mesh import LossConfig
+from tercet.models.mesh.completion.network import ConvBlock
 from tercet.models.mesh.examples import collate
 from tercet.models.mesh.metrics import summarize
 from tercet.models.mesh.networks.encoders import is_stored
 from tercet.models.mesh.networks.flow import FlowBlock
 from tercet.models.mesh.networks.transformer import Block
-from tercet.models.mesh.scoring import baseline_table, build_predictor, generate_and_score
+from tercet.models.mesh.scoring import baseline_table, generate_and_score
 
 
 def train(config: Config, out: Path, start_from: Path | None, world: World) -> None:
@@ -88,11 +89,11 @@ def train(config: Config, out: Path, start_from: Path | None, world: World) -> N
         loader = DataLoader(Steps(train_set, collate), sampler=StepSampler(sampler, state), **options)
 
         torch.manual_seed(config.seed)
-        model = MeshModel(config.model, Tokenizer(config.tokenizer))
+        model = build_network(config)
         start_from = starting_weights(out, start_from, bool(checkpoint), world)
         if not checkpoint:
             initialize(model, start_from, train_set, config, world)
-        shard_and_compile(model.to(world.device), (Block, FlowBlock), config.train, world)
+        shard_and_compile(model.to(world.device), (Block, FlowBlock, ConvBlock), config.train, world)
         parallel: nn.Module = model
         if world.size > 1 and not config.train.shard:
             # The search for unused parameters also fixes the order of DDP's sums, as an exact resume on 3 ranks needs.
@@ -106,11 +107,7 @@ def train(config: Config, out: Path, start_from: Path | None, world: World) -> N
         lr_schedule = lr_array(config.optim, state.total_steps, state.steps_per_epoch)
 
         checkpointed = {"model": model, "optimizer": optimizer, "scaler": scaler}
-        identity = {
-            "model": to_dict(replace(config.model, checkpointing=False)),
-            "tokenizer": to_dict(config.tokenizer),
-            "data": source.fingerprint(),
-        }
+        identity = {**network_settings(config), "data": source.fingerprint()}
         run = Run(out, "mesh", config, world, state, checkpointed, identity, precision, keep=is_stored)
         load_checkpoint(checkpoint, run)
 
@@ -215,7 +212,7 @@ def loss_terms(
 
 @torch.no_grad()
 def evaluate(
-    model: MeshModel,
+    model: Network,
     dataset: MeshDataset,
     config: Config,
     clock: Clock,
@@ -224,14 +221,14 @@ def evaluate(
     stop: StopSignals | None = None,
 ) -> dict[str, Any]:
     """The loss on every mesh and, with eval.mode=generate, the scores of the meshes made for them."""
-    predictor = build_predictor(model, config, stop)
+    predictor = build_predictor(model, config, stop) if config.eval.mode == "generate" else None
     batches = EvaluationBatches(dataset, partial(collate, keep_shapes=True), config, world, stop)
     own = []
     for batch in batches:
         sums = {name: float(total) for name, total in model(batch).items()}
         sums |= {"tokens": sum(batch.lengths), "faces": batch.faces, "samples": len(batch.shapes)}
         generated = []
-        if config.eval.mode == "generate":
+        if predictor:
             generated = [generate_and_score(predictor, shape) for shape in batch.shapes if not predictor.interrupted()]
         own.append((batch.shapes[0].name, sums, generated))
     done = sorted(world.concatenate(own), key=itemgetter(0))  # the same order on any number of ranks
@@ -287,7 +284,7 @@ def main(args: Namespace) -> int:
         raise UserError("eval scores either --weights or the predictions in --input; give one of them")
     with outputs.evaluating(["samples/eval/*"]) as draft:
         if weights:
-            model = load_predictor(weights, config, world.device).model
+            model = load_network(weights, config, world.device)
             dataset = build_dataset(config, config.data.split, index_data(config, world))
             require_meshes(dataset, config.data.split, config)
             scores = evaluate(model, dataset, config, weights.clock, draft, world)

@@ -14,8 +14,8 @@ from pathlib import Path
 import numpy as np
 
 from tercet.datasets.io import write_cloud
-from tercet.datasets.seg.simulated.household import make_thing
 from tercet.datasets.seg.simulated.library import BUILT_IN
+from tercet.datasets.shapes.household import make_thing
 from tercet.models.geometry.triangles import Mesh, spread_points
 
 from .launch import ROOT

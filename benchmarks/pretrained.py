@@ -1,7 +1,7 @@
 """Train the shipped weights, and pack each into one file that names none of this machine's folders.
 
-python -m benchmarks.pretrained train mesh|cls|seg DATA RUNS    DATA holds meshes/ and scans/ of pretrained/CREDITS.md
-python -m benchmarks.pretrained pack RUN                        writes pretrained/<task>.safetensors
+python -m benchmarks.pretrained train mesh|complete|cls|seg DATA RUNS    DATA holds the sets of pretrained/CREDITS.md
+python -m benchmarks.pretrained pack RUN                                 writes pretrained/<name>.safetensors
 """
 
 import shutil
@@ -9,15 +9,28 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+
 from tercet.common.weights import read_weights, write_weights
 from tercet.datasets.io import write_mesh
-from tercet.datasets.seg.simulated.household import make_thing
 from tercet.datasets.seg.simulated.library import BUILT_IN
+from tercet.datasets.shapes.household import make_thing
 from tercet.models.cls.frozen import frozen_tensors
 
 ROOT = Path(__file__).resolve().parents[1]
 HOUSEHOLD = {"box": "box", "book": "box", "can": "can", "bottle": "bottle", "bowl": "bowl", "cup": "cup", "mug": "cup"}
 THINGS = {"train": 220, "val": 33, "test": 66}
+SOLID_WEIGHTS = "data.weights=[0.55,0.3,0.15]"
+# These very objects stand in the real camera frames on which completion is scored.
+IN_THE_FRAMES = (
+    "cracker_box",
+    "sugar_box",
+    "pudding_box",
+    "gelatin_box",
+    "master_chef_can",
+    "tomato_soup_can",
+    "tuna_fish_can",
+)
 
 
 def add_household(meshes: Path, folder: Path) -> None:
@@ -30,13 +43,32 @@ def add_household(meshes: Path, folder: Path) -> None:
                 write_mesh(folder / split / HOUSEHOLD[kind] / f"builtin-{number}.obj", thing.points, thing.faces)
 
 
+def completion_folders(data: Path, folder: Path) -> list[Path]:
+    """Real and modelled objects, artists' models, and built-in things, in the order of SOLID_WEIGHTS."""
+    for name in ("things", "scans", "dense"):
+        for split in ("train", "val"):
+            unseen = shutil.ignore_patterns(*(f"ycb-{name}.*" for name in IN_THE_FRAMES))
+            shutil.copytree(data / name / split, folder / "objects" / split, ignore=unseen, dirs_exist_ok=True)
+    shutil.copytree(data / "meshes/train", folder / "artists/train", dirs_exist_ok=True)
+    for number in BUILT_IN["train"][: THINGS["train"]]:
+        thing = make_thing(number)[1]
+        write_mesh(folder / "household/train" / f"builtin-{number}.obj", thing.points, np.asarray(thing.faces))
+    return [folder / name for name in ("objects", "artists", "household")]
+
+
 def train(task: str, data: Path, runs: Path) -> None:
+    script = "mesh" if task == "complete" else task
+
     def run(out: str, *arguments: object) -> None:
-        command = [sys.executable, ROOT / f"train_{task}.py", "--out", runs / out, *arguments]
+        command = [sys.executable, ROOT / f"train_{script}.py", "--out", runs / out, *arguments]
         subprocess.run(list(map(str, command)), check=True)
 
     if task == "mesh":
         run("mesh", "--config", "mesh/small", "--data", data / "meshes", "train.batch_size=8")
+    elif task == "complete":
+        run(
+            "complete", "--config", "mesh/complete", "--data", *completion_folders(data, runs / "solids"), SOLID_WEIGHTS
+        )
     elif task == "cls":
         add_household(data / "meshes", runs / "objects")
         run("cls", "--config", "cls/pretrained", "--data", runs / "objects")
@@ -54,7 +86,11 @@ def pack(run: Path) -> None:
     if metadata["task"] == "seg":
         data["val"] = []
     tensors = frozen_tensors(weights.path.parent, weights.metadata) | weights.tensors
-    write_weights(ROOT / "pretrained" / f"{metadata['task']}.safetensors", tensors, metadata)
+    name = metadata["task"]
+    if metadata["config"].get("task") == "complete":
+        name = "complete"
+        data["weights"] = []
+    write_weights(ROOT / "pretrained" / f"{name}.safetensors", tensors, metadata)
 
 
 if __name__ == "__main__":

@@ -7,11 +7,12 @@ from .files import run_task
 
 FOLDER = Path(__file__).resolve().parents[1] / "pretrained"
 TASKS = ("mesh", "cls", "seg")
+SHIPPED = (*TASKS, "complete")
 
 
 def resolve_name(path: Path, task: str | None = None) -> Path:
     """`pretrained/mesh` is a shipped file, and so is `pretrained` for a `task`, unless a user's own has that name."""
-    names = {f"pretrained/{name}": name for name in TASKS} | ({"pretrained": task} if task else {})
+    names = {f"pretrained/{name}": name for name in SHIPPED} | ({"pretrained": task} if task else {})
     if path.as_posix() not in names or path.is_file() or (path / "model.safetensors").exists():
         return path
     return FOLDER / f"{names[path.as_posix()]}.safetensors"
@@ -22,7 +23,7 @@ def refuse_unshipped(path: Path) -> None:
     if path.parent == FOLDER:
         raise UserError(f"{path}: is missing from this copy of Tercet; install it again, or give --weights")
     if path.parts[:1] == ("pretrained",) and not (path / "model.safetensors").exists():
-        raise UserError(f"{path}: the shipped weights are {', '.join(f'pretrained/{task}' for task in TASKS)}")
+        raise UserError(f"{path}: the shipped weights are {', '.join(f'pretrained/{name}' for name in SHIPPED)}")
 
 
 def default_weights(task: str, out: Path) -> tuple[Path, str]:

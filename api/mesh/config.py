@@ -5,19 +5,15 @@ from dataclasses import dataclass, field
 from tercet.common.config import flatten, to_dict
 from tercet.common.config.schedules import check_schedule
 from tercet.common.config.settings import LogConfig, TrainConfig
+from tercet.common.errors import UserError
 from tercet.common.optim import OptimConfig
 from tercet.common.warm_start import WarmStartConfig
-from tercet.datasets.mesh.config import DataConfig
-from tercet.models.mesh.config import EvalConfig, LossConfig, ModelConfig, PredictConfig
-from tercet.models.mesh.sequence.tokenizer import TokenizerConfig
+from tercet.datasets.mesh.config import SampleConfig
+from tercet.models.mesh.config import EvalConfig, LossConfig, PredictConfig
 
 
 @dataclass
-class Config:
-    seed: int = 0  # of the weights, the data order and the augmentation
-    data: DataConfig = field(default_factory=DataConfig)
-    tokenizer: TokenizerConfig = field(default_factory=TokenizerConfig)
-    model: ModelConfig = field(default_factory=ModelConfig)
+class Config(SampleConfig):
     loss: LossConfig = field(default_factory=LossConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
     optim: OptimConfig = field(default_factory=OptimConfig)
@@ -27,6 +23,8 @@ class Config:
     log: LogConfig = field(default_factory=LogConfig)
 
     def __post_init__(self) -> None:
+        if self.task == "complete" and (self.eval.shuffle or self.model.condition != "point"):
+            raise UserError("task=complete learns from scans, so it takes neither eval.shuffle nor a model.condition")
         scheduled = {"loss": to_dict(self.loss), "data.augmentation": to_dict(self.data.augmentation)}
         for key, value in flatten(scheduled).items():
             check_schedule(key, value)

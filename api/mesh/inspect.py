@@ -12,7 +12,6 @@ from tercet.common.distributed import World
 from tercet.datasets import io
 from tercet.datasets import mesh as meshes
 from tercet.datasets.folders import SPLITS
-from tercet.models.geometry.decimate import decimate
 from tercet.models.mesh import Mesh, Tokenizer
 from tercet.models.mesh.scoring import round_trip
 
@@ -36,7 +35,7 @@ def inspect(config: Config, inputs: list[Path], out: Path | None, overwrite: boo
         status = max([done.exit_status(), *(summary["status"] for summary in done.results)])
     if config.data.path or not inputs:
         indexes = index_data(config, World())
-        print_lines([{split: meshes.open_source(config.data, split, indexes, decimate).summary() for split in SPLITS}])
+        print_lines([{split: meshes.open_source(config.data, split, indexes).summary() for split in SPLITS}])
     return status
 
 

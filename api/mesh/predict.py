@@ -9,31 +9,25 @@ from tercet.api.batch import Batch, Summary, write_rows
 from tercet.api.inputs import list_inputs
 from tercet.api.outputs import Outputs
 from tercet.api.pages import page_row, write_page
-from tercet.common.config.schedules import restore_clock
 from tercet.common.errors import UserError
 from tercet.common.logs import log
-from tercet.common.warm_start import load_own_weights
 from tercet.common.weights import Weights
 from tercet.datasets import io
 from tercet.datasets import mesh as meshes
 from tercet.datasets.mesh.predictions import read_input
 from tercet.datasets.mesh.results import write_result
-from tercet.models.mesh import MeshModel, MeshPredictor, Tokenizer
+from tercet.models.mesh import MeshPredictor
 from tercet.models.mesh.assets import figures, pictures
-from tercet.models.mesh.networks.encoders import is_stored
 from tercet.models.mesh.result import describe_result, now_and_then, result_table
-from tercet.models.mesh.scoring import build_predictor
 
 from .config import Config
+from .networks import build_predictor, load_network
 
 TABLE, PAGE = "meshes.csv", "meshes.html"
 
 
 def load_predictor(weights: Weights, config: Config, device: torch.device | str) -> MeshPredictor:
-    model = MeshModel(config.model, Tokenizer(config.tokenizer)).to(device)
-    load_own_weights(model, weights, is_stored)
-    restore_clock(weights.clock, model)
-    return build_predictor(model, config)
+    return build_predictor(load_network(weights, config, device), config)
 
 
 def predict(weights: Weights, config: Config, inputs: list[Path], outputs: Outputs) -> int:

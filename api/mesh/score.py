@@ -14,18 +14,18 @@ from tercet.datasets import io
 from tercet.datasets import mesh as meshes
 from tercet.datasets.mesh.predictions import match_predictions
 from tercet.datasets.mesh.samples import gallery_row, shapes_to_show
-from tercet.models.geometry.decimate import decimate
-from tercet.models.mesh import Mesh, MeshModel
+from tercet.models.mesh import Mesh
 from tercet.models.mesh.metrics import score_against, summarize
-from tercet.models.mesh.scoring import build_predictor, chamfer_beside_hull
+from tercet.models.mesh.scoring import chamfer_beside_hull, predict_shape
 
 from .config import Config
 from .data import index_data
+from .networks import Network, build_predictor
 
 
 def score_predictions(config: Config, inputs: list[Path], world: World) -> dict[str, Any]:
     """Meshes made earlier, by any method, against the meshes of the same stem. Both are in their own coordinates."""
-    source = meshes.open_source(config.data, config.data.split, index_data(config, world), decimate)
+    source = meshes.open_source(config.data, config.data.split, index_data(config, world))
     files = list_inputs(inputs, io.MESH_SUFFIXES)
     names = [source.name(index) for index in range(len(source))]
     truths, missing = match_predictions(files, names, config.data.split, ", ".join(map(str, inputs)))
@@ -43,7 +43,7 @@ def score_predictions(config: Config, inputs: list[Path], world: World) -> dict[
 
 
 def save_samples(
-    model: MeshModel, dataset: meshes.MeshDataset, config: Config, folder: Path, world: World, stop: StopSignals | None
+    model: Network, dataset: meshes.MeshDataset, config: Config, folder: Path, world: World, stop: StopSignals | None
 ) -> None:
     """Input, truth and result of a few meshes, evenly spaced through the data set, in <out>/samples/<name>."""
     rows = []
@@ -53,7 +53,7 @@ def save_samples(
         if stop and not stop.state.at_end:  # a half-trained decoder may never end by itself
             quick = {"candidates": 1, "max_faces": 2 * len(shape.faces) + 50}
         predictor = build_predictor(model, config, stop, **quick)
-        made = predictor.generate(shape.points, shape.normals, shape.image, shape.seed).mesh
+        made = predict_shape(predictor, shape).mesh
         meshes.save_sample_files(folder, index, shape, *made)
         rows.append(gallery_row(shape, *made, *chamfer_beside_hull(made, shape)))
     rows = world.concatenate(rows)

@@ -9,6 +9,7 @@ import torch
 from tercet.common.distributed import World
 from tercet.common.errors import UserError
 from tercet.common.evaluation import EvaluationBatches
+from tercet.common.shipped import resolve_name
 from tercet.common.warm_start import warm_start
 from tercet.common.weights import read_weights
 from tercet.datasets.mesh import MeshDataset
@@ -16,19 +17,22 @@ from tercet.models.mesh import MeshModel
 from tercet.models.mesh.examples import collate
 
 from .config import Config
+from .networks import Network
 
 MEASURED_MESHES = 256  # whose latents give the flow its mean and scale
 
 
 @torch.no_grad()
-def initialize(model: MeshModel, start_from: Path | None, train_set: MeshDataset, config: Config, world: World) -> None:
+def initialize(model: Network, start_from: Path | None, train_set: MeshDataset, config: Config, world: World) -> None:
     missing = list(model.state_dict())
     sees_points = False
     if start_from:
+        if config.task == "complete":
+            start_from = resolve_name(start_from, "complete")
         weights = read_weights(start_from, None if config.warm_start.remap else "mesh", foreign=True)
         missing = warm_start(model, weights, config.warm_start)["missing"]
         sees_points = weights.metadata.get("config", {}).get("model", {}).get("local")
-    if model.flow is None:
+    if not isinstance(model, MeshModel) or model.flow is None:
         return
     if (sees_points and config.model.decoder == "face") or any(not name.startswith("flow.") for name in missing):
         raise UserError(
@@ -36,7 +40,7 @@ def initialize(model: MeshModel, start_from: Path | None, train_set: MeshDataset
             "alone (model.local=false): train --config mesh/latent, then give that run as --weights"
         )
     if "flow.mean" in missing:
-        some = MeshDataset(train_set.source, config.data, train_set.model, config.seed, False, limit=MEASURED_MESHES)
+        some = MeshDataset(train_set.source, config, training=False, limit=MEASURED_MESHES)
         model.to(world.device)
         batches = EvaluationBatches(some, partial(collate, keep_shapes=True), config, world)
         own = [(batch.shapes[0].name, model.encode(batch.whole).cpu()) for batch in batches]  # type: ignore[union-attr]

@@ -1,7 +1,7 @@
 """Meshes to train the generator on."""
 
 from .config import AugmentConfig, DataConfig
-from .dataset import MeshDataset, ModelSide, Shape
+from .dataset import MeshDataset
 from .index import Index, index_folder, read_mesh
 from .photos import IMAGE_SUFFIXES, read_image
 from .samples import save_sample_files
@@ -13,8 +13,6 @@ __all__ = [
     "DataConfig",
     "Index",
     "MeshDataset",
-    "ModelSide",
-    "Shape",
     "index_folder",
     "open_source",
     "read_image",

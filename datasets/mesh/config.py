@@ -7,6 +7,11 @@ from tercet.common.errors import DataError
 from tercet.datasets.folders import SplitBy
 from tercet.datasets.io import ReadOptions
 from tercet.models.geometry.axes import UpAxis
+from tercet.models.mesh.completion.network import CompletionConfig
+from tercet.models.mesh.config import ModelConfig
+from tercet.models.mesh.sequence.tokenizer import TokenizerConfig
+
+from .partial import ScanConfig
 
 
 @dataclass
@@ -40,6 +45,7 @@ class DataConfig:
     workers: int | Literal["auto"] = 0  # loader processes of each rank; auto gives them up to half of its cores
     augment: bool = True  # false trains on the meshes exactly as they are
     augmentation: AugmentConfig = field(default_factory=AugmentConfig)
+    scan: ScanConfig = field(default_factory=ScanConfig)
     read: ReadOptions = field(default_factory=ReadOptions)
     alike: int = 1  # draw a folder's meshes in runs of this many of like size; at the number of ranks, they wait least
 
@@ -49,3 +55,15 @@ class DataConfig:
                 raise DataError(f"data.{key} is {getattr(self, key)}, but must be at least {least}")
         if self.weights and min(self.weights) <= 0:
             raise DataError(f"data.weights is {self.weights}, but each must be above 0")
+
+
+@dataclass
+class SampleConfig:
+    """The settings that decide what a sample is."""
+
+    seed: int = 0  # of the weights, the data order and the augmentation
+    task: Literal["generate", "complete"] = "generate"  # learn an artist's faces, or the whole solid of a partial scan
+    data: DataConfig = field(default_factory=DataConfig)
+    tokenizer: TokenizerConfig = field(default_factory=TokenizerConfig)
+    model: ModelConfig = field(default_factory=ModelConfig)
+    completion: CompletionConfig = field(default_factory=CompletionConfig)

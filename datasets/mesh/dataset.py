@@ -1,41 +1,24 @@
 """Meshes in the unit cube, augmented, each with the cloud or the view that the model gets as input."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from tercet.common.config.schedules import Clock
 from tercet.common.errors import DataError
 from tercet.datasets.render import render_mesh
-from tercet.models.geometry.triangles import sample_surface
+from tercet.models.geometry.decimate import decimate
+from tercet.models.geometry.triangles import Mesh, sample_surface
+from tercet.models.mesh.examples import Example, Shape, fit_unit_cube, make_example
+from tercet.models.mesh.images import frame_image
+from tercet.models.mesh.sequence.tokenizer import Tokenizer
 
-from .config import DataConfig
-from .sources import BuiltInMeshes, Decimate, FolderMeshes
+from .config import SampleConfig
+from .sources import BuiltInMeshes, FolderMeshes
 
 SCHEDULED = ("shrink", "stretch", "tilt", "mirror", "decimate", "jitter", "jitter_share", "no_normals", "sparse")
-
-
-@dataclass
-class Shape:
-    name: str
-    vertices: np.ndarray  # [V, 3], y up
-    faces: np.ndarray  # [F, 3]
-    points: np.ndarray  # [N, 3] in random order
-    normals: np.ndarray | None  # [N, 3]
-    image: np.ndarray | None  # uint8 [H, W, 3]
-    seed: int  # for whatever else is random about this sample
-
-
-@dataclass
-class ModelSide:
-    """What the model lends the data set."""
-
-    to_unit: Callable[[np.ndarray], np.ndarray]  # vertices -> the unit cube
-    decimate: Decimate
-    encode: Callable[[Shape, bool], Any]  # (shape, training) -> a sample
-    frame_image: Callable[[np.ndarray, int], np.ndarray] | None = None  # set if views are wanted
+FEWEST_DECIMATED = 100  # faces; a mesh with less than twice as many has none to spare
 
 
 class MeshDataset:
@@ -44,20 +27,22 @@ class MeshDataset:
     def __init__(
         self,
         source: BuiltInMeshes | FolderMeshes,
-        config: DataConfig,
-        model: ModelSide,
-        seed: int,
+        config: SampleConfig,
         training: bool,
         limit: int | None = None,
         shuffled: bool = False,
     ) -> None:
-        self.source, self.config, self.model, self.seed, self.training = source, config, model, seed, training
+        self.source = source
+        self.config = config
+        self.training = training
+        self.augmenting = training and config.data.augment
+        self.tokenizer = Tokenizer(config.tokenizer)
         self.chosen = np.arange(len(source))
         if limit is not None and limit < len(source):
             self.chosen = np.sort(np.random.default_rng(0).permutation(len(source))[:limit])
         self.donors = None
         if shuffled:
-            ring = np.random.default_rng(seed).permutation(len(self))
+            ring = np.random.default_rng(config.seed).permutation(len(self))
             self.donors = np.roll(ring, 1)[np.argsort(ring)]
         self.strength = dict.fromkeys(SCHEDULED, 0.0)
 
@@ -67,57 +52,63 @@ class MeshDataset:
     def name(self, index: int) -> str:
         return self.source.name(int(self.chosen[index]))
 
-    def update_step(self, clock: Any) -> None:
-        self.strength = {key: clock.value(getattr(self.config.augmentation, key)) for key in SCHEDULED}
+    def update_step(self, clock: Clock) -> None:
+        self.strength = {key: clock.value(getattr(self.config.data.augmentation, key)) for key in SCHEDULED}
 
-    def __getitem__(self, key: tuple[int, int]) -> Any:
-        shape = self.shape(*key)
+    def __getitem__(self, key: tuple[int, int]) -> Example:
+        epoch, index = key
+        shape = self.shape(epoch, index)
         if self.donors is not None:
-            donor = self.shape(key[0], int(self.donors[key[1]]))
+            donor = self.shape(epoch, int(self.donors[index]))
             shape.points, shape.normals, shape.image = donor.points, donor.normals, donor.image
-        return self.model.encode(shape, self.training)
+        return make_example(shape, self.training, self.config.model, self.tokenizer)
 
-    def shape(self, epoch: int, index: int) -> Shape:
-        rng = np.random.default_rng([self.seed, epoch, index])
-        augment, strength = self.training and self.config.augment, self.strength
+    def load(self, index: int) -> Mesh:
+        """In the unit cube, without unused vertices."""
         vertices, faces = self.source.load(int(self.chosen[index]))
-        used, faces = np.unique(faces, return_inverse=True)
-        vertices, faces = vertices[used], faces.reshape(-1, 3)
         if len(faces) == 0:
             raise DataError(f"{self.name(index)}: nothing is left after decimation; raise data.max_faces")
-        vertices = self.model.to_unit(vertices)
-        if augment:
-            vertices, faces = self._deform(vertices, faces, rng)
+        used, faces = np.unique(faces, return_inverse=True)
+        return Mesh(fit_unit_cube(vertices[used]), faces.reshape(-1, 3))
 
-        sparse = augment and rng.random() < strength["sparse"]
-        count = round(self.config.points * 0.25 ** rng.random()) if sparse else self.config.points
-        points, normals, _ = sample_surface(vertices, faces, count, rng)
-        has_normals = not (augment and rng.random() < strength["no_normals"])
-        if augment and rng.random() < strength["jitter_share"]:
-            points = points + rng.normal(0, strength["jitter"] * rng.random(), points.shape)
+    def shape(self, epoch: int, index: int) -> Shape:
+        rng = np.random.default_rng([self.config.seed, epoch, index])
+        mesh = self.load(index)
+        if self.augmenting:
+            mesh = self._deform(mesh, rng)
+
+        count = self.config.data.points
+        if self._happens("sparse", rng):
+            count = round(count * 0.25 ** rng.random())
+        points, normals, _ = sample_surface(*mesh, count, rng)
+        has_normals = not self._happens("no_normals", rng)
+        if self._happens("jitter_share", rng):
+            points = points + rng.normal(0, self.strength["jitter"] * rng.random(), points.shape)
         image = None
-        if self.model.frame_image is not None:
-            size = self.config.image_size
-            view = render_mesh(vertices, faces, 2 * size, azimuth=rng.uniform(10, 60), elevation=rng.uniform(5, 35))
-            image = self.model.frame_image(_recolor(view, rng) if augment else view, size)
+        if self.config.model.takes_images:
+            size = self.config.data.image_size
+            view = render_mesh(*mesh, 2 * size, azimuth=rng.uniform(10, 60), elevation=rng.uniform(5, 35))
+            image = frame_image(_recolor(view, rng) if self.augmenting else view, size)
         seed = int(rng.integers(2**31))
-        return Shape(self.name(index), vertices, faces, points, normals if has_normals else None, image, seed)
+        return Shape(self.name(index), *mesh, points, normals if has_normals else None, image, seed)
 
-    def _deform(
-        self, vertices: np.ndarray, faces: np.ndarray, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
-        strength, turn = self.strength, self.config.augmentation.turn
-        if len(faces) > 200 and rng.random() < strength["decimate"]:
-            vertices, faces = self.model.decimate((vertices, faces), max(100, int(len(faces) * rng.uniform(0.25, 1))))
-        vertices = vertices * (1 + strength["stretch"] * rng.uniform(-1, 1, 3))
-        if rng.random() < strength["mirror"]:
+    def _happens(self, augmentation: str, rng: np.random.Generator) -> bool:
+        return self.augmenting and rng.random() < self.strength[augmentation]
+
+    def _deform(self, mesh: Mesh, rng: np.random.Generator) -> Mesh:
+        if len(mesh.faces) > 2 * FEWEST_DECIMATED and self._happens("decimate", rng):
+            mesh = decimate(mesh, max(FEWEST_DECIMATED, int(len(mesh.faces) * rng.uniform(0.25, 1))))
+        vertices, faces = mesh
+        vertices = vertices * (1 + self.strength["stretch"] * rng.uniform(-1, 1, 3))
+        if self._happens("mirror", rng):
             vertices, faces = vertices * [-1, 1, 1], faces[:, ::-1]
+        turn = self.config.data.augmentation.turn
         if turn > 0:
             angle = turn * rng.integers(np.ceil(360 / turn))
             vertices = vertices @ Rotation.from_euler("y", angle, degrees=True).as_matrix().round(12)
-        if rng.random() < strength["tilt"]:
+        if self._happens("tilt", rng):
             vertices = Rotation.from_quat(rng.normal(size=4)).apply(vertices)
-        return self.model.to_unit(vertices) * (1 - strength["shrink"] * rng.random()), faces
+        return Mesh(fit_unit_cube(vertices) * (1 - self.strength["shrink"] * rng.random()), faces)
 
 
 def _recolor(view: np.ndarray, rng: np.random.Generator) -> np.ndarray:

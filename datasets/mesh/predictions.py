@@ -5,6 +5,8 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tercet.common.errors import DataError
 from tercet.datasets.io import ReadOptions, read_geometry
 
@@ -20,7 +22,10 @@ def read_input(path: Path, is_image: bool, options: ReadOptions) -> dict[str, An
     given = read_geometry(path, options)
     given.refuse_flat(path, options)
     colors = given.appearance.color_at if given.appearance and given.appearance.has_color else given.colors
-    return {"points": given.points, "normals": given.normals, "faces": given.faces, "colors": colors}
+    arguments = {"points": given.points, "normals": given.normals, "faces": given.faces, "colors": colors}
+    if given.cameras:
+        arguments["cameras"] = np.array([camera.position for camera in given.cameras])
+    return arguments
 
 
 def match_predictions(files: list[Path], names: list[str], split: str, where: str) -> tuple[dict[Path, int], int]:

@@ -9,8 +9,9 @@ from PIL import Image
 
 from tercet.datasets.io import write_mesh
 from tercet.datasets.render import render_mesh, render_points, save_sheet
+from tercet.models.mesh.examples import Shape
 
-from .dataset import MeshDataset, Shape
+from .dataset import MeshDataset
 
 SIZE = 256
 

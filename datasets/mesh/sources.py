@@ -1,7 +1,6 @@
 """Where meshes come from: a user's folders, or the built-in generator. Both give them y-up."""
 
 import logging
-from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
@@ -12,12 +11,13 @@ from tercet.datasets.cache import cached, digest
 from tercet.datasets.folders import SPLITS
 from tercet.datasets.io import turn_up
 from tercet.datasets.shapes import CLASSES, make_shape
+from tercet.models.geometry.decimate import decimate
+from tercet.models.geometry.triangles import Mesh
 
 from .config import DataConfig
 from .index import UNREADABLE, Index, read_mesh
 
 Arrays = tuple[np.ndarray, np.ndarray]  # vertices, faces
-Decimate = Callable[[Any, int], Arrays]
 
 
 class BuiltInMeshes:
@@ -45,8 +45,9 @@ class BuiltInMeshes:
 
 
 class FolderMeshes:
-    def __init__(self, config: DataConfig, split: str, indexes: list[Index], decimate: Decimate) -> None:
-        self.config, self.indexes, self.decimate = config, indexes, decimate
+    def __init__(self, config: DataConfig, split: str, indexes: list[Index]) -> None:
+        self.config = config
+        self.indexes = indexes
         limit = config.max_faces if config.oversize == "skip" else np.inf
         in_split = [index.splits == SPLITS.index(split) for index in indexes]
         rows = [np.nonzero(mask & (index.faces <= limit))[0] for index, mask in zip(indexes, in_split, strict=True)]
@@ -81,12 +82,10 @@ class FolderMeshes:
             return {"vertices": geometry.points, "faces": geometry.faces}
 
         def reduced() -> dict[str, Any]:
-            return dict(
-                zip(("vertices", "faces"), self.decimate(tuple(read().values()), config.max_faces), strict=True)
-            )
+            return decimate(Mesh(**read()), config.max_faces)._asdict()
 
         if self.faces[index] > config.max_faces:
-            key = digest("decimated 1", bytes(folder.contents[row]), config.max_faces, asdict(config.read))
+            key = digest("decimated 2", bytes(folder.contents[row]), config.max_faces, asdict(config.read))
             mesh = cached("decimated", key, reduced)
         else:
             mesh = read()
@@ -114,12 +113,10 @@ class FolderMeshes:
         }
 
 
-def open_source(
-    config: DataConfig, split: str, indexes: list[Index], decimate: Decimate
-) -> BuiltInMeshes | FolderMeshes:
+def open_source(config: DataConfig, split: str, indexes: list[Index]) -> BuiltInMeshes | FolderMeshes:
     if not config.path:
         return BuiltInMeshes(config, split)
-    source = FolderMeshes(config, split, indexes, decimate)
+    source = FolderMeshes(config, split, indexes)
     verb = "skipped" if config.oversize == "skip" else "decimated"
     note = f"; {source.oversize} above data.max_faces={config.max_faces} {verb}" if source.oversize else ""
     logging.getLogger("tercet").info(f"{split}: {len(source)} meshes{note}")

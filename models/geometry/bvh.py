@@ -4,13 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tercet.models.jit import jit, kernel
+from tercet.models.jit import kernel
 
 from .triangles import Mesh
 from .vectors import Vector, cross, dot, minus, plus, row
 
 LEAF = 4  # faces in a leaf, at most
 STACK = 128  # deeper than any tree: from half of it on, nodes are split by count
+LIFT = 1e-6  # of the diagonal: well above rounding, and well below the gaps that edits keep between faces
+# Along no axis or diagonal, so that a ray through a regular mesh meets no edge, where it would count twice.
+SKEW_DIRECTIONS = np.array([[0.2718, 0.9069, 0.3220], [-0.8317, 0.1414, 0.5369], [0.4472, 0.3141, -0.8375]])
 NO_SIDE = (0.0, 0.0, 0.0)
 
 
@@ -114,6 +117,23 @@ def corners_of(tree: Tree, face: int) -> tuple[Vector, Vector, Vector]:
 
 
 @kernel
+def visit(tree: Tree, size: int, wanted: bool, swap: int) -> tuple[int, int, int]:
+    """One step of every walk through the tree: takes the top node off a stack of `size`, and opens it if `wanted`.
+
+    Returns the new size, and a leaf's range in `order`. The second child is visited first, unless `swap` is 1.
+    """
+    node = tree.stack[size - 1]
+    child = tree.links[node, 0]
+    if not wanted:
+        return size - 1, 0, 0
+    if child == 0:
+        return size - 1, tree.links[node, 1], tree.links[node, 2]
+    tree.stack[size - 1] = child + swap
+    tree.stack[size] = child + 1 - swap
+    return size + 1, 0, 0
+
+
+@kernel
 def bounds(a: Vector, b: Vector, c: Vector) -> tuple[Vector, Vector]:
     low = min(a[0], b[0], c[0]), min(a[1], b[1], c[1]), min(a[2], b[2], c[2])
     return low, (max(a[0], b[0], c[0]), max(a[1], b[1], c[1]), max(a[2], b[2], c[2]))
@@ -173,16 +193,11 @@ def nearest_face(
                     best, score = (face, squared, u, v), own
         if size == 0 or score < near**2:
             return best
-        size -= 1
-        node, start, end = stack[size], 0, 0
-        if _to_box(tree.boxes, node, point) < score:
-            child = tree.links[node, 0]
-            if child == 0:
-                start, end = tree.links[node, 1], tree.links[node, 2]
-            else:
-                nearer = int(_to_box(tree.boxes, child + 1, point) < _to_box(tree.boxes, child, point))
-                stack[size], stack[size + 1] = child + 1 - nearer, child + nearer
-                size += 2
+        node = stack[size - 1]
+        child = tree.links[node, 0]
+        wanted = _to_box(tree.boxes, node, point) < score
+        swap = wanted and child > 0 and _to_box(tree.boxes, child, point) <= _to_box(tree.boxes, child + 1, point)
+        size, start, end = visit(tree, size, wanted, int(swap))
 
 
 class Nearest(NamedTuple):
@@ -218,50 +233,71 @@ def _nearest(tree: Tree, points: np.ndarray, sides: np.ndarray, near: float, mar
             found.places[index, axis], found.weights[index, axis] = place[axis], weights[axis]
 
 
-def sees_out(tree: Tree, points: np.ndarray, normals: np.ndarray, directions: np.ndarray) -> np.ndarray:
-    """[N]: whether any of the `directions` [D, 3] on the side of its normal leads from a point past every face."""
-    lifted = points + normals * (1e-5 * np.linalg.norm(tree.boxes[0, 3:] - tree.boxes[0, :3]))
-    return _sees_out(tree, np.ascontiguousarray(lifted), np.ascontiguousarray(normals), directions)
-
-
-@jit
-def _sees_out(tree: Tree, points: np.ndarray, normals: np.ndarray, directions: np.ndarray) -> np.ndarray:
-    free = np.zeros(len(points), np.bool_)
-    for index in range(len(points)):
-        origin, normal = row(points, index), row(normals, index)
-        for turn in range(-1, len(directions)):
-            direction = normal if turn < 0 else row(directions, turn)
-            if dot(direction, normal) > 0.05 and not _is_blocked(tree, origin, direction):
-                free[index] = True
-                break
+def sees_out(
+    tree: Tree, points: np.ndarray, normals: np.ndarray, directions: np.ndarray, along_normals: bool = True
+) -> np.ndarray:
+    """[N]: whether its normal, or one of the `directions` [D, 3] on that side, leads from a point past every face."""
+    starts = lifted(tree, points, normals)
+    free = np.isinf(cast(tree, starts, normals, first=True).distances) & along_normals
+    for direction in directions:
+        rows = np.flatnonzero(~free & (normals @ direction > 0.05))
+        free[rows] = np.isinf(cast(tree, starts[rows], direction, first=True).distances)
     return free
 
 
+def winding_numbers(tree: Tree, points: np.ndarray) -> np.ndarray:
+    """[N]: how many outward shells lie round each point, less the inward ones. Two rays outvote one through a hole."""
+    return np.median([cast(tree, points, direction).windings for direction in SKEW_DIRECTIONS], axis=0)
+
+
+def lifted(tree: Tree, points: np.ndarray, normals: np.ndarray) -> np.ndarray:
+    """Points on the mesh, moved just clear of it."""
+    return points + normals * (LIFT * np.linalg.norm(tree.boxes[0, 3:] - tree.boxes[0, :3]))
+
+
+class Hits(NamedTuple):
+    distances: np.ndarray  # [N] to the nearest face on each ray; inf if there is none
+    windings: np.ndarray  # [N] the faces that it meets from behind, less those that it meets from the front
+
+
+def cast(tree: Tree, origins: np.ndarray, directions: np.ndarray, first: bool = False) -> Hits:
+    """`directions` are unit, [N, 3] or [3]. With `first`, a ray stops at whichever face it is first found to meet."""
+    hits = Hits(np.full(len(origins), np.inf), np.zeros(len(origins), np.int64))
+    directions = np.array(np.broadcast_to(directions, origins.shape), np.float64, order="C")
+    _cast(tree, np.ascontiguousarray(origins, np.float64), directions, first, hits)
+    return hits
+
+
 @kernel
-def _is_blocked(tree: Tree, origin: Vector, direction: Vector) -> bool:
-    inverse = 1 / (direction[0] + 1e-30), 1 / (direction[1] + 1e-30), 1 / (direction[2] + 1e-30)
-    tree.stack[0], size = 0, 1
-    while size:
-        size -= 1
-        node, enters, leaves = tree.stack[size], 0.0, np.inf
-        for axis in range(3):
-            one = (tree.boxes[node, axis] - origin[axis]) * inverse[axis]
-            other = (tree.boxes[node, 3 + axis] - origin[axis]) * inverse[axis]
-            enters, leaves = max(enters, min(one, other)), min(leaves, max(one, other))
-        if enters > leaves * (1 + 1e-9):
-            continue
-        child = tree.links[node, 0]
-        if child:
-            tree.stack[size], tree.stack[size + 1] = child, child + 1
-            size += 2
-            continue
-        for place in range(tree.links[node, 1], tree.links[node, 2]):
-            a, b, c = corners_of(tree, tree.order[place])
-            a, b, c = minus(a, origin), minus(b, origin), minus(c, origin)
-            u, v, w = dot(direction, cross(b, c)), dot(direction, cross(c, a)), dot(direction, cross(a, b))
-            if (min(u, v, w) >= 0 or max(u, v, w) <= 0) and dot(a, cross(b, c)) * (u + v + w) > 0:
-                return True
-    return False
+def _cast(tree: Tree, origins: np.ndarray, directions: np.ndarray, first: bool, hits: Hits) -> None:
+    for ray in range(len(origins)):
+        origin = row(origins, ray)
+        direction = row(directions, ray)
+        inverse = 1 / (direction[0] + 1e-30), 1 / (direction[1] + 1e-30), 1 / (direction[2] + 1e-30)
+        tree.stack[0] = 0
+        size = 1
+        while size and not (first and hits.distances[ray] < np.inf):
+            node = tree.stack[size - 1]
+            size, start, end = visit(tree, size, _ray_meets_box(tree.boxes, node, origin, inverse), 0)
+            for place in range(start, end):
+                a, b, c = corners_of(tree, tree.order[place])
+                a, b, c = minus(a, origin), minus(b, origin), minus(c, origin)
+                u, v, w = dot(direction, cross(b, c)), dot(direction, cross(c, a)), dot(direction, cross(a, b))
+                volume = dot(a, cross(b, c))
+                if (min(u, v, w) >= 0 or max(u, v, w) <= 0) and volume * (u + v + w) > 0:
+                    hits.distances[ray] = min(hits.distances[ray], volume / (u + v + w))
+                    hits.windings[ray] += 1 if volume > 0 else -1
+
+
+@kernel
+def _ray_meets_box(boxes: np.ndarray, node: int, origin: Vector, inverse: Vector) -> bool:
+    enters, leaves = 0.0, np.inf
+    for axis in range(3):
+        one = (boxes[node, axis] - origin[axis]) * inverse[axis]
+        other = (boxes[node, 3 + axis] - origin[axis]) * inverse[axis]
+        enters = max(enters, min(one, other))
+        leaves = min(leaves, max(one, other))
+    return enters <= leaves * (1 + 1e-9)
 
 
 def sphere_directions(count: int) -> np.ndarray:

@@ -4,7 +4,7 @@ import numpy as np
 
 from tercet.models.jit import kernel
 
-from .bvh import Tree, bounds, build_tree, corners_of
+from .bvh import Tree, bounds, build_tree, corners_of, visit
 from .triangles import Mesh
 from .vectors import Vector, cross, dot, minus, plus
 
@@ -45,17 +45,10 @@ def faces_in_box(tree: Tree, low: Vector, high: Vector, gap: float, found: np.nd
     """Writes the faces whose boxes come within `gap` of this one into `found`, and returns their number."""
     tree.stack[0], size, count = 0, 1, 0
     while size:
-        size -= 1
-        node = tree.stack[size]
-        box = tree.boxes[node]
-        if not boxes_meet(low, high, (box[0], box[1], box[2]), (box[3], box[4], box[5]), gap):
-            continue
-        child = tree.links[node, 0]
-        if child:
-            tree.stack[size], tree.stack[size + 1] = child, child + 1
-            size += 2
-            continue
-        for place in range(tree.links[node, 1], tree.links[node, 2]):
+        box = tree.boxes[tree.stack[size - 1]]
+        wanted = boxes_meet(low, high, (box[0], box[1], box[2]), (box[3], box[4], box[5]), gap)
+        size, start, end = visit(tree, size, wanted, 0)
+        for place in range(start, end):
             face = tree.order[place]
             if tree.faces[face, 0] >= 0:
                 own_low, own_high = bounds(*corners_of(tree, face))

@@ -26,11 +26,16 @@ def has_surface(mesh: Mesh) -> bool:
 
 
 def sample_surface(
-    vertices: np.ndarray, faces: np.ndarray, count: int, rng: np.random.Generator | None
+    vertices: np.ndarray,
+    faces: np.ndarray,
+    count: int,
+    rng: np.random.Generator | None,
+    density: np.ndarray | float = 1.0,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Points [count, 3] that are uniform by area, their unit normals [count, 3] and their faces [count].
 
-    Without `rng` there is no chance in them: each face gets its share, evenly laid out.
+    Without `rng` there is no chance in them: each face gets its share, evenly laid out. `density` [F] gives
+    some faces more than their share.
     """
     corners = vertices[faces]  # [F, 3, 3]
     first = corners[:, 1] - corners[:, 0]
@@ -39,7 +44,7 @@ def sample_surface(
     areas = np.linalg.norm(normals, axis=1)
     if not areas.sum() > 0:
         raise DataError("the mesh has no surface: all of its faces have zero area")
-    cumulative = np.cumsum(areas)
+    cumulative = np.cumsum(areas * density)
     shares = (np.arange(count) + 0.5) / count if rng is None else rng.random(count)
     face = np.searchsorted(cumulative, shares * cumulative[-1], side="right")
     weights = triangle_weights(count, rng)
@@ -57,6 +62,16 @@ def triangle_weights(count: int, rng: np.random.Generator | None = None) -> np.n
     weights = (0.5 + np.arange(count)[:, None] * R2_STEPS) % 1 if rng is None else rng.random((count, 2))
     beyond = weights.sum(1, keepdims=True) > 1  # the far half of the parallelogram is folded back
     return np.where(beyond, 1 - weights, weights)
+
+
+def joined(parts: list[Mesh]) -> Mesh:
+    starts = np.cumsum([0, *(len(part.vertices) for part in parts)])
+    faces = [part.faces + start for part, start in zip(parts, starts, strict=False)]
+    return Mesh(np.concatenate([part.vertices for part in parts]), np.concatenate(faces))
+
+
+def inside_out(mesh: Mesh) -> Mesh:
+    return Mesh(mesh.vertices, mesh.faces[:, ::-1].copy())
 
 
 def weld(mesh: Mesh) -> Mesh:

@@ -8,7 +8,6 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from tercet.models.geometry.axes import turn_up
-from tercet.models.geometry.closing.surfels import cloud_surfels
 from tercet.models.geometry.remesh import Remesher
 from tercet.models.geometry.texture.transfer import Original, Photo, texture_mesh
 from tercet.models.geometry.triangles import Mesh
@@ -16,30 +15,29 @@ from tercet.models.geometry.views import Camera, camera_axes
 
 from .config import PredictConfig
 from .images import cut_out
-from .inputs import Cloud
 from .result import Result
-from .routes import choose, closing
+from .routes import classical_route, finished
 
 PICTURE_SIZE = 256
 VIEWS = ((35, 20), (215, -20))  # azimuth and elevation
 
 
 def make_levels(
-    result: Result, given: Mesh | Cloud | None, config: PredictConfig, tell: Callable[[str], None]
+    result: Result, given: Remesher | None, config: PredictConfig, tell: Callable[[str], None]
 ) -> dict[int, Result]:
     """A mesh for each budget of `predict.lods`, in the unit cube: simplified from `given`, or else from `result`."""
     if config.route == "decoder" or not config.clean:
         given = None
-    levels, surface = {}, cloud_surfels(*given) if config.lods and isinstance(given, Cloud) else given
+    levels = {}
     for budget in config.lods:
-        if surface is None and len(result.faces) <= budget:
+        if given is None and len(result.faces) <= budget:
             levels[budget] = dataclasses.replace(result, warnings=[], lods={})
             continue
-        assert not isinstance(surface, Cloud)
-        remesher = Remesher(surface or result.mesh, budget, closing(config) if surface else result.closed)
-        levels[budget] = choose([], remesher, True, dataclasses.replace(config, faces=budget), tell)
-        if surface is None:
-            levels[budget].route, levels[budget].distance = "rebuilt", None
+        remesher = given.with_budget(budget) if given else Remesher(result.mesh, budget, result.closed)
+        levels[budget] = level = finished(classical_route(remesher, tell), remesher, config)
+        if given is None:
+            level.route = "rebuilt"
+            level.distance = None
     return levels
 
 
@@ -85,11 +83,7 @@ def figures(result: Result) -> dict[str, Any]:
     shares = {"distance, % of diagonal": result.distance, "crossing, % of faces": result.crossing or None}
     shares |= {
         "unseen, % of area": result.unseen or None,
+        "buried, % of input": result.buried or None,
         "filled, % of texture": result.maps.filled if result.maps else None,
     }
     return said | {name: None if share is None else 100 * share for name, share in shares.items()}
-
-
-def without_maps(result: Result) -> Result:
-    """For keeping many results, or sending them to another rank."""
-    return dataclasses.replace(result, maps=None, lods={n: without_maps(level) for n, level in result.lods.items()})

@@ -91,6 +91,7 @@ class LossConfig:
     kl: float | list[int | float] = 1e-5  # of half the latent's squared length
     outline: float | list[int | float] = 1.0  # of the coarse outline, if model.outline_bins is set
     flow: float | list[int | float] = 1.0  # of the flow's squared error
+    occupancy: float | list[int | float] = 1.0  # of the completion's cross-entropy
 
 
 @dataclass
@@ -114,6 +115,9 @@ class PredictConfig:
     closed: bool | Literal["auto"] = "auto"  # make a sound solid; auto does so unless the input is a sheet or terrain
     quads: bool = False  # write pairs of triangles as quads, in OBJ and PLY; a budget still counts triangles
     route: Literal["auto", "decoder", "classical"] = "auto"  # what makes the mesh; auto keeps the closer result
+    completion: str | None = (
+        "pretrained"  # the run of mesh/complete that guesses what a scan does not show; null for none
+    )
     texture: int = 0  # side in pixels, 64 to 8192, of the colour and normal maps baked from the input; 0 bakes none
     lods: list[int] = field(default_factory=list)  # face budgets of further levels, written as <stem>.lod<budget>
     precision: Literal["auto", "fp32"] = "auto"  # of a transformer that generates on a GPU; auto takes bf16 if it can

@@ -1,7 +1,6 @@
 """From shapes to the tensors that the model trains on."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import torch
@@ -9,6 +8,7 @@ from torch import Tensor
 
 from tercet.common.errors import UserError
 
+from .completion.grid import Surroundings
 from .config import ModelConfig
 from .proposals.shortlists import FREE, SHORTLIST
 from .proposals.surface import analyse_surface, empty_surface
@@ -22,8 +22,22 @@ Arrays = dict[str, np.ndarray]
 
 
 @dataclass
+class Shape:
+    """A true mesh, and the input that a data set made of it."""
+
+    name: str
+    vertices: np.ndarray  # [V, 3], y up
+    faces: np.ndarray  # [F, 3]
+    points: np.ndarray  # [N, 3] in random order
+    normals: np.ndarray | None  # [N, 3]
+    image: np.ndarray | None  # uint8 [H, W, 3]
+    seed: int  # for whatever else is random about this sample
+    around: Surroundings | None = None  # of a partial scan
+
+
+@dataclass
 class Example:
-    shape: Any  # as the data set gave it: name, vertices, faces, points, normals, image, seed
+    shape: Shape
     faces: int
     length: int  # passes of the main decoder
     steps: Arrays  # one row a pass
@@ -38,10 +52,10 @@ class Batch:
     faces: int
     steps: dict[str, Tensor]
     whole: dict[str, Tensor]
-    shapes: list[Any] = field(default_factory=list)
+    shapes: list[Shape] = field(default_factory=list)
 
 
-def make_example(shape: Any, training: bool, config: ModelConfig, tokenizer: Tokenizer) -> Example:
+def make_example(shape: Shape, training: bool, config: ModelConfig, tokenizer: Tokenizer) -> Example:
     """`shape` lies in the unit cube. All randomness comes from its seed, so none depends on the rank."""
     rng = np.random.default_rng(shape.seed)
     mesh = snap(shape.vertices, shape.faces, tokenizer.bins)

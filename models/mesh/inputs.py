@@ -9,29 +9,35 @@ from tercet.common.errors import UserError
 from tercet.models.geometry.strays import find_floaters, find_strays
 from tercet.models.geometry.triangles import Mesh, has_surface, spread_points
 
+from .completion.grid import Surroundings
 from .proposals.surface import MIN_POINTS
 from .sequence.grid import Frame
 
 SURFACE_POINTS = 40_000  # that closing and fitting use, unless the budget calls for more
 MOST_SURFACE_POINTS = 150_000
+MOST_OTHERS = 400_000  # a whole frame of a depth camera
 
 
 class Cloud(NamedTuple):
     points: np.ndarray  # [N, 3] in random order
     normals: np.ndarray | None  # [N, 3] unit
 
+    def first(self, count: int) -> "Cloud":
+        return Cloud(self.points[:count], None if self.normals is None else self.normals[:count])
+
 
 def read_input(
     points: np.ndarray, normals: np.ndarray | None, faces: np.ndarray | None, turn: np.ndarray, count: int, seed: int
 ) -> tuple[Frame, Cloud, Mesh | Cloud, int]:
     """The frame, an even cloud of `count` points for the decoder, the input at large, and the number of strays."""
-    points, rng = np.asarray(points, np.float64), np.random.default_rng(seed)
-    if points.ndim != 2 or points.shape[1] != 3 or not np.isfinite(points).all():
-        raise UserError(f"points must be finite numbers of shape [N, 3]; these have shape {list(points.shape)}")
+    points = _checked_points("points", points)
+    rng = np.random.default_rng(seed)
     given: Mesh | Cloud
     if faces is not None:
         frame, mesh = _framed_mesh(points, np.asarray(faces))
-        (points, normals), given, dropped = spread_points(mesh, count), Mesh(mesh.vertices @ turn, mesh.faces), 0
+        points, normals = spread_points(mesh, count)
+        given = Mesh(mesh.vertices @ turn, mesh.faces)
+        dropped = 0
     else:
         frame, (points, normals), dropped = _framed_cloud(points, normals, max(count, SURFACE_POINTS), rng)
 
@@ -45,11 +51,38 @@ def read_input(
     return frame, sample, given, dropped
 
 
+def read_surroundings(
+    support: float | None, cameras: np.ndarray | None, others: np.ndarray | None, frame: Frame, turn: np.ndarray
+) -> Surroundings:
+    around = Surroundings()
+    if support is not None:
+        if not np.isfinite(support):
+            raise UserError(f"support is {support}, but must be a height along the up axis")
+        around.support = float((support - frame.centre @ turn[:, 1]) * frame.scale)
+    if cameras is not None:
+        around.cameras = frame.to_unit(_checked_points("cameras", cameras)) @ turn
+    if others is not None:
+        others = _checked_points("others", others)
+        around.others = frame.to_unit(others[:: len(others) // MOST_OTHERS + 1]) @ turn
+    return around
+
+
+def _checked_points(name: str, points: np.ndarray) -> np.ndarray:
+    points = np.asarray(points, np.float64)
+    if points.ndim != 2 or points.shape[1] != 3 or not np.isfinite(points).all():
+        raise UserError(f"{name} must be finite numbers of shape [N, 3]; these have shape {list(points.shape)}")
+    return points
+
+
 def _framed_mesh(points: np.ndarray, faces: np.ndarray) -> tuple[Frame, Mesh]:
     if faces.ndim != 2 or faces.shape[1] != 3 or not faces.size or faces.min() < 0 or faces.max() >= len(points):
         raise UserError("faces must have shape [F, 3] and index the points")
+    if not (faces == np.rint(faces)).all():
+        raise UserError("faces must be whole numbers that index the points")
+    faces = faces.astype(np.int64)
     frame = Frame.around(points[faces.ravel()])
-    if not has_surface(mesh := Mesh(frame.to_unit(points), faces.astype(np.int64))):
+    mesh = Mesh(frame.to_unit(points), faces)
+    if not has_surface(mesh):
         raise UserError("the mesh has no surface: all of its faces have zero area")
     return frame, mesh
 

@@ -7,6 +7,8 @@ from tercet.models.geometry.distances import SAMPLES, distances_to
 from tercet.models.geometry.triangles import Mesh, face_normals, has_surface, is_watertight, spread_points
 from tercet.models.geometry.triangles import convex_hull as convex_hull  # the baseline that these scores stand beside
 
+from .features import feature_scores
+
 
 def compare(result: Mesh, truth: Mesh) -> dict[str, float]:
     """Distances are shares of the truth's box diagonal. A result with no surface is one diagonal away."""
@@ -45,10 +47,13 @@ def summarize(records: list[dict[str, float]]) -> dict[str, float]:
     return scores
 
 
-def score_against(result: Mesh, truth: Mesh) -> dict[str, float]:
-    ratio = len(result.faces) / len(truth.faces)
-    of_truth = {"face_ratio": ratio, "truth_watertight": float(is_watertight(truth))}
-    return compare(result, truth) | {"outer_chamfer": outer_distances(result, truth)[0]} | of_truth
+def score_against(result: Mesh, truth: Mesh, seen: np.ndarray | None = None) -> dict[str, float]:
+    """`seen` are the points of a partial input: corners and creases count only near them."""
+    scores = compare(result, truth) | feature_scores(result, truth, seen)
+    scores["outer_chamfer"] = outer_distances(result, truth)[0]
+    scores["face_ratio"] = len(result.faces) / len(truth.faces)
+    scores["truth_watertight"] = float(is_watertight(truth))
+    return scores
 
 
 def outer_distances(result: Mesh, truth: Mesh, count: int = SAMPLES) -> tuple[float, float]:

@@ -1,52 +1,58 @@
-"""From arrays to a mesh: draw several candidates, let the routes make the best of them, and say how good it is."""
+"""From arrays to a mesh: guess what a scan hides, let the routes make their meshes, and say how good the best is."""
 
 from collections.abc import Callable
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 import torch
-from scipy.spatial import cKDTree
-from torch import Tensor
 
 from tercet.common.errors import UserError
 from tercet.models.geometry.axes import turn_up
-from tercet.models.geometry.cleanup import clean
 from tercet.models.geometry.closing.surfels import cloud_surfels
-from tercet.models.geometry.distances import distance_to_cloud
-from tercet.models.geometry.remesh import Remesher
+from tercet.models.geometry.remesh import Remesher, useful_budget
 from tercet.models.geometry.texture.sources import ColorAt
 from tercet.models.geometry.texture.transfer import Original, Photo
-from tercet.models.geometry.triangles import Mesh, has_surface, spread_points, unpaired_edges
+from tercet.models.geometry.triangles import Mesh, has_surface, sample_surface
 from tercet.models.isolation import isolated
 
+from . import routes
 from .assets import add_textures, make_levels
+from .completion.grid import Surroundings
+from .completion.guessing import guess_solid
+from .completion.network import CompletionNetwork
 from .config import PredictConfig
-from .decoding.generate_faces import generate_faces
-from .decoding.gpu_step import generation_dtype
-from .decoding.sampler import Sampler
-from .examples import count_bucket, encoder_cloud, voxel_outline
+from .drawing import Prompt, draw
 from .images import cut_out, frame_image
-from .inputs import Cloud, read_input, seems_z_up
+from .inputs import Cloud, read_input, read_surroundings, seems_z_up
 from .model import MeshModel
-from .networks.face_decoder import FaceDecoder
-from .proposals.surface import analyse_surface, empty_surface
 from .result import Result as Result
-from .result import doubts
-from .routes import SIMPLE_FACES, choose, closing
-from .sequence.grid import Frame, grid_to_unit, snap
-from .sequence.tokenizer import END
+from .result import warnings_about
+from .sequence.grid import Frame
 
 POINTS_PER_FACE = 16  # a large budget needs a denser cloud
+MOST_DECODER_POINTS = 200_000
 
 
 class MeshPredictor:
     """`points`, `image_size` and `up` are those of the training data."""
 
     def __init__(
-        self, model: MeshModel, config: PredictConfig, points: int, image_size: int, seed: int = 0, up: str = "y"
+        self,
+        model: MeshModel,
+        config: PredictConfig,
+        points: int,
+        image_size: int,
+        seed: int = 0,
+        up: str = "y",
+        completion: CompletionNetwork | None = None,
     ) -> None:
-        self.model, self.config, self.device = model.eval(), config, model.face_count.weight.device
-        self.points, self.image_size, self.seed, self.up = points, image_size, seed, up
+        self.model = model.eval()
+        self.completion = None if completion is None else completion.eval()
+        self.config = config
+        self.points = points
+        self.image_size = image_size
+        self.seed = seed
+        self.up = up
         self.interrupted: Callable[[], bool] = lambda: False
         self.progress: Callable[[str], None] = lambda doing: None  # is told often what is being done
 
@@ -61,187 +67,155 @@ class MeshPredictor:
         up: str | None = None,
         seed: int | None = None,
         colors: np.ndarray | ColorAt | None = None,
+        *,
+        support: float | None = None,
+        cameras: np.ndarray | None = None,
+        others: np.ndarray | None = None,
     ) -> Result:
         """A mesh for a cloud, a dense mesh (`points` with `faces`) or an image, in the input's own coordinates.
 
         `start` (vertices, faces) is a partial mesh to continue from. Without input points, the result lies in -1..1.
         `colors`, for `predict.texture`, are one a point, or a function such as a read mesh's `appearance.color_at`.
+        What a cloud hides is guessed better with the height along `up` of the `support` that it stands on, the places
+        [K, 3] of the `cameras`, and the `others` [M, 3] among the points that those saw.
         """
-        condition = self.model.config.condition
-        wanted = {"point": (True, False), "none": (False, False)}.get(condition, (False, True))
-        if (points is not None, image is not None) != wanted:
-            what = {"point": "a cloud or a mesh", "none": "no input"}.get(condition, "an image")
-            raise UserError(f"this model (model.condition={condition}) takes {what}")
-        up, frame = up or self.up, Frame(np.zeros(3), 1.0)
+        self._check_input(points is not None, image is not None)
+        up = up or self.up
         turn = turn_up(np.eye(3), up, "y")  # applied from the right
-        if self.config.texture and condition == "none":
-            raise UserError("this model takes no input, so there is nothing to bake; set predict.texture=0")
-        given, dropped = None, 0
+        frame = Frame(np.zeros(3), 1.0)
+        prompt = self._prompt(None, None, self.seed if seed is None else seed)
         original: Original | Photo | None = None
-        if points is not None and (self.config.texture or colors is not None):
-            original = Original(points, normals, faces, colors)
+        remesher = None
+        dropped = 0
         if points is not None:
-            count = max(self.points, POINTS_PER_FACE * (self.config.faces or 0))
-            frame, (points, normals), given, dropped = read_input(points, normals, faces, turn, count, self.seed)
-        elif start is not None:
-            frame = Frame.around(start[0]) if np.abs(start[0]).max() > 1 else frame
-        begun = None if start is None else Mesh(frame.to_unit(start[0]) @ turn, np.asarray(start[1]))
-        framed = None if image is None else frame_image(np.asarray(image), self.image_size)
-        result = self.generate(points, normals, framed, self.seed if seed is None else seed, begun, given)
+            frame, prompt.cloud, given, dropped = read_input(
+                points, normals, faces, turn, self._cloud_size(points, faces), self.seed
+            )
+            remesher = self._remesher(given, read_surroundings(support, cameras, others, frame, turn))
+            if self.config.texture or colors is not None:
+                original = Original(points, normals, None if faces is None else np.asarray(faces, np.int64), colors)
+        elif start is not None and np.abs(start[0]).max() > 1:
+            frame = Frame.around(start[0])
+        if start is not None:
+            prompt.start = Mesh(frame.to_unit(start[0]) @ turn, np.asarray(start[1], np.int64))
+        if image is not None:
+            prompt.image = frame_image(np.asarray(image), self.image_size)
+            original = Photo(cut_out(np.asarray(image), max(self.config.texture, 1024)), up)
+
+        result = self._by_best_route(prompt, remesher)
         result.dropped = dropped
-        result.warnings += doubts(result, self.config)
-        if points is not None and seems_z_up(frame.to_own(points @ turn.T), up):
+        result.warnings += warnings_about(result, self.config)
+        if prompt.cloud is not None and support is None and seems_z_up(frame.to_own(prompt.cloud.points @ turn.T), up):
             result.warnings.append(f"it seems to stand on z, not on {up}; if so, set data.up=z")
         made = has_surface(result.mesh)
         if made:
-            result.lods = make_levels(result, given if start is None else None, self.config, self.progress)
+            result.lods = make_levels(result, remesher if start is None else None, self.config, self.progress)
         for level in (result, *result.lods.values()):
             level.vertices = frame.to_own(level.vertices @ turn.T)
             level.raw = Mesh(frame.to_own(level.raw.vertices @ turn.T), level.raw.faces)
-        if image is not None:
-            original = Photo(cut_out(np.asarray(image), max(self.config.texture, 1024)), up)
         if made and original is not None:
             add_textures(result, original, self.config, self.progress)
         return result
 
-    @torch.inference_mode()
     def generate(
-        self,
-        points: np.ndarray | None,
-        normals: np.ndarray | None,
-        image: np.ndarray | None,
-        seed: int,
-        start: Mesh | None = None,
-        given: Mesh | Cloud | None = None,
+        self, points: np.ndarray | None, normals: np.ndarray | None, image: np.ndarray | None, seed: int
     ) -> Result:
-        """As `predict`, for points in the unit cube and in random order, or for a framed image.
+        """As `predict`, for points in the unit cube and in random order, or for a framed image."""
+        cloud = None if points is None else Cloud(points, normals)
+        takes_points = self.model.config.condition == "point"
+        remesher = self._remesher(cloud, Surroundings()) if cloud and takes_points else None
+        return self._by_best_route(self._prompt(cloud, image, seed), remesher)
 
-        `given` is the mesh or the larger cloud that the points were taken from.
-        """
-        config, remesher = self.config, None
-        if self.model.config.condition == "point" and points is not None:
-            self.progress("measuring the input")
-            given = given or Cloud(points, normals)
-            surface = given if isinstance(given, Mesh) else cloud_surfels(*given)
-            remesher = Remesher(surface, config.faces, closing(config))
-        if config.route == "classical" and (remesher is None or start is not None):
-            raise UserError("predict.route=classical needs a cloud or a mesh as input, and takes no predict.start")
-        classical = remesher is not None and start is None and config.clean and config.route != "decoder"
+    def _check_input(self, has_points: bool, has_image: bool) -> None:
+        condition = self.model.config.condition
+        if has_points != (condition == "point") or has_image != self.model.config.takes_images:
+            what = {"point": "a cloud or a mesh", "none": "no input"}.get(condition, "an image")
+            raise UserError(f"this model (model.condition={condition}) takes {what}")
+        if self.config.texture and condition == "none":
+            raise UserError("this model takes no input, so there is nothing to bake; set predict.texture=0")
+
+    def _cloud_size(self, points: np.ndarray, faces: np.ndarray | None) -> int:
+        budget = useful_budget(
+            self.config.faces or 0, np.size(points) // 3, None if faces is None else np.size(faces) // 3
+        )
+        return max(self.points, min(POINTS_PER_FACE * budget, MOST_DECODER_POINTS))
+
+    def _prompt(self, cloud: Cloud | None, image: np.ndarray | None, seed: int) -> Prompt:
         # A budget is met by decimating a whole mesh, which is better than cutting one off.
-        candidates, max_faces = config.candidates, max(config.max_faces, 2 * (config.faces or 0))
-        if remesher is not None and points is not None and classical:
-            # Beside a rival, the decoder is not worth a long wait. On a scan or a mesh it wins only simple shapes.
-            longest = max(2 * (config.faces or max_faces), SIMPLE_FACES) if remesher.is_clean_cloud else SIMPLE_FACES
-            max_faces = min(config.max_faces, longest)
-            if not remesher.is_clean_cloud or (config.faces or 0) > max_faces:
-                candidates, points = 1, points[: self.points]
-            normals = None if normals is None else normals[: len(points)]
-        draw = partial(self._draw, points, normals, image, seed, start, candidates, max_faces)
-        drawn = [] if config.route == "classical" else draw if classical else draw()
-        return choose(drawn, remesher, classical and not self.interrupted(), config, self.progress)
+        most_faces = max(
+            self.config.max_faces, min(2 * (self.config.faces or 0), MOST_DECODER_POINTS // POINTS_PER_FACE)
+        )
+        return Prompt(cloud, image, None, seed, self.config.candidates, most_faces)
 
-    def _draw(
-        self,
-        points: np.ndarray | None,
-        normals: np.ndarray | None,
-        image: np.ndarray | None,
-        seed: int,
-        start: Mesh | None,
-        candidates: int,
-        max_faces: int,
-    ) -> list[Result]:
-        """The decoder's meshes, the best first."""
-        config, model = self.config, self.model
-        tree = cKDTree(points) if model.config.condition == "point" else None
-        ranked = tree is not None or model.outline is not None
-        temperatures = torch.full((candidates if ranked else 1,), config.temperature, device=self.device)
-        if config.greedy and model.config.condition != "none":
-            temperatures[0] = 0
-        sampler = Sampler(temperatures, config.top_k, config.top_p, seed, self._between_steps)
-        latent = self._latent(points, normals, image, sampler)
-        count = torch.full((len(temperatures),), count_bucket(config.faces), device=self.device)
-        drawn = self._decode(model.condition(latent, count), points, normals, sampler, start, max_faces)
+    def _remesher(self, given: Mesh | Cloud, around: Surroundings) -> Remesher:
+        self.progress("measuring the input")
+        closed = routes.closing(self.config)
+        if isinstance(given, Mesh):
+            return Remesher(given, self.config.faces, closed)
+        if closed is None and around.support is not None:  # what stands on something is no terrain
+            closed = True
+        guess = None
+        if self.completion is not None and self.config.clean:
+            guess = guess_solid(self.completion, given.points, around)
+        return Remesher(cloud_surfels(*given), self.config.faces, closed, guess)
 
-        results = [self._finish(mesh, completed, tree) for mesh, completed in drawn]
-        if tree is None and model.outline is not None and latent is not None:
-            outline = model.outline(latent.flatten(1)).float().sigmoid().mean(0).cpu().numpy()
-            return sorted(results, key=lambda result: -_agreement(result, outline, model.config.outline_bins))
-        return sorted(results, key=_badness)
+    @torch.inference_mode()
+    def _by_best_route(self, prompt: Prompt, remesher: Remesher | None) -> Result:
+        config = self.config
+        if config.route == "classical":
+            if remesher is None or prompt.start is not None:
+                raise UserError("predict.route=classical needs a cloud or a mesh as input, and takes no predict.start")
+            return routes.finished(routes.classical_route(remesher, self.progress), remesher, config)
+        if remesher is None or prompt.start is not None or not config.clean or config.route == "decoder":
+            drawn = self._draw(prompt)
+            result = routes.decoder_route(drawn, remesher, config)
+        elif remesher.is_clean_cloud and remesher.unseen < routes.FEW_GUESSED:
+            result, drawn = self._decoder_first(prompt, remesher)
+        else:
+            result, drawn = self._classical_first(prompt, remesher)
+        if drawn:
+            result.raw = drawn[0].raw
+        return routes.finished(result, remesher, config)
 
-    def _between_steps(self) -> bool:
-        self.progress("decoding")
-        return self.interrupted()
+    def _decoder_first(self, prompt: Prompt, remesher: Remesher) -> tuple[Result, list[Result]]:
+        """For a clean and whole cloud, which is what the decoder learned from."""
+        budget = self.config.faces
+        most_faces = min(self.config.max_faces, max(2 * (budget or prompt.max_faces), routes.SIMPLE_FACES))
+        prompt = replace(prompt, max_faces=most_faces)
+        if prompt.cloud is not None and (budget or 0) > most_faces:  # it cannot use the budget, so it gets one try
+            prompt = replace(prompt, cloud=prompt.cloud.first(self.points), candidates=1)
+        drawn = self._draw(prompt)
+        decoded = routes.decoder_beside(None, drawn, remesher, self.config)
+        if decoded and routes.fits_within_noise(decoded, remesher):
+            return decoded, drawn
+        classical = routes.classical_route(remesher, self.progress)
+        return routes.better_of(classical, decoded, remesher, self.config), drawn
 
-    def _latent(
-        self, points: np.ndarray | None, normals: np.ndarray | None, image: np.ndarray | None, sampler: Sampler
-    ) -> Tensor | None:
-        model, count = self.model, len(sampler.temperatures)
-        whole = {}
-        if image is not None:
-            whole["image"] = torch.from_numpy(image).to(self.device)[None]
-        elif points is not None:
-            cloud = encoder_cloud(points, normals, model.config.encoder.points)
-            whole["cloud"] = torch.from_numpy(cloud).to(self.device)[None]
-        if model.flow is not None:
-            noise = torch.randn(count, *model.flow.shape, generator=sampler.generator, device=self.device)
-            images = whole["image"].expand(count, -1, -1, -1)
-            return model.flow.sample(images, noise, self.config.flow_steps, self.config.guidance)
-        latent = model.encode(whole)
-        return None if latent is None else latent.expand(count, -1, -1)
+    def _classical_first(self, prompt: Prompt, remesher: Remesher) -> tuple[Result, list[Result]]:
+        """The decoder gets a clean and whole cloud of the classical mesh, in place of a noisy or partial one."""
+        classical = routes.classical_route(remesher, self.progress)
+        if not routes.is_worth_decoding(classical, remesher) or self.interrupted():
+            return classical, []
+        surface = remesher.given if isinstance(remesher.given, Mesh) else classical.mesh
+        drawn = self._draw_surface(prompt, surface)
+        decoded = routes.decoder_beside(classical, drawn, remesher, self.config)
+        return routes.better_of(classical, decoded, remesher, self.config), drawn
 
-    def _decode(
-        self,
-        condition: Tensor,
-        points: np.ndarray | None,
-        normals: np.ndarray | None,
-        sampler: Sampler,
-        start: Mesh | None,
-        max_faces: int,
-    ) -> list[tuple[Mesh, bool]]:
-        config, model, tokenizer = self.config, self.model, self.model.tokenizer
-        start = None if start is None else snap(*start, tokenizer.bins)
-        max_faces += len(start.faces) if start else 0
-        if not isinstance(model.decoder, FaceDecoder):
-            given = None if start is None else tokenizer.encode(start)[:-1]
-            tokens, dtype = (
-                (9 if tokenizer.plain else 4) * max_faces + 7,
-                generation_dtype(config.precision, self.device),
-            )
-            streams = model.decoder.generate(condition, sampler, tokens, given, dtype)
-            return [(tokenizer.decode(stream), bool(stream[-1] == END)) for stream in streams]
-        surface = empty_surface(tokenizer.bins)
-        if points is not None and model.config.sees_surface:
-            regions = model.config.max_regions if config.faces is None else max(config.faces, 32)
-            surface = analyse_surface(points, normals, tokenizer.bins, regions)
-        return generate_faces(model.decoder, condition, [surface] * len(condition), sampler, max_faces, config, start)
+    def _draw_surface(self, prompt: Prompt, surface: Mesh) -> list[Result]:
+        """A completed shape may reach beyond the unit cube of the seen points, so it gets a frame of its own."""
+        frame = Frame.around(surface.vertices)
+        rng = np.random.default_rng(prompt.seed)
+        cloud = Cloud(*sample_surface(frame.to_unit(surface.vertices), surface.faces, self.points, rng)[:2])
+        most_faces = min(self.config.max_faces, 2 * routes.SIMPLE_FACES)
+        drawn = self._draw(replace(prompt, cloud=cloud, candidates=1, max_faces=most_faces))
+        for result in drawn:
+            result.vertices = frame.to_own(result.vertices)
+            result.raw = Mesh(frame.to_own(result.raw.vertices), result.raw.faces)
+        return drawn
 
-    def _finish(self, cells: Mesh, completed: bool, tree: cKDTree | None) -> Result:
-        mesh = raw = Mesh(grid_to_unit(cells.vertices, self.model.tokenizer.bins), cells.faces)
-        repairs: dict[str, int] = {}
-        if self.config.clean and has_surface(raw):
-            mesh, repairs = clean(raw, lambda patch: tree is None or _is_near(patch, tree))
-        return Result(*mesh, raw, completed, None if tree is None else distance_to_cloud(mesh, tree), repairs)
+    def _draw(self, prompt: Prompt) -> list[Result]:
+        def should_stop() -> bool:
+            self.progress("decoding")
+            return self.interrupted()
 
-
-def _is_near(patch: Mesh, tree: cKDTree) -> bool:
-    if not has_surface(patch):
-        return True
-    spacing = np.median(tree.query(tree.data[:64], 2)[0][:, 1])
-    return bool(np.quantile(tree.query(spread_points(patch, 32)[0])[0], 0.9) < 4 * spacing)
-
-
-def _badness(result: Result) -> float:
-    """Distance decides. Among results that are about as close, the one with fewer open edges and faces wins."""
-    if len(result.faces) == 0:
-        return np.inf
-    loose = unpaired_edges(result.faces).mean()
-    flaws = 2e-4 * (loose > 0) + 3e-3 * loose + 2e-4 * np.log(len(result.faces)) + 2e-3 * (not result.completed)
-    return (result.distance or 0.0) + flaws
-
-
-def _agreement(result: Result, outline: np.ndarray, bins: int) -> float:
-    """The overlap of a result with the coarse outline that the model expects."""
-    if not has_surface(result.mesh):
-        return -1.0
-    own = voxel_outline(spread_points(result.mesh, 2048)[0], bins)
-    return float(own @ outline / (own.sum() + outline.sum())) - 0.02 * (not result.completed)
+        return draw(self.model, prompt, self.config, should_stop)

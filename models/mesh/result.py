@@ -12,7 +12,9 @@ from tercet.models.geometry.triangles import Mesh
 
 from .config import PredictConfig
 
-COLUMNS = "file output faces distance closed route crossing unseen quads dropped warnings"
+COLUMNS = "file output faces distance closed route crossing unseen quads dropped warnings buried"
+NOTHING = Mesh(np.zeros((0, 3)), np.zeros((0, 3), np.int64))
+WORTH_SAYING = 0.005  # a share of the area
 
 
 @dataclass
@@ -24,13 +26,14 @@ class Result:
     distance: float | None = None  # to the input, both ways, as a share of its diagonal; None without an input surface
     repairs: dict[str, int] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
-    route: str = "decoder"  # or classical; or rebuilt, for the decoder's surface with new faces
+    route: str = "decoder"  # see routes.py
     closed: bool = False  # every edge lies between two faces that agree in winding
     crossing: float = 0.0  # share of the faces that cross another or are doubled
     unseen: float = 0.0  # share of the area that closes what the input does not show
     dropped: int = 0  # stray points and rows of zeros that were left out
     polygons: list[list[int]] | None = None  # with `predict.quads`: the same surface as quads and triangles
     maps: Maps | None = None  # with `predict.texture`: UVs, normals, tangents and the images
+    buried: float = 0.0  # share of the input's area that lay inside the solid, and was left out
     lods: dict[int, "Result"] = field(default_factory=dict)  # by budget, with `predict.lods`
 
     @property
@@ -38,18 +41,20 @@ class Result:
         return Mesh(self.vertices, self.faces)
 
 
-def doubts(result: Result, config: PredictConfig) -> list[str]:
+def warnings_about(result: Result, config: PredictConfig) -> list[str]:
     remedy = "set predict.closed=true" if config.clean else "predict.clean=false leaves it so"
-    said = {
-        f"{result.dropped:,} stray points or rows of zeros were left out": result.dropped,
-        "generation was cut off; raise predict.max_faces, or give a budget in predict.faces": not result.completed,
-        f"the result is open; {remedy}" + " for a solid" * config.clean: len(result.faces) and not result.closed,
-        f"{result.crossing:.1%} of the faces cross another; {remedy}": result.crossing,
-        "the result fits its input poorly; try a denser cloud, or more predict.faces": (
-            (result.distance or 0) > config.warn_distance
-        ),
-    }
-    return [doubt for doubt, holds in said.items() if holds]
+    warnings = []
+    if result.dropped:
+        warnings.append(f"{result.dropped:,} stray points or rows of zeros were left out")
+    if not result.completed:
+        warnings.append("generation was cut off; raise predict.max_faces, or give a budget in predict.faces")
+    if len(result.faces) and not result.closed:
+        warnings.append(f"the result is open; {remedy}" + (" for a solid" if config.clean else ""))
+    if result.crossing:
+        warnings.append(f"{result.crossing:.1%} of the faces cross another; {remedy}")
+    if (result.distance or 0) > config.warn_distance:
+        warnings.append("the result fits its input poorly; try a denser cloud, or more predict.faces")
+    return warnings
 
 
 def describe_result(result: Result) -> str:
@@ -57,8 +62,10 @@ def describe_result(result: Result) -> str:
     said += ["closed" if result.closed else "open", f"route {result.route}"]
     if result.distance is not None:
         said.append(f"{result.distance:.3%} of the diagonal from its input")
-    if result.unseen >= 0.005:
-        said.append(f"{result.unseen:.0%} of the area closes unseen parts")
+    if result.unseen >= WORTH_SAYING:
+        said.append(f"{result.unseen:.0%} of the area is a guess at unseen parts")
+    if result.buried >= WORTH_SAYING:
+        said.append(f"{result.buried:.0%} of the input was buried in the solid")
     if result.lods:
         said.append(f"levels of {' / '.join(str(len(level.faces)) for level in result.lods.values())} faces")
     repairs = "  ".join(f"{name} {count}" for name, count in result.repairs.items() if count)
@@ -72,7 +79,9 @@ def result_table(made: list[tuple[Any, Any, Result]]) -> list[list[Any]]:
         distance = "" if result.distance is None else round(result.distance, 6)
         row = [str(file), str(output), len(result.faces), distance, str(result.closed).lower(), result.route]
         shares = round(result.crossing, 4), round(result.unseen, 4)
-        rows.append([*row, *shares, _quads(result), result.dropped, "; ".join(result.warnings)])
+        rows.append(
+            [*row, *shares, _quads(result), result.dropped, "; ".join(result.warnings), round(result.buried, 4)]
+        )
     return rows
 
 

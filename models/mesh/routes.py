@@ -2,7 +2,8 @@
 
 decoder    the decoder's own faces; for a solid they are closed, united and fitted
 rebuilt    the decoder's surface with new faces, where its own cannot be made sound
-classical  no network: the input's own surface, simplified and fitted
+classical  the input's own surface, simplified and fitted
+Where the completion network has guessed a part of the shape, `completion+` stands before the name.
 """
 
 from collections.abc import Callable
@@ -14,18 +15,24 @@ from tercet.models.geometry.closing.soundness import crossing_share
 from tercet.models.geometry.decimate import decimate
 from tercet.models.geometry.remesh import Remesher
 from tercet.models.geometry.simplify.quads import favour_quads, pair_triangles
+from tercet.models.geometry.simplify.schedule import TINY_PART
+from tercet.models.geometry.simplify.sizes import size_weights
 from tercet.models.geometry.triangles import Mesh, has_surface, is_watertight
 
 from .config import PredictConfig
-from .result import Result
+from .result import NOTHING, Result
 
 ROUTES = ("decoder", "rebuilt", "classical")
-NOTHING = Mesh(np.zeros((0, 3)), np.zeros((0, 3), np.int64))
 SIMPLE_FACES = 300  # on a scan or a mesh, the decoder wins no shape that needs more
 MENDED = 3  # of the decoder's candidates, at most this many are tried
-CHANCE = 1.3  # fitting is not expected to divide a distance by more
+FITTING_GAIN = 1.3  # fitting is not expected to divide a distance by more
 QUAD_REACH = 5.0  # for the sake of quads, a vertex may move this many times the mean distance to the input
-FACE_COST = 1e-4  # the distance that e times as many faces must save, unless a budget allows them
+FEW_GUESSED = 0.01  # of the area; less only closes the gaps between points
+MOSTLY_SEEN = 0.4  # of the area; where more is guessed, the artist's corners are mostly unknown
+TINY_SHARE = 0.2  # with more of its faces on tiny parts, a shape is finer than the decoder's grid
+# Costs, as distances in shares of the diagonal.
+FACE_COST = 1e-4  # of e times as many faces, unless a budget allows them
+CROSSING_COST = 0.01  # if every face crossed another
 
 
 def closing(config: PredictConfig) -> bool | None:
@@ -35,66 +42,85 @@ def closing(config: PredictConfig) -> bool | None:
     return None if config.closed == "auto" else config.closed
 
 
-def choose(
-    drawn: list[Result] | Callable[[], list[Result]],
-    remesher: Remesher | None,
-    classical: bool,
-    config: PredictConfig,
-    tell: Callable[[str], None],
-) -> Result:
-    """`drawn` are the decoder's meshes, the best first, or a function that draws them if they have a chance.
-
-    `remesher` is None where there is no input surface.
-    """
-    options: list[Result] = []
-
-    def add_classical(remesher: Remesher) -> None:
-        tell("closing the surface")
-        mesh = remesher.compact(lambda faces: tell(f"simplifying: {faces:,} faces"))
-        options.append(_measured(Result(*mesh, NOTHING, True, warnings=remesher.warnings, route="classical"), remesher))
-
-    # The likelier route goes first, and the other is finished only if it still has a chance.
-    rival = remesher if classical else None
-    if rival and not rival.is_clean_cloud:
-        add_classical(rival)
-    if callable(drawn):
-        drawn = [] if options and len(options[0].faces) > SIMPLE_FACES else drawn()
-    raw = drawn[0].raw if drawn else NOTHING
-    usable = [result for result in drawn if has_surface(result.mesh) and (result.completed or not rival)]
-    if rival and options:
-        bar = CHANCE * (options[0].distance or 0.0) + rival.doubt
-        if isinstance(rival.given, Mesh) and rival.unseen > 0.01:
-            bar = 0.0  # the lids count in a mesh's distance, so a result that leaves them out would only seem closer
-        usable = [result for result in usable if rival.distance(result.mesh) < bar]
-    if usable and (decoded := _from_decoder(usable, remesher, classical, config)):
-        options.append(_measured(decoded, remesher))
-    if rival and rival.is_clean_cloud and (not options or _cost(options[0], rival) > rival.doubt):
-        add_classical(rival)
-    if not options:
-        return drawn[0] if drawn else Result(*NOTHING, raw, False)
-    per_face = 0.0 if config.faces else FACE_COST
-    best = min(options, key=lambda option: _cost(option, remesher) + per_face * np.log(max(len(option.faces), 1)))
-    best.raw = raw
-    if config.quads:
-        if config.clean and has_surface(best.mesh):
-            reach = QUAD_REACH * (best.distance or 1e-4) * float(np.linalg.norm(np.ptp(best.vertices, axis=0)))
-            best.vertices, best.faces = favour_quads(best.mesh, reach)
-        _measured(best, remesher).polygons = pair_triangles(best.mesh)
-    return best
+def classical_route(remesher: Remesher, tell: Callable[[str], None]) -> Result:
+    tell("closing the surface")
+    mesh = remesher.compact(lambda faces: tell(f"simplifying: {faces:,} faces"))
+    return _measured(Result(*mesh, NOTHING, True, warnings=remesher.warnings, route="classical"), remesher)
 
 
-def _from_decoder(
-    drawn: list[Result], remesher: Remesher | None, has_rival: bool, config: PredictConfig
+def decoder_route(drawn: list[Result], remesher: Remesher | None, config: PredictConfig) -> Result:
+    """`drawn` are the decoder's meshes, the best first. `remesher` is None where there is no input surface."""
+    usable = [result for result in drawn if has_surface(result.mesh)]
+    if not usable:
+        return drawn[0]
+    result = _mended(usable, remesher, config)
+    if result is None:
+        result = usable[0]
+        result.vertices, result.faces = _own_remesher(result, True, config).compact()
+        result.route = "rebuilt"
+    return _measured(result, remesher)
+
+
+def decoder_beside(
+    classical: Result | None, drawn: list[Result], remesher: Remesher, config: PredictConfig
 ) -> Result | None:
-    best, budget = drawn[0], config.faces
-    own = Remesher(best.mesh, budget or max(2 * len(best.faces), 200), True if remesher else closing(config))
-    if not (remesher or own).closed:
+    """As `decoder_route`, but only if the decoder's own faces will do, and have a chance against `classical`."""
+    usable = [result for result in drawn if has_surface(result.mesh) and result.completed]
+    if classical is not None:
+        bar = FITTING_GAIN * (classical.distance or 0.0) + remesher.noise_margin
+        usable = [result for result in usable if remesher.distance(result.mesh) < bar]
+    result = _mended(usable, remesher, config, quick=classical is not None) if usable else None
+    return result and _measured(result, remesher)
+
+
+def is_worth_decoding(classical: Result, remesher: Remesher) -> bool:
+    """Whether the decoder might give a better mesh for a scan or a mesh."""
+    if len(classical.faces) > SIMPLE_FACES or remesher.is_room:
+        return False
+    if isinstance(remesher.given, Mesh):
+        # A mesh's lids count in its distance, so a result that left them out would only seem closer.
+        return remesher.unseen < FEW_GUESSED and (classical.distance or 0.0) > FACE_COST
+    return remesher.unseen < MOSTLY_SEEN
+
+
+def fits_within_noise(result: Result, remesher: Remesher) -> bool:
+    return _cost(result, remesher, 0.0) <= remesher.noise_margin
+
+
+def better_of(classical: Result, decoded: Result | None, remesher: Remesher, config: PredictConfig) -> Result:
+    if decoded is None or remesher.is_room or (size_weights(classical.mesh) > TINY_PART).mean() > TINY_SHARE:
+        return classical
+    if isinstance(remesher.given, Mesh) and len(decoded.faces) > max(len(remesher.given.faces), len(classical.faces)):
+        return classical
+    face_cost = 0.0 if config.faces else FACE_COST
+    return min(classical, decoded, key=lambda result: _cost(result, remesher, face_cost))
+
+
+def finished(result: Result, remesher: Remesher | None, config: PredictConfig) -> Result:
+    """With its quads, and the completion network's part in it."""
+    if config.quads:
+        if config.clean and has_surface(result.mesh):
+            diagonal = float(np.linalg.norm(np.ptp(result.vertices, axis=0)))
+            result.vertices, result.faces = favour_quads(result.mesh, QUAD_REACH * (result.distance or 1e-4) * diagonal)
+        _measured(result, remesher).polygons = pair_triangles(result.mesh)
+    if remesher is not None and remesher.guess is not None and result.unseen >= FEW_GUESSED:
+        result.route = f"completion+{result.route}"
+    return result
+
+
+def _mended(
+    drawn: list[Result], remesher: Remesher | None, config: PredictConfig, quick: bool = False
+) -> Result | None:
+    """The first of the decoder's meshes that can be made sound, within the budget; an open one is only decimated."""
+    budget = config.faces
+    if not (remesher or _own_remesher(drawn[0], closing(config), config)).closed:
+        best = drawn[0]
         if budget and len(best.faces) > budget:
             best.repairs["faces_decimated"] = len(best.faces) - budget
             best.vertices, best.faces = decimate(best.mesh, budget)
         return best
     for result in drawn[: MENDED if remesher else 1]:
-        mesh = mend(result.mesh)
+        mesh = mend(result.mesh, quick=quick)
         if mesh is None:
             continue
         if budget and len(mesh.faces) > budget:
@@ -102,20 +128,25 @@ def _from_decoder(
             mesh = Remesher(mesh, budget, True).compact()
         result.vertices, result.faces = remesher.refine(mesh) if remesher else mesh
         return result
-    if has_rival:
-        return None
-    (best.vertices, best.faces), best.route = own.compact(), "rebuilt"
-    return best
+    return None
+
+
+def _own_remesher(result: Result, closed: bool | None, config: PredictConfig) -> Remesher:
+    return Remesher(result.mesh, config.faces or max(2 * len(result.faces), 200), closed)
 
 
 def _measured(result: Result, remesher: Remesher | None) -> Result:
-    result.closed, result.crossing = is_watertight(result.mesh), crossing_share(result.mesh)
+    result.closed = is_watertight(result.mesh)
+    result.crossing = crossing_share(result.mesh)
     if remesher is not None:
-        result.distance, result.unseen = remesher.distance(result.mesh), remesher.unseen
+        result.distance = remesher.distance(result.mesh)
+        result.unseen = remesher.unseen
+        result.buried = remesher.buried
     return result
 
 
-def _cost(result: Result, remesher: Remesher | None) -> float:
+def _cost(result: Result, remesher: Remesher, face_cost: float) -> float:
     """Where the input cannot tell two results apart, the decoder's wins: its faces are an artist's."""
-    favour = remesher.doubt if remesher and result.route == "decoder" else 0.0
-    return (result.distance or 0.0) + 0.01 * result.crossing - favour
+    favour = remesher.noise_margin if result.route == "decoder" else 0.0
+    flaws = CROSSING_COST * result.crossing + face_cost * np.log(max(len(result.faces), 1))
+    return (result.distance or 0.0) + flaws - favour

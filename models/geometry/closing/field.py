@@ -1,11 +1,13 @@
 """Inside and outside on a grid, and the surface between them, which is closed and crosses nowhere by construction.
 
-Near the input, its planes decide. Elsewhere a voxel is inside if most of the 26 lines from it first meet the back of
-the input, which closes an unseen side about flat. What would be thinner than a voxel is thickened.
+Near the input, its planes decide. Elsewhere the guess does, unless the input shuts a voxel in on nearly all sides.
+Without a guess, a voxel is inside if most of 26 lines from it first meet the back of the input.
+What would be thinner than a voxel is thickened.
 """
 
 from functools import cache
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
@@ -15,38 +17,98 @@ from tercet.models.geometry.triangles import Mesh
 from tercet.models.geometry.vectors import dot, minus, row
 from tercet.models.jit import kernel
 
+from .guess import Guess
+from .sides import Sides
 from .surfels import Surfels
-from .visibility import Sides
 
 MARGIN = 5  # voxels round the input
 BAND = 2.0  # voxels on each side of a disc that it speaks for
 SKIN = 0.65  # half the thickness of the thinnest wall, in voxels: enough to leave no hole at any slant
 FEWEST_POINTS = 12  # that vouch for a piece of its own
+# What a line meets first. The values add up to counts of both sides in one number.
+NOTHING, UNKNOWN, BACK, FRONT = -1, 0, 1, 32
+SHUT_IN = 21  # lines of 26 that meet one kind of side, from which on they begin to overrule the guess
+CLEAR_LEAD = 5  # lines by which one side of a hidden disc must be more shut in by backs than the other
+INNER_LAYERS = 3  # such as the wall of a cavity, a part in it, and that part's bore
+FEW_HIDDEN = 0.005  # a smaller share of hidden discs lies in creases, and is not worth the search
 
 
-def solid_surface(surfels: Surfels, sides: Sides, voxel: float) -> Mesh:
+class Voxels(NamedTuple):
+    origin: np.ndarray  # [3] the centre of the first
+    side: float
+    shape: tuple[int, ...]
+
+    @classmethod
+    def around(cls, points: np.ndarray, side: float) -> "Voxels":
+        origin = points.min(0) - (MARGIN + 0.37) * side  # off the planes that the points may lie in
+        return cls(origin, side, tuple(np.ceil((points.max(0) - origin) / side).astype(int) + MARGIN + 1))
+
+    def discs(self, surfels: Surfels, sides: Sides, rows: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The centres, normals, radii and thinness of some discs, in voxels."""
+        centres = (surfels.centres[rows] - self.origin) / self.side
+        return centres, sides.normals[rows], 1.1 * surfels.spacings[rows] / self.side, sides.thin[rows]
+
+
+def solid_surface(surfels: Surfels, sides: Sides, voxel: float, guess: Guess | None = None) -> Mesh:
     seen = ~sides.hidden
-    radii = 1.1 * surfels.spacings[seen] / voxel
-    origin = surfels.centres[seen].min(0) - (MARGIN + 0.37) * voxel
-    centres, normals, thin = (surfels.centres[seen] - origin) / voxel, sides.normals[seen], sides.thin[seen]
-    shape = tuple(np.ceil(centres.max(0)).astype(int) + MARGIN + 1)
+    reach = surfels.centres[seen] if guess is None else np.concatenate([surfels.centres[seen], guess.inside()])
+    voxels = Voxels.around(reach, voxel)
+    centres, normals, radii, thin = voxels.discs(surfels, sides, seen)
 
-    heights, away = near_field(shape, centres, normals, radii, thin)
-    state = np.where(away < BAND, np.where(heights < 0, np.int8(1), np.int8(0)), np.int8(-1))
-    votes = ndimage.uniform_filter(count_votes(state), 3, np.float32)
-    field = np.maximum((votes - 13.2) / 3, 2 * SKIN - away)  # positive inside
-    field = np.where(state >= 0, np.minimum(field, -heights), field)
-    mesh = grid_surface(with_walls(field, centres, normals, radii, thin), centres)
-    return Mesh(mesh.vertices * voxel + origin, mesh.faces)
+    heights, away = near_field(voxels.shape, centres, normals, radii, thin)
+    fronts, backs = (ndimage.uniform_filter(votes, 3, np.float32) for votes in _count_votes(_sides_met(heights, away)))
+    if guess is None:
+        field = (backs - 13.2) / 3  # positive inside, in voxels
+    else:
+        field = guess.through(surfels.centres[seen & ~sides.thin]).on_grid(voxels.origin, voxel, voxels.shape) / voxel
+        field = np.clip(field, backs - SHUT_IN - np.where(backs > SHUT_IN - 4, 0, np.inf), SHUT_IN + 2 - fronts)
+    field = np.maximum(field, 2 * SKIN - away)
+    field = np.where(away < BAND, np.minimum(field, -heights), field)
+    if guess is not None and guess.floor is not None:
+        above_floor = np.arange(voxels.shape[1]) + (voxels.origin[1] - guess.floor) / voxel
+        field = np.minimum(field, above_floor[:, None])
+    mesh = grid_surface(with_walls(field, centres, normals, radii, thin), centres, normals)
+    return Mesh(mesh.vertices * voxel + voxels.origin, mesh.faces)
 
 
-def count_votes(state: np.ndarray) -> np.ndarray:
-    """For each voxel, the sum over 26 lines of the first `state` on each that is not -1."""
-    votes = np.zeros(state.shape, np.uint8)
+def with_inner_surfaces(surfels: Surfels, sides: Sides, voxel: float) -> Sides:
+    """Give their sides to hidden discs that have solid on one side and air on the other, such as a pipe's bore.
+
+    Those that stay hidden are buried in the solid.
+    """
+    voxels = Voxels.around(surfels.centres, voxel)
+    for _ in range(INNER_LAYERS):
+        if sides.hidden.mean() < FEW_HIDDEN:
+            break
+        met = _sides_met(*near_field(voxels.shape, *voxels.discs(surfels, sides, ~sides.hidden)))
+        centres, normals, radii, thin = voxels.discs(surfels, sides, sides.hidden)
+        met[near_field(voxels.shape, centres, normals, radii, thin)[1] < 0.9] = UNKNOWN  # they block the lines
+        fronts, backs = _count_votes(met)
+        probes = [tuple(np.rint(centres + way * 1.8 * normals).astype(int).T) for way in (1, -1)]
+        ahead, behind = (backs[probe] - fronts[probe] for probe in probes)
+        found = (np.abs(behind - ahead) >= CLEAR_LEAD) & (np.minimum(ahead, behind) < CLEAR_LEAD)
+        if sides.trusted:
+            found &= behind > ahead
+        if found.sum() < FEWEST_POINTS:
+            break
+        rows = np.flatnonzero(sides.hidden)[found]
+        sides = sides._replace(normals=sides.normals.copy(), hidden=sides.hidden.copy())
+        sides.normals[rows] *= np.sign(behind - ahead)[found, None]
+        sides.hidden[rows] = False
+    return sides
+
+
+def _sides_met(heights: np.ndarray, away: np.ndarray) -> np.ndarray:
+    return np.where(away < BAND, np.where(heights < 0, np.int16(BACK), np.int16(FRONT)), np.int16(NOTHING))
+
+
+def _count_votes(sides_met: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each voxel, how many of 26 lines from it first meet a front, and how many a back."""
+    votes = np.zeros(sides_met.shape, np.int16)
     for step in product((-1, 0, 1), repeat=3):
         if any(step):
-            _vote(state, *step, np.zeros(state.shape, np.int8), votes)
-    return votes
+            _vote(sides_met, *step, np.zeros_like(votes), votes)
+    return np.divmod(votes, FRONT)
 
 
 def with_walls(
@@ -61,9 +123,9 @@ def with_walls(
     return np.maximum(field, SKIN - near_field(field.shape, walls, normals[bare], radii[bare], thin[bare])[1])
 
 
-def grid_surface(field: np.ndarray, centres: np.ndarray) -> Mesh:
+def grid_surface(field: np.ndarray, centres: np.ndarray, normals: np.ndarray) -> Mesh:
     """In voxels: a sound surface round the positive part of `field`, without pieces that too few discs vouch for."""
-    inside = _tidy(field > 0, centres)
+    inside = _tidy(field > 0, centres, normals)
     field = np.abs(field).clip(0.08, 1.0)  # so that no vertex comes near a corner of its cell
     vertices, faces = marching_cubes(np.where(inside, field, -field), 0.0, gradient_direction="ascent")[:2]
     return Mesh(vertices.astype(np.float64), faces.astype(np.int64))
@@ -100,7 +162,7 @@ def _splat(centres: np.ndarray, normals: np.ndarray, radii: np.ndarray, thin: np
 
 @kernel
 def _vote(state: np.ndarray, di: int, dj: int, dk: int, met: np.ndarray, votes: np.ndarray) -> None:
-    """A vote for each voxel whose line in one direction first meets a disc's back. `state` is -1 off the band."""
+    """Add to each voxel's votes the first `state` on its line in one direction that is not NOTHING."""
     step = (di * state.shape[1] + dj) * state.shape[2] + dk
     for a in range(1, state.shape[0] - 1):
         i = state.shape[0] - 1 - a if step > 0 else a
@@ -113,8 +175,8 @@ def _vote(state: np.ndarray, di: int, dj: int, dk: int, met: np.ndarray, votes: 
                 tally[k] += own[k]
 
 
-def _tidy(inside: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    """Without crumbs and cavities, and with no two voxels that touch by an edge or a corner alone."""
+def _tidy(inside: np.ndarray, centres: np.ndarray, normals: np.ndarray) -> np.ndarray:
+    """Without crumbs and cavities that too few discs vouch for, and voxels that touch by an edge or corner alone."""
     for axis in range(3):
         np.moveaxis(inside, axis, 0)[[0, 1, -2, -1]] = False
     _fill_pinches(inside)
@@ -123,7 +185,11 @@ def _tidy(inside: np.ndarray, centres: np.ndarray) -> np.ndarray:
     support = np.bincount(pieces[tuple(corners)].max(1), minlength=count + 1)
     support[0] = 0
     spaces = ndimage.label((support < max(min(FEWEST_POINTS, support.max()), 1))[pieces])[0]
-    return spaces != spaces[0, 0, 0]
+    faced = np.bincount(spaces[tuple(np.rint(centres + 1.5 * normals).astype(int).T)], minlength=spaces.max() + 1)
+    is_air = faced >= max(4 * FEWEST_POINTS, FEW_HIDDEN * len(centres))
+    is_air[spaces[0, 0, 0]] = True
+    is_air[0] = False  # the solid
+    return ~is_air[spaces]
 
 
 @cache

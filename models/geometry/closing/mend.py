@@ -1,4 +1,4 @@
-"""Make a mesh sound while keeping its own faces: close each piece, turn it outwards, and unite the pieces."""
+"""Make a mesh sound while keeping its own faces: close each piece, and unite the pieces or hollow them out."""
 
 from collections.abc import Iterator
 from itertools import product
@@ -6,19 +6,24 @@ from itertools import product
 import manifold3d
 import numpy as np
 
+from tercet.models.geometry.bvh import build_tree, lifted, sees_out, sphere_directions, winding_numbers
 from tercet.models.geometry.components import components
 from tercet.models.geometry.crossings import crossing_faces
 from tercet.models.geometry.edges import CROWDED, OPEN, fans_of, keep_faces, piece_volumes, pieces_of, twin_edges
 from tercet.models.geometry.simplify.collapse import collapse_edges
-from tercet.models.geometry.triangles import Mesh, face_normals, weld
+from tercet.models.geometry.simplify.sizes import size_weights
+from tercet.models.geometry.triangles import Mesh, face_normals, has_surface, inside_out, spread_points, weld
 
-from .soundness import is_closed, is_sound, without_hidden_pieces
+from .nesting import Shell, nesting_levels
+from .soundness import is_closed, is_sound, without_buried_pieces
 
 WALL = 6e-4  # the thickness that a sheet gets, in the unit cube
 OVERLAP = 1e-4  # by which pieces that only touch are grown into each other
 SCRAP = 0.002  # a piece with a smaller share of the area is dropped if it cannot be closed
 CUT_AWAY = 0.05  # the share of a piece that may be replaced to untangle it
-FEW_FACES = 600
+PROBES = 256  # points that stand for pieces, when it is asked where they lie
+CRUMB = 1e-13  # a piece of less volume is the rounding of a union
+FEW_FACES = 600  # a smaller mesh is better wrapped in one than piece by piece
 MOST_PIECES = 400
 MOST_MENDED, MOST_WRAPPED = 300_000, 2500  # faces; more take too long
 
@@ -51,19 +56,20 @@ def wind_alike(mesh: Mesh) -> tuple[Mesh, np.ndarray]:
     return Mesh(mesh.vertices, np.where(turned[:, None], faces[:, ::-1], faces)), pieces
 
 
-def mend(mesh: Mesh, distinct: Mesh | None = None) -> Mesh | None:
-    """A sound mesh with the same outer surface, in the unit cube; None if there is none to be had from its faces.
+def mend(mesh: Mesh, distinct: Mesh | None = None, quick: bool = False) -> Mesh | None:
+    """A sound mesh with all the surface that is not buried, in the unit cube; None if its faces give none.
 
-    `distinct` are its distinct faces, where they are known already.
+    `distinct` are its distinct faces, where they are known already. `quick` leaves out wrapping, which takes seconds.
     """
     distinct = distinct_faces(mesh) if distinct is None else distinct
     if is_sound(distinct):
-        return without_hidden_pieces(distinct)
+        return without_buried_pieces(distinct)
     if not 0 < len(distinct.faces) <= MOST_MENDED:
         return None
     two_sided = len(distinct.faces) < 0.7 * len(mesh.faces) and _has_backs(weld(mesh).faces)
     mesh, pieces = wind_alike(distinct)
-    return _piece_by_piece(mesh, pieces, two_sided) or _wrap(mesh, pieces, two_sided)
+    mended = _piece_by_piece(mesh, pieces, two_sided, may_wrap=not quick and len(pieces) > FEW_FACES)
+    return mended if mended or quick else _wrap(mesh, pieces, two_sided)
 
 
 def _has_backs(faces: np.ndarray) -> bool:
@@ -72,27 +78,82 @@ def _has_backs(faces: np.ndarray) -> bool:
     return len(np.unique(np.sort(faces, 1), axis=0)) < 0.7 * len(np.unique(turned, axis=0))
 
 
-def _piece_by_piece(mesh: Mesh, pieces: np.ndarray, two_sided: bool) -> Mesh | None:
+def _piece_by_piece(mesh: Mesh, pieces: np.ndarray, two_sided: bool, may_wrap: bool) -> Mesh | None:
     if pieces.max() >= MOST_PIECES:
         return None
-    areas, solids = np.bincount(pieces, np.linalg.norm(face_normals(mesh), axis=1)), []
-    wrapped = 0 if len(pieces) > FEW_FACES else MOST_WRAPPED  # a small mesh is better wrapped in one
+    areas = np.bincount(pieces, np.linalg.norm(face_normals(mesh), axis=1))
+    shells = []
+    wrapped = 0 if may_wrap else MOST_WRAPPED
     for piece, area in enumerate(areas):
         own = keep_faces(mesh, pieces == piece)
-        solid = next((made for made in _closings(own, two_sided) if is_sound(made)), None)
+        as_wall = two_sided or _lid_would_bury(own, mesh, pieces != piece)
+        solid = next((made for made in _closings(own, as_wall) if is_sound(made)), None)
         if solid is None and len(areas) > 1 and (wrapped := wrapped + len(own.faces)) <= MOST_WRAPPED:
-            solid = _wrap(own, np.zeros(len(own.faces), int), two_sided)
+            solid = _wrap(own, np.zeros(len(own.faces), int), as_wall)
         if solid is not None:
-            solids.append(solid)
+            shells.append(Shell(solid, not as_wall and _volume(_lidded(own)) < 0))
         elif area > SCRAP * areas.sum():
             return None
-    if len(solids) <= 1:
-        return solids[0] if solids else None
+    if len(shells) <= 1:
+        return shells[0].solid if shells else None
+    levels = nesting_levels(shells)
     for overlap in (0, OVERLAP, 3 * OVERLAP):
-        united = collapse_edges(_unite(solids, overlap), 4, 1e-11 + 0.1 * overlap**2, untangle=True)
-        if len(united.faces) and is_sound(united := without_hidden_pieces(united)):
-            return united
+        united = _unite([shell.solid for shell in shells], levels, overlap)
+        united = collapse_edges(united, 4, 1e-11 + 0.1 * overlap**2, untangle=True, weights=size_weights(united))
+        if is_sound(united):
+            return without_buried_pieces(united)
     return None
+
+
+def is_room(mesh: Mesh) -> bool:
+    """Whether it is meant to be seen from inside: its largest piece faces inwards, round something that does not.
+
+    An inward piece with nothing in it has only been turned inside out.
+    """
+    if _volume(mesh) > 0 and is_closed(mesh.faces):
+        return False
+    mesh, pieces = wind_alike(mesh)
+    if not pieces.any():
+        return False
+    largest = np.bincount(pieces, np.linalg.norm(face_normals(mesh), axis=1)).argmax()
+    walls = _lidded(keep_faces(mesh, pieces == largest))
+    others = keep_faces(mesh, pieces != largest)
+    if _volume(walls) >= 0 or not has_surface(others):
+        return False
+    points, normals = spread_points(others, PROBES)
+    within = winding_numbers(build_tree(walls), points) < 0
+    # A model that is inside out as a whole has its other pieces facing inwards too.
+    tree = build_tree(others)
+    outward = winding_numbers(tree, lifted(tree, points, normals)) >= 0
+    return bool(within.mean() > 0.5 and outward.mean() > 0.5)
+
+
+def _lid_would_bury(piece: Mesh, mesh: Mesh, others: np.ndarray) -> bool:
+    """Whether an open piece holds others that can be seen through its opening, as a crate holds apples."""
+    if not others.any() or (twin_edges(piece.faces) != OPEN).all():
+        return False
+    corners = mesh.vertices[mesh.faces]
+    within = others & ((corners >= piece.vertices.min(0)) & (corners <= piece.vertices.max(0))).all((1, 2))
+    contents, lidded = Mesh(mesh.vertices, mesh.faces[within]), _lidded(piece)
+    if not has_surface(contents) or _volume(lidded) <= 0:
+        return False
+    points, normals = spread_points(contents, PROBES)
+    enclosed = winding_numbers(build_tree(lidded), points) > 0
+    # From above or the side: an artist leaves out the bottom of a thing because nobody looks from below.
+    directions = sphere_directions(32)[:18]
+    on_show = sees_out(build_tree(mesh), points[enclosed], normals[enclosed], directions, along_normals=False)
+    area, own_area = (np.linalg.norm(face_normals(part), axis=1).sum() for part in (contents, piece))
+    return bool(on_show.sum() / PROBES * area > SCRAP * own_area)
+
+
+def _lidded(piece: Mesh) -> Mesh:
+    for loop in _borders(piece.faces):
+        piece = _flat_lid(piece, np.array(loop))
+    return piece
+
+
+def _volume(mesh: Mesh) -> float:
+    return float(piece_volumes(mesh, np.zeros(len(mesh.faces), int))[0])
 
 
 def _closings(piece: Mesh, two_sided: bool) -> Iterator[Mesh]:
@@ -148,9 +209,7 @@ def _capped(piece: Mesh) -> Mesh:
             capped = lid(capped, np.array(loop))
         if is_closed(capped.faces) and not crossing_faces(capped).any():
             break
-    piece = capped
-    inward = piece_volumes(piece, np.zeros(len(piece.faces), int))[0] < 0
-    return Mesh(piece.vertices, piece.faces[:, ::-1].copy()) if inward else piece
+    return inside_out(capped) if _volume(capped) < 0 else capped
 
 
 def _flat_lid(mesh: Mesh, loop: np.ndarray) -> Mesh:
@@ -197,34 +256,44 @@ def _wrap(mesh: Mesh, pieces: np.ndarray, two_sided: bool) -> Mesh | None:
         return None
     corners = []
     for piece in range(pieces.max() + 1):
-        own = lidded = keep_faces(mesh, pieces == piece)
-        for loop in _borders(own.faces):
-            lidded = _flat_lid(lidded, np.array(loop))
+        own = keep_faces(mesh, pieces == piece)
+        lidded = _lidded(own)
         areas = np.linalg.norm(face_normals(lidded), axis=1)
         is_sheet = two_sided or areas.sum() > 1.8 * areas[: len(own.faces)].sum()
         corners.append(own.vertices[own.faces] if is_sheet else lidded.vertices[lidded.faces])
     cube = WALL * np.array(list(product((-1, 1), repeat=3)))
     for brush in (cube, cube[[0, 3, 5, 6]], 2 * cube[[1, 2, 4, 7]], 3 * cube):  # another may leave no faces touching
         slabs = (np.concatenate(corners)[:, :, None] + brush).reshape(-1, 3 * len(brush), 3)
-        skin = _outer_skin([manifold3d.Manifold.hull_points(slab) for slab in slabs], WALL / 10)
+        skin = _as_mesh(_union([manifold3d.Manifold.hull_points(slab) for slab in slabs]), WALL / 10, cavities=False)
         skin = collapse_edges(skin, 4, 0.1 * brush.max() ** 2, untangle=True)  # takes the bevels off
         if is_sound(skin):
             return skin
     return None
 
 
-def _unite(solids: list[Mesh], overlap: float) -> Mesh:
+def _unite(solids: list[Mesh], levels: np.ndarray, overlap: float) -> Mesh:
+    """Solids of even levels are added, and those of odd ones hollowed out. All grow by about `overlap` first."""
     parts = []
     for solid, share in zip(solids, np.random.default_rng(0).uniform(1, 2, len(solids)), strict=True):
         vertices = solid.vertices + share * overlap * _vertex_normals(solid)
         parts.append(manifold3d.Manifold(manifold3d.Mesh64(vertices, np.ascontiguousarray(solid.faces, np.uint64))))
-    return _outer_skin(parts, overlap / 5)
+    whole = manifold3d.Manifold()
+    for level in range(levels.max() + 1):
+        union = _union([part for part, own in zip(parts, levels, strict=True) if own == level])
+        whole = whole - union if level % 2 else whole + union
+    return _as_mesh(whole, overlap / 5, cavities=levels.any())
 
 
-def _outer_skin(parts: list[manifold3d.Manifold], tolerance: float) -> Mesh:
-    union = manifold3d.Manifold.batch_boolean(parts, manifold3d.OpType.Add).simplify(tolerance).to_mesh64()
-    united = Mesh(np.array(union.vert_properties)[:, :3], np.array(union.tri_verts, np.int64))
-    if len(united.faces) == 0:
-        return united
-    pieces = pieces_of(united.faces)
-    return keep_faces(united, piece_volumes(united, pieces)[pieces] > 1e-10)  # without cavities
+def _union(parts: list[manifold3d.Manifold]) -> manifold3d.Manifold:
+    return manifold3d.Manifold.batch_boolean(parts, manifold3d.OpType.Add)
+
+
+def _as_mesh(solid: manifold3d.Manifold, tolerance: float, cavities: bool) -> Mesh:
+    """Unless `cavities` were meant, they are pockets that chance left between the parts."""
+    made = solid.simplify(tolerance).to_mesh64()
+    mesh = Mesh(np.array(made.vert_properties)[:, :3], np.array(made.tri_verts, np.int64))
+    if len(mesh.faces) == 0:
+        return mesh
+    pieces = pieces_of(mesh.faces)
+    volumes = piece_volumes(mesh, pieces)[pieces]
+    return keep_faces(mesh, (np.abs(volumes) if cavities else volumes) > CRUMB)

@@ -1,8 +1,8 @@
-"""What makes a mesh sound: closed, wound one way, facing outwards, and with no faces that cross or are doubled."""
+"""What makes a mesh sound: closed, wound one way, facing the air, and with no faces that cross or are doubled."""
 
 import numpy as np
 
-from tercet.models.geometry.bvh import build_tree, sees_out, sphere_directions
+from tercet.models.geometry.bvh import build_tree, lifted, sees_out, sphere_directions, winding_numbers
 from tercet.models.geometry.crossings import crossing_faces
 from tercet.models.geometry.edges import fans_of, keep_faces, piece_volumes, pieces_of, twin_edges
 from tercet.models.geometry.triangles import Mesh, face_normals, has_surface, spread_points, weld
@@ -18,7 +18,11 @@ def is_closed(faces: np.ndarray) -> bool:
 def is_sound(mesh: Mesh) -> bool:
     if not is_closed(mesh.faces) or not face_normals(mesh).any(1).all():
         return False
-    return bool((piece_volumes(mesh, pieces_of(mesh.faces)) > 0).all()) and not crossing_faces(mesh).any()
+    pieces = pieces_of(mesh.faces)
+    inward = piece_volumes(mesh, pieces) <= 0
+    if inward.any() and _shells_in_front(mesh, pieces)[inward].any():  # it is no cavity of a solid
+        return False
+    return not crossing_faces(mesh).any()
 
 
 def crossing_share(mesh: Mesh) -> float:
@@ -52,15 +56,33 @@ def inward_share(mesh: Mesh, count: int = 2048) -> float:
     return float(np.sum(back > front) / max(np.sum(front + back > 0), 1))
 
 
-def without_hidden_pieces(mesh: Mesh) -> Mesh:
-    """Drop the pieces of which nothing is seen from outside."""
+def shown_points(mesh: Mesh, count: int) -> np.ndarray:
+    """Evenly spread points, less those on faces that are buried in a solid. A cavity's walls and contents stay."""
+    points, normals = spread_points(mesh, count)
+    front, back = visible_sides(mesh, points, normals)
+    hidden = np.flatnonzero(~front & ~back)
+    if len(hidden) == 0:
+        return points
+    tree = build_tree(mesh)
+    buried = winding_numbers(tree, lifted(tree, points[hidden], normals[hidden])) > 0
+    buried &= winding_numbers(tree, lifted(tree, points[hidden], -normals[hidden])) > 0
+    return np.delete(points, hidden[buried], 0)
+
+
+def without_buried_pieces(mesh: Mesh) -> Mesh:
+    """Of a sound mesh: drop the pieces that lie inside the solid part of another."""
     pieces = pieces_of(mesh.faces)
     if not pieces.any():
         return mesh
-    shuffled = np.random.default_rng(0).permutation(len(pieces))
-    order = shuffled[np.argsort(pieces[shuffled], kind="stable")]
-    probes = order[np.arange(len(order)) - np.searchsorted(pieces[order], pieces[order]) < 64]
-    normals = face_normals(Mesh(mesh.vertices, mesh.faces[probes]))
-    normals /= np.linalg.norm(normals, axis=1, keepdims=True).clip(1e-300)
-    front, back = visible_sides(mesh, mesh.vertices[mesh.faces[probes]].mean(1), normals)
-    return keep_faces(mesh, np.isin(pieces, pieces[probes[front | back]]))
+    return keep_faces(mesh, _shells_in_front(mesh, pieces)[pieces] <= 0)
+
+
+def _shells_in_front(mesh: Mesh, pieces: np.ndarray) -> np.ndarray:
+    """For each piece, the winding number just in front of its largest face: 0 where that is air."""
+    normals = face_normals(mesh)
+    areas = np.linalg.norm(normals, axis=1)
+    order = np.argsort(-areas)
+    largest = order[np.unique(pieces[order], return_index=True)[1]]
+    tree = build_tree(mesh)
+    middles = mesh.vertices[mesh.faces[largest]].mean(1)
+    return winding_numbers(tree, lifted(tree, middles, normals[largest] / areas[largest, None]))

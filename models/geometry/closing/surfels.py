@@ -7,6 +7,8 @@ from scipy.spatial import cKDTree
 
 from tercet.models.geometry.triangles import Mesh, face_normals, spread_points
 
+from .walls import find_walls, fit_patches
+
 NEIGHBOURS = 12
 SPARSE = 10_000  # points
 
@@ -19,6 +21,7 @@ class Surfels(NamedTuple):
     neighbours: np.ndarray  # [N, NEIGHBOURS]
     noise: float  # standard deviation of the points about the surface
     signed: bool  # whether the normals were given with a sign that can be trusted
+    wall: float = 0.0  # if the points are the two sides of a thin wall, half its thickness; `centres` are its middle
 
     @property
     def spacing(self) -> float:
@@ -47,6 +50,11 @@ def cloud_surfels(points: np.ndarray, normals: np.ndarray | None = None, most: i
         signed, own = noise < 0.02 * np.median(spacings) or (agreement > 0).mean() > 0.8, normals
     heights = ((points - middles) * own).sum(1).clip(-2.5 * noise, 2.5 * noise)
     spacings = spacings.clip(1e-9, 6 * np.median(spacings))
+    if noise > 0.05 * np.median(spacings) and (walls := find_walls(points, tree, float(np.median(spacings)))):
+        gaps = np.abs(walls.heights)
+        outward = walls.normals * np.sign(walls.heights[:, :1])
+        noise, wall = float(np.median(gaps.std(1))), float(np.median(gaps))
+        return Surfels(points, points - gaps[:, :1] * outward, outward, spacings, neighbours, noise, False, wall)
     return Surfels(
         points, points - heights[:, None] * own, np.ascontiguousarray(own), spacings, neighbours, noise, signed
     )
@@ -57,17 +65,11 @@ def _noise(points: np.ndarray, normals: np.ndarray | None, tree: cKDTree) -> tup
     probes, noise, count = points[:600], 0.0, 0
     for count in (16, 24, 36, 54):
         count = min(count, len(points))
-        offsets = points[tree.query(probes, count)[1]]
-        offsets -= offsets.mean(1, keepdims=True)
-        spreads, axes = np.linalg.eigh(offsets.transpose(0, 2, 1) @ offsets / count)
-        height, x, y = (offsets @ axes / spreads[:, None, 2:] ** 0.5).transpose(2, 0, 1)
-        terms = np.stack([np.ones_like(x), x, y, x * x, x * y, y * y], 2)
-        moments = terms.transpose(0, 2, 1)
-        fitted = terms @ np.linalg.solve(moments @ terms + 1e-9 * np.eye(6), moments @ height[..., None])
-        variances = np.square(height - fitted[..., 0]).sum(1) / (count - 6) * spreads[:, 2]
+        patches = fit_patches(points[tree.query(probes, count)[1]])
+        variances = np.square(patches.heights).sum(1) / (count - 6)
         # The lower quartile passes over edges and thin parts; the divisor is that quartile of pure noise.
         noise = float(np.quantile(variances, 0.25) ** 0.5 / (1 - 0.55 / (count - 6) ** 0.5))
-        if noise < 0.25 * np.median(spreads[:, 1]) ** 0.5:
+        if noise < 0.25 * np.median(patches.widths):
             break
     if len(points) < SPARSE:  # whole parts fit between the points, and would pass for noise
         few = points[tree.query(probes, 6)[1]]

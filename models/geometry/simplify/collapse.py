@@ -25,23 +25,27 @@ def collapse_edges(
     sliver_toll: float = 0.0,
     tick: Tick = None,
     untangle: bool = False,
+    weights: np.ndarray | None = None,
 ) -> Mesh:
     """Down to `faces` faces, unless every collapse left is unsound or dearer than `most_cost`.
 
-    A cost is area times squared distance to `mesh`. A new sliver adds `sliver_toll` times the round's usual cost.
+    A cost is area times squared distance to `mesh`, times the `weights` [F] of the faces.
+    A new sliver adds `sliver_toll` times the round's usual cost.
     With `untangle`, faces that cross or nearly touch are collapsed unguarded, which mostly frees them.
     """
     if len(mesh.faces) <= faces:
         return mesh
+    weights = np.ones(len(mesh.faces)) if weights is None else weights
     if len(mesh.faces) > 200_000:  # neighbours in space become neighbours in memory
-        ordered = mesh.faces[build_tree(mesh).order]
+        by_place = build_tree(mesh).order
+        ordered, weights = mesh.faces[by_place], weights[by_place]
         used = ordered.ravel()[np.sort(np.unique(ordered, return_index=True)[1])]
         numbers = np.empty(len(mesh.vertices), np.int64)
         numbers[used] = np.arange(len(used))
         mesh = Mesh(mesh.vertices[used], numbers[ordered])
     twins, quadrics = twin_edges(mesh.faces), np.zeros((len(mesh.vertices), 4, 4))
     patch = open_patch(mesh, twins)
-    _add_planes(patch.tree, twins, quadrics)
+    _add_planes(patch.tree, twins, np.sqrt(weights), quadrics)
     while len(mesh.faces) > faces:
         tree, count = patch.tree, len(mesh.faces)
         edges = np.stack([tree.faces.ravel(), tree.faces[:, [1, 2, 0]].ravel()], 1)
@@ -78,7 +82,7 @@ def collapse_edges(
 
 
 @kernel
-def _add_planes(tree: Tree, twins: np.ndarray, quadrics: np.ndarray) -> None:
+def _add_planes(tree: Tree, twins: np.ndarray, scales: np.ndarray, quadrics: np.ndarray) -> None:
     """Each vertex gets the planes of its faces, and walls along open edges and the rims of thin parts."""
     for face in range(len(tree.faces)):
         corners = corners_of(tree, face)
@@ -86,13 +90,12 @@ def _add_planes(tree: Tree, twins: np.ndarray, quadrics: np.ndarray) -> None:
         area = max(length(normal), 1e-300)
         for corner in range(3):
             vertex, following = tree.faces[face, corner], (corner + 1) % 3
-            _add_plane(quadrics, vertex, scaled(normal, (6 * area) ** -0.5), corners[corner])
+            _add_plane(quadrics, vertex, scaled(normal, scales[face] * (6 * area) ** -0.5), corners[corner])
             twin = twins[3 * face + corner]
             a, b, c = corners_of(tree, max(twin, 0) // 3)
             if twin == OPEN or (twin >= 0 and dot(unit(cross(minus(b, a), minus(c, a))), normal) < -0.8 * area):
-                wall = cross(
-                    minus(corners[following], corners[corner]), scaled(normal, (1 if twin == OPEN else 0.2) / area)
-                )
+                firmness = scales[face] * (1 if twin == OPEN else 0.2)
+                wall = cross(minus(corners[following], corners[corner]), scaled(normal, firmness / area))
                 _add_plane(quadrics, vertex, wall, corners[corner])
                 _add_plane(quadrics, tree.faces[face, following], wall, corners[corner])
 

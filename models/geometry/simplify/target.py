@@ -19,33 +19,38 @@ class Target(NamedTuple):
     guessed: np.ndarray  # [N] points that only close an unseen part
     ranks: np.ndarray  # [N] a random order, of which any start is a fair sample
     surface: Tree
-    noise: float  # standard deviation of the points about the truth
-    slack: float  # how far `surface` may itself be from the truth
-    pinhole: float  # a tunnel of less girth is taken for a flaw of the first surface
+    noise: float = 0.0  # standard deviation of the points about the truth
+    slack: float = 0.0  # how far `surface` may itself be from the truth
+    pinhole: float = 0.0  # a tunnel of less girth is taken for a flaw of the first surface
+    weights: np.ndarray | None = None  # [N] how much a miss costs: more on a small part, less on a guess
 
     def thinned(self, count: int) -> "Target":
         if count >= len(self.points):
             return self
         kept = self.ranks < count
-        areas = self.areas[kept] * (self.areas.sum() / self.areas[kept].sum())
-        return Target(self.points[kept], self.sides[kept], areas, self.guessed[kept], self.ranks[kept], *self[5:])
+        return self._replace(
+            points=self.points[kept],
+            sides=self.sides[kept],
+            areas=self.areas[kept] * (self.areas.sum() / self.areas[kept].sum()),
+            guessed=self.guessed[kept],
+            ranks=self.ranks[kept],
+            weights=None if self.weights is None else self.weights[kept],
+        )
+
+    def weighted(self, weights: np.ndarray) -> "Target":
+        return self._replace(weights=None if (weights == 1).all() else weights)
+
+    def face_weights(self, mesh: Mesh) -> np.ndarray | None:
+        """[F]: the weight of the point that is nearest to each face's middle."""
+        if self.weights is None:
+            return None
+        return self.weights[cKDTree(self.points, balanced_tree=False).query(mesh.vertices[mesh.faces].mean(1))[1]]
 
 
-def make_target(
-    points: np.ndarray,
-    sides: np.ndarray,
-    areas: np.ndarray,
-    guessed: np.ndarray,
-    surface: Mesh,
-    noise: float = 0.0,
-    slack: float = 0.0,
-    pinhole: float = 0.0,
-) -> Target:
+def make_target(points: np.ndarray, sides: np.ndarray, areas: np.ndarray, guessed: np.ndarray, surface: Mesh) -> Target:
     """`points` come in an order of which any start is a fair sample."""
     order = cKDTree(points, balanced_tree=False).indices
-    return Target(
-        points[order], sides[order], areas[order], guessed[order], order, build_tree(surface), noise, slack, pinhole
-    )
+    return Target(points[order], sides[order], areas[order], guessed[order], order, build_tree(surface))
 
 
 class Loss(NamedTuple):

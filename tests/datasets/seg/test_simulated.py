@@ -11,10 +11,10 @@ from tercet.datasets.seg.scene import DataConfig, Scene
 from tercet.datasets.seg.simulated.compose import compose
 from tercet.datasets.seg.simulated.config import SimulateConfig
 from tercet.datasets.seg.simulated.library import Library, list_meshes
-from tercet.datasets.seg.simulated.props import resting_poses
 from tercet.datasets.seg.sources import open_source
 from tercet.datasets.seg.survey import survey
 from tercet.models.geometry.components import euclidean_clusters
+from tercet.models.geometry.resting import resting_poses
 
 SIDES = np.array([0.1, 0.2, 0.05])
 
