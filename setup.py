@@ -56,6 +56,15 @@ setup(
     extras_require={
         **EXTRAS,
         "test": [*CHECKS, *PEERS, *(package for name in EXTRAS for package in EXTRAS[name])],
-        "bench": [*PEERS, *EXTRAS["towers"], "pymeshlab", "fpsample", "point-cloud-utils"],
+        "bench": [
+            *PEERS,
+            *EXTRAS["towers"],
+            "pymeshlab",
+            "regex",
+            "treelib",
+            "diffusers",
+            "fpsample",
+            "point-cloud-utils",
+        ],
     },
 )

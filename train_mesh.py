@@ -67,6 +67,7 @@ from tercet.models.mesh import LossConfig
 from tercet.models.mesh.completion.network import ConvBlock
 from tercet.models.mesh.examples import collate
 from tercet.models.mesh.metrics import summarize
+from tercet.models.mesh.networks.diffusion import DiffusionBlock
 from tercet.models.mesh.networks.encoders import is_stored
 from tercet.models.mesh.networks.flow import FlowBlock
 from tercet.models.mesh.networks.transformer import Block
@@ -93,7 +94,7 @@ def train(config: Config, out: Path, start_from: Path | None, world: World) -> N
         start_from = starting_weights(out, start_from, bool(checkpoint), world)
         if not checkpoint:
             initialize(model, start_from, train_set, config, world)
-        shard_and_compile(model.to(world.device), (Block, FlowBlock, ConvBlock), config.train, world)
+        shard_and_compile(model.to(world.device), (Block, FlowBlock, DiffusionBlock, ConvBlock), config.train, world)
         parallel: nn.Module = model
         if world.size > 1 and not config.train.shard:
             # The search for unused parameters also fixes the order of DDP's sums, as an exact resume on 3 ranks needs.

@@ -176,7 +176,7 @@ def train_one_epoch(
         for part in step.parts:  # train.accumulate of them
             with gradient_sync(parallel, part.last):
                 with torch.autocast(world.device.type, run.precision, enabled=run.precision != torch.float32):
-                    losses = parallel(part.batch, config.loss.score_ramp)
+                    losses = parallel(part.batch, config.loss.score_ramp, config.loss.dice_smoothing)
                 weighted = [state.clock.value(getattr(config.loss, name)) * loss for name, loss in losses.items()]
                 terms = {"loss": torch.stack(weighted).sum(), **{f"loss_{name}": loss for name, loss in losses.items()}}
                 scaler.scale(terms["loss"] / len(step.parts) * part.weight).backward()

@@ -20,7 +20,7 @@ import re
 import sys
 import tempfile
 from pathlib import Path
-from types import ModuleType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
@@ -38,15 +38,15 @@ from tercet.api.cls.start import trained_weights, whole_weights
 from tercet.common.config.cli import parse_args, resolve_config
 from tercet.common.distributed import World
 from tercet.common.exits import Stopped
-from tercet.common.optim import build_optimizer, lr_array
-from tercet.common.sampler import ResumableSampler, StepSampler
-from tercet.common.state import TrainState
+from tercet.common.optim import build_optimizer
 from tercet.common.weights import read_weights
 from tercet.datasets.cls.benchmarks import MODELNET40, SHAPENET_PARTS
 from tercet.datasets.cls.catalogue import open_for_training
 from tercet.datasets.cls.objects import collate
 from tercet.models.cls.prompts import spoken
 from tercet.models.cls.ulip import translate
+
+from .originals import STEPS, gap, gradients, our_rates, rate_gap, report, stand_in, take_step
 
 SCRIPTS = {  # with the number of training objects
     "modelnet40": ("recog/cls-pointbert-mn40-32v-middle-dr04-h0-1.sh", 9843),
@@ -56,8 +56,7 @@ SCRIPTS = {  # with the number of training objects
     "scanobjectnn": ("recog/cls-pointbert-sonn_hardest-32v-middle-dr05-h3-1.sh", 11416),
     "shapenetpart": ("partseg/partseg-pointbert-shapepart-32v-middle-2.sh", 12137),
 }
-STEPS, CLOUDS = 3, 2  # of the comparison, and in each of its batches
-TOLERANCE = 1e-3  # of the largest value; float32 sums in another order stay well below it
+CLOUDS = 2  # in each batch of the comparison
 HEAD_NAMES = {  # PPT's part head, and ours
     r"propagation_2\.": "coarse.from_block.",
     r"propagation_1\.": "fine.from_block.",
@@ -99,20 +98,18 @@ def import_original(folder: Path) -> SimpleNamespace:
     """PPT's modules. Its imports that play no part here are replaced by stand-ins."""
     os.chdir(folder)
     for name in ("models", "utils", "data"):
-        sys.modules[name] = ModuleType(name)
-        sys.modules[name].__path__ = [str(folder / name)]
+        stand_in(name, folder / name)
     absent = "timm timm.models timm.models.layers matplotlib matplotlib.pyplot mpl_toolkits mpl_toolkits.mplot3d ftfy"
     absent += " easydict models.losses models.pointbert.logger termcolor wandb dotenv cosine_annealing_warmup"
     for name in absent.split():
         sys.modules[name] = mock.MagicMock(
             DropPath=DropPath, EasyDict=lambda keys: SimpleNamespace(**keys), fix_text=str
         )
-    stand_in: Any = ModuleType("data.dataset_3d")
-    stand_in.Dataset_3D = None
-    stand_in.cfg_from_yaml_file = lambda path: SimpleNamespace(
-        model=SimpleNamespace(**yaml.safe_load(Path(path).read_text())["model"])
-    )
-    sys.modules["data.dataset_3d"] = stand_in
+
+    def read_sizes(path: str) -> SimpleNamespace:
+        return SimpleNamespace(model=SimpleNamespace(**yaml.safe_load(Path(path).read_text())["model"]))
+
+    stand_in("data.dataset_3d", Dataset_3D=None, cfg_from_yaml_file=read_sizes)
     sys.path.append(str(folder))
     with mock.patch.dict(os.environ, wb_url="", wb_key=""), mock.patch.object(sys, "argv", ["ppt"]):
         modules = {
@@ -220,26 +217,9 @@ def their_rates(ppt: SimpleNamespace, args: argparse.Namespace, batches: int) ->
     return rates
 
 
-def our_rates(config: Config, objects: int, gpus: int) -> list[float]:
-    sampler = ResumableSampler(range(objects), World(size=gpus), config)
-    state = TrainState(config.train, objects, sampler.samples_per_step)
-    schedule, rates = lr_array(config.optim, state.total_steps, state.steps_per_epoch), []
-    while not state.finished:
-        for _ in StepSampler(sampler, state):
-            rates.append(float(schedule[state.schedule_step]))
-            state.count_step()
-        state.close_epoch()
-    return rates
-
-
-def gap(ours: dict[str, Tensor], theirs: dict[str, Tensor]) -> float:
-    """The length of the difference, over that of theirs."""
-    assert ours.keys() == theirs.keys(), ours.keys() ^ theirs.keys()
-    flat = [torch.cat([side[name].detach().double().flatten() for name in ours]) for side in (ours, theirs)]
-    return float((flat[0] - flat[1]).norm() / flat[1].norm())
-
-
-def compare(ppt: SimpleNamespace, name: str, words: list[str], ulip: Path, scratch: Path) -> dict[str, float]:
+def compare(
+    ppt: SimpleNamespace, name: str, words: list[str], ulip: Path, scratch: Path
+) -> tuple[str, dict[str, float]]:
     script, objects = SCRIPTS[name]
     args, gpus = script_arguments(ppt, script)
     parts = args.task == "partseg"
@@ -260,8 +240,10 @@ def compare(ppt: SimpleNamespace, name: str, words: list[str], ulip: Path, scrat
     start = {key: value.detach().clone() for key, value in fresh.items() if ours.get_parameter(key).requires_grad}
 
     rates = our_rates(config, objects, gpus), their_rates(ppt, args, -(-objects // (args.batch_size * gpus)))
-    found = {"trained": sum(value.numel() for value in start.values()), "steps": len(rates[1])}
-    found["rates"] = float(np.abs(np.divide(*rates) - 1).max())
+    title = (
+        f"cls/{name}: {sum(value.numel() for value in start.values()):,} trained parameters, {len(rates[1]):,} steps"
+    )
+    found = {"rates": rate_gap(*rates)}
     optimizers = (
         build_optimizer(ours, stage.optim),
         torch.optim.AdamW(theirs.parameters(), args.lr, args.betas, args.eps, args.wd),
@@ -281,24 +263,19 @@ def compare(ppt: SimpleNamespace, name: str, words: list[str], ulip: Path, scrat
             expected = theirs(batch["cloud"], torch.eye(16)[batch["label"]] if parts else None)
         truth = batch["parts" if parts else "label"].flatten()
         their_loss = nn.functional.cross_entropy(expected.flatten(0, -2), truth, label_smoothing=args.label_smoothing)
-        for one, optimizer in zip((loss, their_loss), optimizers, strict=True):
-            optimizer.zero_grad()
-            one.backward()
+        loss.backward()
+        their_loss.backward()
         if step == 0:
-            found["logits"] = gap({"": seen[-1]}, {"": expected})
-            found["loss"] = gap({"": loss}, {"": their_loss})
-            gradients = [{k: v.grad for k, v in m.named_parameters() if v.grad is not None} for m in (ours, theirs)]
-            found["gradients"] = gap(gradients[0], in_our_names(gradients[1], parts))
-        for optimizer, own_rates in zip(optimizers, rates, strict=True):
-            for group in optimizer.param_groups:
-                group["lr"] = own_rates[step]
-            optimizer.step()
+            found["logits"] = gap(seen[-1], expected)
+            found["loss"] = gap(loss, their_loss)
+            found["gradients"] = gap(gradients(ours), in_our_names(gradients(theirs), parts))
+        take_step(optimizers, (own[step] for own in rates))
     after = in_our_names(theirs.state_dict(), parts)
     kept = [key for key in ours.tuned_names() if key != "class_embeddings" and "num_batches" not in key]
     found["weights"] = gap({key: ours.state_dict()[key] for key in kept}, {key: after[key] for key in kept})
     moves = [{key: side[key] - value for key, value in start.items()} for side in (ours.state_dict(), after)]
     found["their change"] = gap(*moves)
-    return found
+    return title, found
 
 
 @torch.no_grad()
@@ -313,7 +290,7 @@ def compare_saved_prompts(ppt: SimpleNamespace, words: list[str], ulip: Path, sc
     clouds = torch.rand(CLOUDS, 1024, 3) - 0.5
     with mock.patch("torch.randint", lambda low, high, size, **_: torch.zeros(size, dtype=torch.long)):
         expected = theirs(clouds)
-    return gap({"": ours.logits(ours.frozen_features(clouds), ours.text_embeddings())}, {"": expected})
+    return gap(ours.logits(ours.frozen_features(clouds), ours.text_embeddings()), expected)
 
 
 def takes_a_step(words: list[str], out: Path) -> bool:
@@ -325,7 +302,7 @@ def takes_a_step(words: list[str], out: Path) -> bool:
 
 
 def main(folder: Path, names: list[str]) -> int:
-    ppt, worst = import_original(folder), 0.0
+    ppt, same = import_original(folder), []
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         stack.enter_context(mock.patch.object(Tensor, "cuda", lambda tensor, **_: tensor))
@@ -336,16 +313,12 @@ def main(folder: Path, names: list[str]) -> int:
             write_stand_ins(scratch / name, name)
             words = ["--config", name, "--weights", str(ulip), "--data", str(scratch / name)]
             words.append(f"model.text.vocabulary={folder / 'utils/bpe_simple_vocab_16e6.txt.gz'}")
-            found = compare(ppt, name, words, ulip, scratch)
+            title, found = compare(ppt, name, words, ulip, scratch)
             if name == "modelnet40_ptb":
                 found["saved prompts"] = compare_saved_prompts(ppt, words, ulip, scratch)
             assert takes_a_step(words, scratch / f"run-{name}")
-            sizes = f"{found.pop('trained'):,} trained parameters, {found.pop('steps'):,} steps"
-            gaps = ", ".join(f"{key} {value:.0e}" for key, value in found.items())
-            print(f"cls/{name}: {sizes}; relative gaps: {gaps}", file=sys.stderr, flush=True)
-            # Adam turns the rounding in a gradient near 0 into a whole step, so the change is shown and not judged.
-            worst = max(worst, *(value for key, value in found.items() if key != "their change"))
-    return int(worst > TOLERANCE)
+            same.append(report(title, found))
+    return int(not all(same))
 
 
 if __name__ == "__main__":

@@ -135,7 +135,7 @@ def save_weights(name: str, model: nn.Module, run: Run) -> None:
         "config": to_dict(run.config),
         "step": state.step,
         "clock": asdict(state.clock),
-        "has_best": state.best is not None and run.config.eval.mode != "none",
+        "has_best": state.best is not None and run.config.eval.mode != "none" and run.config.train.keep_best,
     }
     world.on_main(lambda: write_weights(run.out / name, tensors, about | run.metadata))
 

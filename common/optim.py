@@ -20,7 +20,7 @@ MAX_LISTED = 10_000_000  # 80 MB
 
 @dataclass
 class GroupConfig:
-    lr: float | None = None  # peak rate of this module; 0 freezes it
+    lr: float | None = None  # peak rate of this module; 0 freezes it, with its BatchNorms' statistics
     weight_decay: float | None = None  # its weight decay
 
 
@@ -42,6 +42,7 @@ class OptimConfig:
     warmup_to_peak: bool = False  # the warm-up's last step has the peak rate, as in PPT, and not the step after it
     start_lr: float = 0.0  # where the warm-up starts
     min_lr: float = 0.0  # floor of the decay
+    by_epoch: bool = False  # the rate changes only between epochs
     cycles: int = 2  # cosine cycles of `restarts`
     power: float = 0.9  # exponent of `polynomial`
     milestones: list[float] = field(default_factory=lambda: [0.6, 0.85])  # shares of the run at which `step` drops
@@ -79,6 +80,8 @@ class _Unlisted:
 
 
 def _rates(config: OptimConfig, total_steps: int, steps_per_epoch: int, steps: np.ndarray) -> np.ndarray:
+    if config.by_epoch:
+        steps = steps - steps % steps_per_epoch
     warmup = round(config.warmup_steps or config.warmup_epochs * steps_per_epoch or config.warmup_ratio * total_steps)
     elapsed = np.maximum(steps - warmup, 0) / max(total_steps - warmup, 1)  # 0..1 after the warm-up
     floor = min(config.min_lr, config.lr)
@@ -106,10 +109,12 @@ def build_optimizer(model: nn.Module, config: OptimConfig) -> torch.optim.Optimi
         if not any(is_inside(name, module) for name, _ in named):
             known = ", ".join(name for name, _ in model.named_children())
             raise UserError(f"optim.groups: the model has no module '{module}'; it has {known}")
+    for name, layer in model.named_modules():
+        if _group_of(name, config).lr == 0 and getattr(layer, "running_mean", None) is not None:
+            layer.register_forward_pre_hook(_hold_statistics)
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
     for name, parameter in named:
-        owner = max((module for module in config.groups if is_inside(name, module)), key=len, default="")
-        own = config.groups.get(owner, GroupConfig())
+        own = _group_of(name, config)
         scale = 1.0 if own.lr is None else own.lr / config.lr
         decay = config.weight_decay if own.weight_decay is None else own.weight_decay
         if parameter.requires_grad:
@@ -125,6 +130,15 @@ def build_optimizer(model: nn.Module, config: OptimConfig) -> torch.optim.Optimi
         return torch.optim.SGD(listed, config.lr, momentum=config.momentum)
     kind = {"adamw": torch.optim.AdamW, "adam": torch.optim.Adam, "muon": Muon}[config.name]
     return kind(listed, config.lr, betas=config.betas, eps=config.eps, fused=True)
+
+
+def _group_of(name: str, config: OptimConfig) -> GroupConfig:
+    owner = max((module for module in config.groups if is_inside(name, module)), key=len, default="")
+    return config.groups.get(owner, GroupConfig())
+
+
+def _hold_statistics(norm: nn.Module, _: Any) -> None:
+    norm.eval()
 
 
 def choose_precision(config: TrainConfig, device: torch.device) -> torch.dtype:

@@ -72,6 +72,7 @@ class TrainState(Progress):
 
     def beats_best(self, merit: float) -> bool:
         """Whether this is the highest validation score so far, which it then becomes."""
-        better = math.isfinite(merit) and (self.best is None or merit >= self.best)
-        self.best = merit if better else self.best
-        return better
+        if not self.config.keep_best or not math.isfinite(merit) or (self.best is not None and merit < self.best):
+            return False
+        self.best = merit
+        return True

@@ -15,6 +15,7 @@ from tercet.common.weights import read_weights
 from tercet.datasets.mesh import MeshDataset
 from tercet.models.mesh import MeshModel
 from tercet.models.mesh.examples import collate
+from tercet.models.mesh.networks.flow import LatentFlow
 
 from .config import Config
 from .networks import Network
@@ -39,7 +40,7 @@ def initialize(model: Network, start_from: Path | None, train_set: MeshDataset, 
             "model.condition=flow decodes with a trained point model of the same size that works from its latent "
             "alone (model.local=false): train --config mesh/latent, then give that run as --weights"
         )
-    if "flow.mean" in missing:
+    if isinstance(model.flow, LatentFlow) and "flow.mean" in missing:
         some = MeshDataset(train_set.source, config, training=False, limit=MEASURED_MESHES)
         model.to(world.device)
         batches = EvaluationBatches(some, partial(collate, keep_shapes=True), config, world)

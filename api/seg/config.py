@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, dataclass, field
 
+from tercet.common.config import require
 from tercet.common.config.schedules import check_schedule
 from tercet.common.config.settings import LogConfig, TrainConfig
 from tercet.common.optim import OptimConfig
@@ -37,7 +38,9 @@ class Config:
     log: LogConfig = field(default_factory=LogConfig)
 
     def __post_init__(self) -> None:
-        for name in asdict(self.loss).keys() - {"score_ramp"}:
+        for name in asdict(self.loss).keys() - {"score_ramp", "dice_smoothing"}:
             check_schedule(f"loss.{name}", getattr(self.loss, name))
+        by_tree = self.model.decoder == "tree" or not self.data.unlabelled_objects
+        require(by_tree, "data.unlabelled_objects", "true", "false with model.decoder=queries")
         for name in STRENGTHS:
             check_schedule(f"augment.{name}", getattr(self.augment, name))

@@ -27,8 +27,8 @@ RECIPES = {
     "mesh/small": "mesh --config mesh/small",
     "mesh/edgerunner": "mesh --config mesh/edgerunner",
     "cls/small": f"cls --config cls/small task=align {OWN_TEXT} data.augment.scans=0",
-    # PPT's step without our cache of features, so that PointBERT runs in it.
-    "cls/ulip": f"cls --config cls/ulip {OWN_TEXT} align.max_steps=1 prompt.cached_views=0 data.builtin_count=200",
+    "cls/ulip": f"cls --config cls/ulip {OWN_TEXT} align.max_steps=1 data.builtin_count=200",
+    "cls/shapenetpart": f"cls --config cls/shapenetpart {OWN_TEXT} align.max_steps=1 data.builtin_count=200",
     "seg/small": "seg --config seg/small model.stage_shares=[0,0] data.rooms=[64,0,0]",
     "seg/scannet": "seg --config seg/scannet model.fusion_epochs=0 model.score_epochs=0 log.tensorboard=false "
     "data.rooms=[64,0,0] data.room_points=150000",

@@ -16,6 +16,7 @@ class TrainConfig:
     save_every: int = 200  # steps between checkpoints; 0 saves only after evaluations and at the end
     log_every: int = 20  # steps between lines in the log and in metrics.jsonl
     eval_every: int = 0  # epochs between evaluations; 0 spreads five over the run
+    keep_best: bool = True  # false writes no best.safetensors, so that the val split chooses nothing
     sample_every: int = 0  # steps between saved samples; 0 saves them at evaluations only
     sample_ranks: int = 1  # how many ranks save samples
     time_limit: float | None = None  # minutes; then save and stop, to be resumed

@@ -3,4 +3,5 @@ base: scannet
 data: {split: test}
 superpoints: {thin: 1, threshold: 0.1, min_points: 20, max_points: 400, color_weight: 0.5}
 model: {drop_odd_slab: false}
+train: {keep_best: true}
 tile: {margin: 1.5}

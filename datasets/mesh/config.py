@@ -26,6 +26,7 @@ class AugmentConfig:
     decimate: float | list[int | float] = 0.0  # share of meshes above 200 faces that are decimated, down to a quarter
     jitter: float | list[int | float] = 0.006  # largest noise on the input points; the shape is 1.9 long
     jitter_share: float | list[int | float] = 0.1  # share of clouds that get such noise
+    jitter_varies: bool = True  # each such cloud has its own noise, up to the largest; false: the largest
     no_normals: float | list[int | float] = 0.15  # share of clouds that lose their normals
     sparse: float | list[int | float] = 0.3  # share of clouds with fewer points, down to a quarter
 

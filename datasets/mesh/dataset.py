@@ -83,7 +83,8 @@ class MeshDataset:
         points, normals, _ = sample_surface(*mesh, count, rng)
         has_normals = not self._happens("no_normals", rng)
         if self._happens("jitter_share", rng):
-            points = points + rng.normal(0, self.strength["jitter"] * rng.random(), points.shape)
+            share = rng.random() if self.config.data.augmentation.jitter_varies else 1
+            points = points + rng.normal(0, self.strength["jitter"] * share, points.shape)
         image = None
         if self.config.model.takes_images:
             size = self.config.data.image_size

@@ -19,6 +19,7 @@ UP = np.array([0.0, 0.0, 1.0])
 class AugmentConfig:
     crop_points: int = 250_000  # most points of a training crop
     crop_voxels: int | None = None  # and most voxels, which is what a step costs
+    crop_box: float | None = None  # crop to a box of at most this side, and neither paste, cut, focus nor tumble
     flip: bool = True  # mirror half of the scenes
     rotate: bool = True  # turn by any angle about the vertical
     scale: float = 0.1  # largest change of size, as a share
@@ -61,6 +62,20 @@ def crop(scene: Scene, count: int, on_objects: float, rng: np.random.Generator) 
     x, y, _ = scene.points[centre]
     distances = (scene.points[:, 0] - x) ** 2 + (scene.points[:, 1] - y) ** 2
     return scene.take(np.sort(np.argpartition(distances, count)[:count]))
+
+
+def crop_to_box(scene: Scene, count: int, side: float, rng: np.random.Generator) -> Scene:
+    """At most `count` points in a box at a random place, which gets narrower by sixteenths of `side` until it fits."""
+    if len(scene.points) <= count:
+        return scene
+    low, extent = scene.points.min(0), np.ptp(scene.points, axis=0)
+    for width in side * np.arange(16, 0, -1) / 16:
+        box = np.array([width, width, side])
+        inside = scene.points - low - (extent - box).clip(min=0) * rng.random(3)
+        rows = np.flatnonzero(((inside >= 0) & (inside < box)).all(1))
+        if 0 < len(rows) <= count:
+            return scene.take(rows)
+    return crop(scene, count, 0.0, rng)
 
 
 def focus(scene: Scene, cell: float) -> Scene:

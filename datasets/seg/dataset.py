@@ -14,7 +14,7 @@ from tercet.models.seg.config import ModelConfig, SuperpointConfig
 from tercet.models.seg.superpoints import prepare_scene
 
 from .attached import regrow
-from .augment import STRENGTHS, UP, AugmentConfig, crop, cut, focus, paste, transform, tumble
+from .augment import STRENGTHS, UP, AugmentConfig, crop, crop_to_box, cut, focus, paste, transform, tumble
 from .scene import DataConfig, Entry, Scene, Source
 from .sources import open_source as open_source
 from .survey import count_voxels
@@ -66,6 +66,9 @@ class TrainingScenes(WholeScenes):
         self.seed = seed
         self.voxel_size, self.object_size = model.lengths
         self.reading = {name: getattr(data, name) for name in READING} | source.classes._asdict()
+        self.unlabelled_objects = data.unlabelled_objects
+        if self.unlabelled_objects:
+            self.reading["unlabelled_objects"] = True
         self.settings = digest(CACHE_VERSION, self.reading, asdict(data.read), self.voxel_size, asdict(superpoints))
         self.memory: OrderedDict[int, tuple[Scene, float]] = OrderedDict()
         self.contents: dict[int, str] = {}
@@ -87,6 +90,13 @@ class TrainingScenes(WholeScenes):
         rng = np.random.default_rng([self.seed, *key])
         scene, points_a_voxel = self.prepared(key[1])
         size = int(min(self.augment.crop_points, points_a_voxel * (self.augment.crop_voxels or np.inf)))
+        if self.augment.crop_box:  # SSTNet's way: the coordinates stay those of the whole room
+            scene = transform(
+                replace(scene, points=scene.points - scene.points.mean(0)), self.augment, self.object_size, rng
+            )
+            scene = crop_to_box(scene, size, self.augment.crop_box, rng)
+            arrays = scene.points, scene.colors, scene.superpoints, scene.labels, scene.instances
+            return encode_scene(self.model, *arrays, centred=True)
         up = UP
         if self.augment.tumble and rng.random() < self.augment.tumble:
             scene, up = tumble(transform(scene, self.augment, self.object_size, rng), rng)
@@ -167,6 +177,9 @@ class TrainingScenes(WholeScenes):
 
     def _prepare(self, index: int) -> dict[str, np.ndarray]:
         scene = self.entries[index].read()
+        if self.unlabelled_objects and scene.unlabelled is not None:
+            numbers = scene.unlabelled + scene.instances.max() + 1
+            scene = replace(scene, instances=np.where(scene.unlabelled >= 0, numbers, scene.instances))
         rows, superpoints, *_ = prepare_scene(
             self.voxel_size, self.superpoints, scene.points, scene.colors, scene.faces, scene.superpoints
         )

@@ -30,6 +30,7 @@ class DataConfig:
     label_ids: list[int] | None = None  # the label of each line of classes.txt, if they do not count from 0
     ignore_labels: list[int] = field(default_factory=lambda: [-1, -100])  # labels that mean "not labelled"
     no_instance: int = -1  # an instance id that means "none", as negative ones do; forestry tools often use 0
+    unlabelled_objects: bool = False  # objects of no known class teach the tree's offsets and splits too, as in SSTNet
     rooms: tuple[int, int, int] = (300, 12, 60)  # built-in rooms in train, val and test
     room_points: int = 14_000  # surface samples of a built-in room, before occlusion
     test_area: int = 5  # the area of S3DIS that is held out
@@ -52,6 +53,7 @@ class Scene:
     instances: np.ndarray  # [N] from 0, each of one class; -1 on stuff and where unknown
     faces: np.ndarray | None = None  # [F, 3]
     superpoints: np.ndarray | None = None  # [N]
+    unlabelled: np.ndarray | None = None  # [N] from 0 on objects of no known class, else -1; None if there is none
 
     def take(self, rows: np.ndarray) -> Scene:
         """Some of the points, by row number and without faces."""
@@ -110,12 +112,17 @@ def make_scene(
     if labels.max() >= len(classes.names):
         raise DataError(f"{where}: has label {labels.max()}, but this layout has {len(classes.names)} classes")
     labels = labels.clip(min=-1)
+    on_unlabelled = (instances >= 0) & (labels < 0)
+    unlabelled = None
+    if on_unlabelled.any():
+        unlabelled = np.full(count, -1)
+        unlabelled[on_unlabelled] = np.unique(instances[on_unlabelled], return_inverse=True)[1]
     on_object = (instances >= 0) & ~np.array([*classes.stuff, True])[labels]
     ids = np.unique(instances[on_object], return_inverse=True)[1]
     instances = np.full(count, -1)
     instances[on_object] = np.unique(ids * len(classes.names) + labels[on_object], return_inverse=True)[1]
     colors = None if colors is None else np.asarray(colors, np.float32)
-    return Scene(np.ascontiguousarray(points, np.float64), colors, labels, instances, faces, superpoints)
+    return Scene(np.ascontiguousarray(points, np.float64), colors, labels, instances, faces, superpoints, unlabelled)
 
 
 def index_labels(raw: np.ndarray, ids: list[int]) -> np.ndarray:

@@ -28,6 +28,7 @@ class EncoderConfig:
     latents: int = 8  # vectors in the latent
     latent_width: int = 16  # numbers in each
     noise: float = 0.0  # added to the latent in training, so that the decoder bears a flow's errors
+    kind: Literal["light", "vecset"] = "light"  # of the point encoder; vecset is EdgeRunner's
     tower: str = "builtin"  # image encoder: builtin, or a frozen Hugging Face DINOv2, SigLIP or CLIP by name
 
     def __post_init__(self) -> None:
@@ -41,6 +42,7 @@ class FlowConfig:
     depth: int = 3  # its blocks
     heads: int = 4  # its heads
     image_dropout: float = 0.1  # share of samples trained without their image, for guidance
+    kind: Literal["flow", "diffusion"] = "flow"  # a rectified flow, or EdgeRunner's diffusion transformer
     draws: int = 4  # noise levels trained on each sample
 
     def __post_init__(self) -> None:
@@ -62,6 +64,7 @@ class ModelConfig:
     max_positions: int = 8192  # rows of the learned table
     window: int = 0  # steps that attention looks back, besides the condition; 0 is all
     count_dropout: float = 0.5  # share of samples trained without their face count
+    count_edges: list[int] = field(default_factory=list)  # the most faces of each bucket; default: each doubling
     max_regions: int = 700  # flat regions into which an input cloud is divided, at most
     outline_bins: int = 0  # side of a coarse voxel outline learned from the latent, which ranks results; 0 is off
     checkpointing: bool = False  # recompute blocks in the backward pass, to save memory
@@ -72,6 +75,8 @@ class ModelConfig:
         require_at_least("model", self, 1, "depth", "head_width", "max_positions", "max_regions")
         require_at_least("model", self, 0, "window", "outline_bins")
         require_heads("model", self.width, self.heads)
+        if len(self.count_edges) > 16 or self.count_edges != sorted(self.count_edges):
+            raise UserError(f"model.count_edges is {self.count_edges}, but must be up to 16 ascending numbers")
         for key in ("dropout", "count_dropout"):
             if not 0 <= getattr(self, key) <= 1:
                 raise UserError(f"model.{key} is {getattr(self, key)}, but must be between 0 and 1")

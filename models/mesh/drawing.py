@@ -56,7 +56,7 @@ def draw(model: MeshModel, prompt: Prompt, config: PredictConfig, should_stop: C
         temperatures[0] = 0
     sampler = Sampler(temperatures, config.top_k, config.top_p, prompt.seed, should_stop)
     latent = _latent(model, prompt, sampler, config)
-    count = torch.full((len(temperatures),), count_bucket(config.faces), device=device)
+    count = torch.full((len(temperatures),), count_bucket(config.faces, model.config.count_edges), device=device)
 
     results = []
     for cells, completed in _decode(model, model.condition(latent, count), prompt, sampler, config):

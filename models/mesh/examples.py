@@ -1,5 +1,7 @@
 """From shapes to the tensors that the model trains on."""
 
+from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -63,7 +65,7 @@ def make_example(shape: Shape, training: bool, config: ModelConfig, tokenizer: T
         raise UserError(f"{shape.name}: every face collapses on a grid of {tokenizer.bins}; raise tokenizer.bins")
     # Evaluation hides the face count, which a user's cloud does not come with.
     told = training and rng.random() >= config.count_dropout
-    whole = {"count": np.array(count_bucket(len(mesh.faces) if told else None))}
+    whole = {"count": np.array(count_bucket(len(mesh.faces) if told else None, config.count_edges))}
     if config.condition in ("point", "flow"):
         whole["cloud"] = encoder_cloud(shape.points, shape.normals, config.encoder.points)
     if config.takes_images:
@@ -101,9 +103,11 @@ def collate(examples: list[Example], keep_shapes: bool = False) -> Batch:
     return Batch([one.length for one in examples], sum(one.faces for one in examples), steps, whole, shapes)
 
 
-def count_bucket(faces: int | None) -> int:
-    """0 for unknown, then one bucket for each doubling."""
-    return 0 if faces is None else min(faces.bit_length(), COUNT_BUCKETS - 1)
+def count_bucket(faces: int | None, edges: Sequence[int] = ()) -> int:
+    """0 for unknown, then one bucket up to each of `edges`, or else one for each doubling."""
+    if faces is None:
+        return 0
+    return 1 + bisect_left(edges, faces) if edges else min(faces.bit_length(), COUNT_BUCKETS - 1)
 
 
 def encoder_cloud(points: np.ndarray, normals: np.ndarray | None, count: int) -> np.ndarray:

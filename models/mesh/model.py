@@ -6,7 +6,8 @@ from torch import Tensor, nn
 
 from .config import ModelConfig
 from .examples import COUNT_BUCKETS, Batch
-from .networks.encoders import ImageFeatures, PointEncoder, Resampler, mlp
+from .networks.diffusion import LatentDiffusion
+from .networks.encoders import ImageFeatures, PointEncoder, Resampler, VecSetEncoder, mlp
 from .networks.face_decoder import FaceDecoder
 from .networks.flow import LatentFlow
 from .networks.token_decoder import TokenDecoder
@@ -18,7 +19,8 @@ class MeshModel(nn.Module):
         super().__init__()
         self.config, self.tokenizer = config, tokenizer
         encoder, conditioned = config.encoder, config.condition != "none"
-        self.point_encoder = PointEncoder(encoder) if config.condition in ("point", "flow") else None
+        point_encoder = VecSetEncoder if encoder.kind == "vecset" else PointEncoder
+        self.point_encoder = point_encoder(encoder) if config.condition in ("point", "flow") else None
         self.image_encoder = None
         if config.condition == "image":
             self.image_encoder = nn.Sequential(ImageFeatures(encoder.tower, encoder.width), Resampler(encoder))
@@ -36,10 +38,10 @@ class MeshModel(nn.Module):
             if config.decoder == "face"
             else TokenDecoder(config, tokenizer, prefix)
         )
-        self.flow = None
+        self.flow: LatentFlow | LatentDiffusion | None = None
         if config.condition == "flow":
             self.requires_grad_(False)  # the point model above is given; only the flow learns
-            self.flow = LatentFlow(config)
+            self.flow = LatentDiffusion(config) if config.flow.kind == "diffusion" else LatentFlow(config)
 
     def encode(self, whole: dict[str, Tensor]) -> Tensor | None:
         """The latent [B, latents, latent_width] of a `cloud` or an `image`."""

@@ -70,6 +70,7 @@ class Output:
     offsets: Tensor  # [V, 3] to the object's centre
     votes: Tensor  # [S, 3 + embedding]
     probabilities: Tensor  # [S, classes]
+    ballots: Any = None  # [S, classes] what names a superpoint: those, or the shares of its points' votes
     ups: Any = None  # [V, 3] each voxel's guess at the up direction; the less sure, the shorter
     leaves: Any = None  # [T] their superpoint ids
     tree: Any = None
@@ -98,11 +99,12 @@ def encode_scene(
     superpoints: np.ndarray,
     labels: np.ndarray | None = None,
     instances: np.ndarray | None = None,
+    centred: bool = False,
 ) -> dict[str, np.ndarray]:
-    """The fields of a `Batch` for one scene, whose `points` may lie anywhere."""
+    """The fields of a `Batch` for one scene. Its `points` are taken about their mean, unless they are `centred`."""
     voxel_size, object_size = config.lengths
     cell = voxel_size / object_size
-    positions = (points - group_means(points, np.zeros(len(points), np.int64), 1)) / object_size
+    positions = (points if centred else points - group_means(points, np.zeros(len(points), np.int64), 1)) / object_size
     colors = np.zeros((len(points), 3), np.float32) if colors is None else colors.astype(np.float32) * 2 - 1
     keys, (x_stride, y_stride, _) = cell_keys(positions, cell)
     keys, voxels = np.unique(keys, return_inverse=True)

@@ -97,6 +97,8 @@ class GroupingConfig:
     radius: float = 0.06  # for that method, and until the tree has been trained; in object sizes
     class_weight: float = 0.25  # of class probabilities in the tree's distance, against positions in object sizes
     thresholds: list[float] = field(default_factory=lambda: [0.3, 0.5, 0.7])  # each walk down the tree adds proposals
+    by_vote: bool = False  # superpoints and proposals take their points' commonest class, not the likeliest on average
+    lone_superpoints: bool = True  # one that the walk leaves alone is a proposal too
     refine: bool = True  # prune the tree's proposals, if the model was trained with_refine
     score: bool = True  # rank proposals by the scoring network; false: by class probability
     nms_iou: float = 0.3  # a proposal of the tree that overlaps a better one by more is dropped
@@ -115,6 +117,7 @@ class GroupingConfig:
 class LossConfig:
     semantic: Weight = 1.0  # cross-entropy of the class
     dice: Weight = 1.0  # dice loss of the class
+    dice_smoothing: float = 1.0  # points that are added to both sides of its ratio
     offset: Weight = 1.0  # L1 error of the offset to the object's centre, in object sizes
     direction: Weight = 1.0  # one minus the cosine of that offset
     embedding: Weight = 1.0  # a superpoint must lie nearest to its own object in the tree's space

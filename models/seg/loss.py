@@ -12,9 +12,11 @@ from .nodes import group_sum, on_device, subtree_sums
 TEMPERATURE = 0.05  # in object sizes: how much nearer its own object must be for a superpoint to be sure
 
 
-def loss_terms(out: Output, batch: Batch, score_ramp: tuple[float, float], objects: bool) -> dict[str, Tensor]:
+def loss_terms(
+    out: Output, batch: Batch, score_ramp: tuple[float, float], objects: bool, dice_smoothing: float = 1.0
+) -> dict[str, Tensor]:
     """The terms of the stage that made `out`, under the names of `LossConfig`."""
-    terms = class_losses(out.logits, batch)
+    terms = class_losses(out.logits, batch, dice_smoothing)
     if out.ups is not None:
         terms["up"] = _mean((out.ups - batch.ups.index_select(0, batch.coords[:, 0])).square().sum(1))
     if not objects:
@@ -98,7 +100,7 @@ def mask_iou(logits: Tensor, counts: Tensor) -> Tensor:
     return F.pad(iou[..., 1:], (1, 0)).amax(2)
 
 
-def class_losses(logits: Tensor, batch: Batch) -> dict[str, Tensor]:
+def class_losses(logits: Tensor, batch: Batch, smoothing: float = 1.0) -> dict[str, Tensor]:
     """Per point, but summed by voxel, since a voxel's points share its logits."""
     columns = logits.shape[1] + 1
     truth = group_sum(torch.ones_like(batch.voxels), batch.voxels * columns + batch.labels + 1, len(logits) * columns)
@@ -109,7 +111,7 @@ def class_losses(logits: Tensor, batch: Batch) -> dict[str, Tensor]:
     squares = (probabilities.square() * truth.sum(0) + truth).sum(1)
     return {
         "semantic": -(truth * log_probabilities).sum() / truth.sum().clamp(min=1),
-        "dice": (1 - (2 * overlap + 1) / (squares + 1)).mean(),
+        "dice": (1 - (2 * overlap + smoothing) / (squares + smoothing)).mean(),
     }
 
 

@@ -62,11 +62,11 @@ class SSTNet(nn.Module):
             if isinstance(module, ResidualBlock):
                 module.recompute = config.checkpointing
 
-    def forward(self, batch: Batch, score_ramp: tuple[float, float]) -> dict[str, Tensor]:
+    def forward(self, batch: Batch, score_ramp: tuple[float, float], dice_smoothing: float = 1.0) -> dict[str, Tensor]:
         """The present stage's loss terms, unweighted."""
         out = self.infer(batch)
         with full_precision(batch.features.device):
-            return loss_terms(out, batch, score_ramp, self.finds_objects)
+            return loss_terms(out, batch, score_ramp, self.finds_objects, dice_smoothing)
 
     def voxel_features(self, batch: Batch) -> Tensor:
         """[V, width]."""
@@ -80,6 +80,10 @@ class SSTNet(nn.Module):
         votes = self.vote_head(features).float() if self.finds_objects else features.new_zeros(len(features), 3)
         superpoints = pool_superpoints(batch, features, logits, votes)
         out = Output(logits, votes[:, :3], superpoints.votes, superpoints.probabilities)
+        out.ballots = out.probabilities
+        if self.grouping.by_vote:
+            choices = logits.argmax(1)[batch.voxels, None] == torch.arange(logits.shape[1], device=logits.device)
+            out.ballots = superpoint_means(batch, choices.float())
         if self.up_head is not None:
             out.ups = self.up_head(features).float()
 
@@ -137,7 +141,7 @@ class SSTNet(nn.Module):
 
     def choose_leaves(self, superpoints: Nodes, out: Output) -> Nodes:
         """The superpoints that seem to be on objects. No gradient flows back through their votes."""
-        on_stuff = self.is_stuff[superpoints.probabilities.argmax(1)]
+        on_stuff = self.is_stuff[out.ballots.argmax(1)]
         rows = np.flatnonzero(~on_stuff.cpu().numpy())
         out.host = {"leaves": rows}
         out.leaves = on_device(rows, superpoints.sizes)
@@ -160,6 +164,8 @@ class SSTNet(nn.Module):
 
         whole = out.split_logits.detach().amin(1).sigmoid().cpu().numpy()
         chosen = np.unique(np.concatenate([tree.cut(whole > threshold) for threshold in self.grouping.thresholds]))
+        if not self.grouping.lone_superpoints:
+            chosen = chosen[chosen >= len(rows)]
         chosen = self.list_members(chosen, tree, batch, out)
         whole = np.concatenate([np.ones(len(tree.order)), whole, [0]]).astype(np.float32)  # node -1 is no node
         verdicts = whole[np.stack([chosen, tree.parents[chosen], tree.siblings()[chosen]], 1)]

@@ -11,6 +11,7 @@ from .calibration import UNCALIBRATED, calibrate, lowest_score
 from .config import SuperpointConfig, TileConfig
 from .consensus import vote_on_labels, vote_on_objects
 from .network import SSTNet
+from .nodes import group_sum
 from .segmentation import Segmentation, finish
 from .superpoints import find_superpoints, rows_of, thin_scene
 from .tiles import join_objects, split_into_tiles
@@ -92,12 +93,16 @@ class Segmenter:
             return Segmentation(labels, np.full(len(points), -1), np.empty(0, np.int64), np.empty(0, np.float32))
 
         scores, classes = out.proposal_probabilities.masked_fill(self.model.is_stuff, -1).max(1)
+        if self.model.grouping.by_vote:
+            by_superpoint = out.ballots * batch.counts.sum(1, keepdim=True)
+            ballots = group_sum(by_superpoint[out.members[1]], out.members[0], len(scores))
+            classes = ballots.masked_fill(self.model.is_stuff, -1).argmax(1)
         if out.score_logits is not None and self.model.grouping.score:
             scores = out.score_logits.sigmoid()
         scores = scores.cpu().numpy()
         proposals, members = out.members.cpu().numpy()
         owners = suppress(proposals, members, np.bincount(superpoints), scores, self.model.grouping.nms_iou)
-        labels = out.probabilities.argmax(1).cpu().numpy()
+        labels = out.ballots.argmax(1).cpu().numpy()
         return Segmentation(labels[superpoints], owners[superpoints], classes.cpu().numpy(), scores)
 
 

@@ -38,6 +38,18 @@ def test_warm_up_rises_from_its_start(warmup):
     np.testing.assert_allclose(rates, [0.2, 0.4, 0.6, 0.8, 1.0, 0.75, 0.5, 0.25])
 
 
+def test_the_rate_can_change_by_epochs():
+    rates = lr_array(OptimConfig(lr=1.0, schedule="polynomial", power=1.0, by_epoch=True), 8, 2)
+    np.testing.assert_allclose(rates, np.repeat([1.0, 0.75, 0.5, 0.25], 2))
+
+
+def test_a_frozen_module_keeps_its_statistics():
+    model = nn.Sequential(nn.Sequential(nn.BatchNorm1d(2)), nn.BatchNorm1d(2))
+    build_optimizer(model, OptimConfig(groups={"0": GroupConfig(0)}))
+    model.train()(torch.rand(4, 2) + 1)
+    assert not model[0][0].running_mean.any() and model[1].running_mean.all()
+
+
 @pytest.mark.parametrize("name", ["sgd", "adam", "adamw"])
 def test_groups_and_no_decay_on_norms_and_biases(name):
     model = nn.ModuleDict({"body": nn.Linear(2, 2), "body2": nn.Linear(2, 2), "norm": nn.LayerNorm(2)})

@@ -47,6 +47,7 @@ def train(task, out, *words):
         "mesh model.decoder=token model.window=200 model.checkpointing=true",
         "mesh model.condition=image model.outline_bins=2",
         "mesh model.condition=flow model.decoder=token",
+        "mesh model.condition=flow model.decoder=token model.flow.kind=diffusion model.encoder.kind=vecset",
         "cls data.describe=true",
         "cls model.encoder.name=pointbert model.encoder.width=4 prompt.cached_views=0 prompt.linear=1",
         "cls task=parts prompt.part_width=4",
@@ -56,15 +57,15 @@ def train(task, out, *words):
         "cls task=parts prompt.part_width=4 prompt.part_head=propagation predict.category=mug "
         "prompt.training_mode=true model.encoder.name=pointbert model.encoder.width=4 model.encoder.depth=3",
         "seg",
+        "seg group.by_vote=true group.lone_superpoints=false augment.crop_box=4 augment.crop_points=600",
         "seg model.decoder=queries model.graph_width=12 model.calibrated=true group.turns=2 optim.name=muon",
     ],
 )
 def test_every_stage_keeps_to_the_device_and_a_step_rarely_waits(recipe, device, tmp_path, request, monkeypatch):
     task, *words = recipe.format_map(request.getfixturevalue("hub_models") if "{" in recipe else {}).split()
     if "model.condition=flow" in words:
-        train(
-            task, tmp_path / "latent", "--device", "cpu", "model.decoder=token", "eval.mode=none", "train.max_steps=12"
-        )
+        first_stage = [*words, "model.condition=points", "eval.mode=none", "train.max_steps=12"]
+        train(task, tmp_path / "latent", "--device", "cpu", *first_stage)
         words += ["--weights", tmp_path / "latent", "predict.greedy=false", "predict.top_k=0"]
     monkeypatch.setattr("tercet.datasets.cls.catalogue.FEW", 2)  # objects that calibration takes
     if "model.condition=image" in words:

@@ -198,6 +198,23 @@ def test_two_processes_resume_exactly_with_a_scene_of_nothing_but_floor(scans, t
     same_weights(tmp_path / "whole", tmp_path / "parts")
 
 
+def test_six_runs_score_all_of_s3dis_and_their_val_split_chooses_nothing(tmp_path):
+    """With two areas, for short."""
+    for area, number in [(1, 0), (1, 1), (2, 0), (2, 1)]:
+        room, folder = make_room((area, number), 1500), tmp_path / f"s3dis/Area_{area}/office_{number}"
+        folder.mkdir(parents=True)
+        arrays = {"coord": room.points, "color": 255 * room.colors, "segment": room.labels, "instance": room.instances}
+        for name, array in arrays.items():
+            np.save(folder / f"{name}.npy", array)
+    data, runs = ["--data", tmp_path / "s3dis"], [tmp_path / "area1", tmp_path / "area2"]
+    for area, run in enumerate(runs, 1):
+        seg(*TINY, *data, "--out", run, f"data.test_area={area}", "train.max_steps=3", "train.keep_best=false")
+        seg("eval", "--weights", run, "data.split=test", "eval.submission=true")
+        assert not (run / "best.safetensors").exists() and scores(run)["samples"] == 2
+    seg("eval", *TINY, *data, "--out", tmp_path / "all", "data.split=all", "--input", *(r / "submission" for r in runs))
+    assert scores(tmp_path / "all")["samples"] == 4
+
+
 @pytest.mark.parametrize("name", ["default", "small", "scannet", "s3dis"])
 def test_every_config_takes_a_step(name, scans, tmp_path):
     settings = "train.max_steps=1 train.batch_size=1 model.backend=torch eval.mode=none data.workers=0"

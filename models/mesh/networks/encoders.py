@@ -68,6 +68,45 @@ class PointEncoder(nn.Module):
         return self.resampler(self.embed(torch.cat([cloud[..., : self.used], waves(cloud[..., :3], 6)], -1)))
 
 
+class GatedMLP(nn.Module):
+    """GEGLU (arXiv 2002.05202)."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.up = Linear(width, 8 * width)
+        self.down = Linear(4 * width, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        values, gates = self.up(x).chunk(2, -1)
+        return self.down(values * F.gelu(gates))
+
+
+class VecSetEncoder(nn.Module):
+    """3DShape2VecSet's encoder with learned queries (arXiv 2301.11445), which EdgeRunner takes over."""
+
+    OCTAVES = 8
+
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__()
+        width = config.width
+        self.used = 6 if config.normals else 3
+        self.embed = nn.Sequential(Linear(6 * self.OCTAVES + self.used, width), nn.LayerNorm(width))
+        self.queries = nn.Parameter(torch.randn(config.latents, width) * width**-0.5)
+        self.query_norm = nn.LayerNorm(width)
+        self.attention = Attention(width, config.heads)
+        self.norm = nn.LayerNorm(width)
+        self.mlp = GatedMLP(width)
+        self.out = Linear(width, config.latent_width)
+
+    def forward(self, cloud: Tensor) -> Tensor:
+        """cloud: [B, N, 6] -> [B, latents, latent_width]."""
+        angles = (cloud[..., :3, None] * (torch.pi * 2 ** torch.arange(self.OCTAVES, device=cloud.device))).flatten(2)
+        points = self.embed(torch.cat([angles.sin(), angles.cos(), cloud[..., : self.used]], -1))
+        x = self.queries.expand(len(cloud), -1, -1)
+        x = x + self.attention(self.query_norm(x), points)
+        return self.out(x + self.mlp(self.norm(x)))
+
+
 class SmallTower(nn.Module):
     """A convolutional image encoder that is trained along, and needs no download."""
 
@@ -93,7 +132,7 @@ class FrozenTower(nn.Module):
         statistics = {
             "dinov2": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
             "siglip": ((0.5, 0.5, 0.5), (0.5, 0.5, 0.5)),
-            "clip": ((0.4815, 0.4578, 0.4082), (0.2686, 0.2613, 0.2758)),
+            "clip": ((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)),
         }
         family = next((key for key in statistics if whole.config.model_type.startswith(key)), None)
         if family is None:

@@ -8,7 +8,7 @@ from scipy.spatial import cKDTree
 from scipy.spatial.distance import pdist
 
 from tercet.common.config.schedules import Clock
-from tercet.datasets.seg.augment import AugmentConfig, crop, paste, transform
+from tercet.datasets.seg.augment import AugmentConfig, crop, crop_to_box, paste, transform
 from tercet.datasets.seg.contact import distance_to_touch, hidden_from
 from tercet.datasets.seg.dataset import TrainingScenes, open_source
 from tercet.datasets.seg.rooms import make_room
@@ -60,6 +60,15 @@ def test_a_crop_keeps_labels_with_their_points(count, seed):
     scene = crop(ROOM, count, 0.85, np.random.default_rng(seed))
     rows = cKDTree(ROOM.points).query(scene.points)[1]
     assert len(set(rows)) == min(count, len(ROOM.points)) and (ROOM.instances[rows] == scene.instances).all()
+
+
+@given(st.integers(1, 6000), st.integers(0, 99))
+def test_a_box_crop_keeps_all_that_is_in_its_box(count, seed):
+    scene = crop_to_box(ROOM, count, 10.0, np.random.default_rng(seed))
+    assert 0 < len(scene.points) <= count
+    if count > 500:
+        inside = (ROOM.points >= scene.points.min(0)) & (ROOM.points <= scene.points.max(0))
+        assert inside.all(1).sum() == len(scene.points)
 
 
 def test_flips_and_turns_are_rigid_and_elastic_distortion_is_not():
