@@ -16,6 +16,8 @@ from tercet.common.state import TrainState
 
 STEPS = 3  # of the optimisers
 TOLERANCE = 1e-3  # float32 sums in another order stay well below it
+# Rounding can flip a ReLU or a max, which moves a gradient. Adam turns it, in a gradient near 0, into a whole step.
+LOOSER = {"gradients": 1e-2, "their change": 1e-1}
 
 
 def stand_in(name: str, folder: Path | None = None, **members: Any) -> ModuleType:
@@ -71,5 +73,4 @@ def report(title: str, gaps: dict[str, float]) -> bool:
     """Whether all are within the tolerance."""
     figures = ", ".join(f"{name} {value:.0e}" for name, value in gaps.items())
     print(f"{title}; relative gaps: {figures}", file=sys.stderr, flush=True)
-    # Adam turns the rounding in a gradient near 0 into a whole step, so the weights' change is shown and not judged.
-    return all(value <= TOLERANCE for name, value in gaps.items() if name != "their change")
+    return all(value <= LOOSER.get(name, TOLERANCE) for name, value in gaps.items())

@@ -4,8 +4,9 @@
     python -m benchmarks.seg_check_sstnet ../SSTNet ../gorilla-core ../gorilla-3d
 
 Both sides start from the same random weights, at full size, and see the same batches from stand-in rooms in SSTNet's
-layout, in the last stage. This runs the code in those folders, and needs `treelib`. Their compiled extensions, which
-need CUDA, are replaced by the plain versions in sstnet_extensions.py.
+layout, in the last stage. Each of three steps starts from SSTNet's weights, as the tree turns rounding into other
+proposals. This runs the code in those folders, and needs `treelib`. Their compiled extensions, which need CUDA, are
+replaced by the plain versions in sstnet_extensions.py.
 """
 
 import contextlib
@@ -81,6 +82,22 @@ def write_stand_ins(root: Path) -> None:
         torch.save((points, 2 * room.colors - 1, labels, instances), root / split / f"scene{number}_inst_nostuff.pth")
 
 
+def leaves_numbered_through_the_batch() -> contextlib.AbstractContextManager:
+    """Mends a fault: SSTNet numbers each scene's leaves from 0, and so takes all proposals from the first scene."""
+    module = load("theirs.sstnet")
+    walk = module.traversal_cluster
+    first = 0
+
+    def shifted_walk(tree: Any, *rest: Any) -> tuple:
+        nonlocal first
+        clusters, *others = walk(tree, *rest)
+        clusters = clusters and [[first + leaf for leaf in cluster] for cluster in clusters]
+        first += len(tree.leaves())
+        return clusters, *others
+
+    return mock.patch.object(module, "traversal_cluster", shifted_walk)
+
+
 def their_pass(model: Any, criterion: Any, batch: Batch, epoch: int) -> tuple[dict[str, Any], Tensor, dict[str, Any]]:
     """Our batch in their terms. Objects are numbered through the whole batch, and each point knows its one's centre."""
     scenes = batch.scenes[batch.superpoints]
@@ -98,7 +115,8 @@ def their_pass(model: Any, criterion: Any, batch: Batch, epoch: int) -> tuple[di
         "scene_list": [""],
         "instance_labels": instances,
     }
-    out = model(voxels, batch.voxels, batch.positions, epoch, extra)
+    with leaves_numbered_through_the_batch():
+        out = model(voxels, batch.voxels, batch.positions, epoch, extra)
     given = out | {
         "semantic_scores": (out["semantic_scores"], batch.labels.masked_fill(batch.labels < 0, IGNORED)),
         "pt_offsets": (out["pt_offsets"], batch.positions, centres, instances, sizes),
@@ -117,6 +135,31 @@ def their_rates(original: SimpleNamespace) -> list[float]:
     return rates
 
 
+def compare_pass(ours: SSTNet, config: Config, batch: Batch, theirs: tuple[dict, Tensor, dict]) -> dict[str, float]:
+    """Also fills both sides' gradients."""
+    assert ((batch.labels < 0) & (batch.instances >= 0)).any()
+    out = ours.infer(batch)
+    with mock.patch.object(ours, "infer", lambda _: out):
+        terms = ours(batch, config.loss.score_ramp, config.loss.dice_smoothing)
+    sum(getattr(config.loss, name) * term for name, term in terms.items()).backward()
+    expected, loss, their_terms = theirs
+    loss.backward()
+    same_terms = {
+        "semantic_loss": terms["semantic"] + terms["dice"],
+        "offset_norm_loss": terms["offset"],
+        "offset_dir_loss": terms["direction"] - 1,
+        "fusion_loss": terms["split"],
+        "score_loss": terms["score"],
+    }
+    return {
+        "classes": gap(out.logits[batch.voxels], expected["semantic_scores"]),
+        "offsets": gap(out.offsets[batch.voxels], expected["pt_offsets"]),
+        "splits": gap(out.split_logits.flatten().sort()[0], expected["fusion"][0].sort()[0]),
+        "scores": gap(out.score_logits.sigmoid().sort()[0], expected["proposal_scores"].sort()[0]),
+        **{name: gap(term, their_terms[name][0]) for name, term in same_terms.items()},
+    }
+
+
 def compare(original: SimpleNamespace, config: Config) -> bool:
     source = open_data(config, World())
     scenes = training_scenes(config, source)
@@ -124,8 +167,7 @@ def compare(original: SimpleNamespace, config: Config) -> bool:
     theirs = original.Model(**settings(original.config["model"])).train()
     criterion = original.Loss(**settings(original.config["loss"]))
     ours = SSTNet(config.model, config.group, source.classes.stuff).train()
-    ours.load_state_dict(translate_released(theirs.state_dict()))
-    start = {name: value.detach().clone() for name, value in ours.named_parameters() if "refiner" not in name}
+    compared = [name for name, _ in ours.named_parameters() if "refiner" not in name]
 
     def in_our_names(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
         return {name: value for name, value in translate_released(tensors).items() if name != "stage"}
@@ -137,34 +179,17 @@ def compare(original: SimpleNamespace, config: Config) -> bool:
         torch.optim.AdamW(theirs.parameters(), **settings(original.config["optimizer"])),
     )
     for step in range(STEPS):
+        ours.load_state_dict(translate_released(theirs.state_dict()))
+        start = {name: ours.get_parameter(name).detach().clone() for name in compared}
         batch = collate([scenes[step, 0], scenes[step, 1]])
-        assert ((batch.labels < 0) & (batch.instances >= 0)).any()
-        outputs: list[Any] = []
-        with mock.patch.object(ours, "infer", lambda b, own=ours.infer, to=outputs: to.append(own(b)) or to[0]):
-            terms = ours(batch, config.loss.score_ramp, config.loss.dice_smoothing)
-        sum(getattr(config.loss, name) * term for name, term in terms.items()).backward()
-        expected, loss, their_terms = their_pass(theirs, criterion, batch, original.config["data"]["epochs"])
-        loss.backward()
-        if step == 0:
-            [out] = outputs
-            found["classes"] = gap(out.logits[batch.voxels], expected["semantic_scores"])
-            found["offsets"] = gap(out.offsets[batch.voxels], expected["pt_offsets"])
-            found["splits"] = gap(out.split_logits.flatten().sort()[0], expected["fusion"][0].sort()[0])
-            found["scores"] = gap(out.score_logits.sigmoid().sort()[0], expected["proposal_scores"].sort()[0])
-            same_terms = {
-                "semantic_loss": terms["semantic"] + terms["dice"],
-                "offset_norm_loss": terms["offset"],
-                "offset_dir_loss": terms["direction"] - 1,
-                "fusion_loss": terms["split"],
-                "score_loss": terms["score"],
-            }
-            found |= {name: gap(term, their_terms[name][0]) for name, term in same_terms.items()}
-            used = {name: value for name, value in gradients(ours).items() if name in start}
-            found["gradients"] = gap(used, in_our_names(gradients(theirs)))
+        gaps = compare_pass(ours, config, batch, their_pass(theirs, criterion, batch, config.train.epochs))
+        used = {name: value for name, value in gradients(ours).items() if name in start}
+        gaps["gradients"] = gap(used, in_our_names(gradients(theirs)))
         take_step(optimizers, (own[step] for own in rates))
-    after = [{name: side[name] for name in start} for side in (ours.state_dict(), in_our_names(theirs.state_dict()))]
-    found["weights"] = gap(*after)
-    found["their change"] = gap(*({name: side[name] - start[name] for name in start} for side in after))
+        weights = ours.state_dict(), in_our_names(theirs.state_dict())
+        gaps["weights"] = gap(*({name: side[name] for name in start} for side in weights))
+        gaps["their change"] = gap(*({name: side[name] - start[name] for name in start} for side in weights))
+        found |= {name: max(value, found.get(name, 0)) for name, value in gaps.items()}
     count = sum(value.numel() for value in ours.parameters())
     assert count == sum(value.numel() for value in theirs.parameters())
     return report(f"seg/scannet: {count:,} parameters, {len(rates[0]):,} steps", found)

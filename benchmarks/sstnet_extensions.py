@@ -3,6 +3,7 @@
 import itertools
 from collections import OrderedDict
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -64,16 +65,20 @@ class SubMConv3d(SparseModule):
 
     def gathered(self, x: SparseConvTensor, corners: Tensor) -> Tensor:
         """For each of `corners` [V', 4], the convolution over the window that starts there."""
-        rows = {tuple(cell): row for row, cell in enumerate(x.indices.tolist())}
         padded = torch.cat([x.features, torch.zeros_like(x.features[:1])])
-        total = torch.zeros(())
-        for step in itertools.product(range(len(self.weight)), repeat=3):
-            found = [rows.get(tuple(cell), -1) for cell in (corners + torch.tensor([0, *step])).tolist()]
-            total = total + padded[found] @ self.weight[step]
-        return total
+        found = _windows(*(tuple(map(tuple, cells.tolist())) for cells in (x.indices, corners)), len(self.weight))
+        return padded[found].flatten(1) @ self.weight.flatten(0, 3)
 
     def forward(self, x: SparseConvTensor) -> SparseConvTensor:
         return replace(x, features=self.gathered(x, x.indices - torch.tensor([0, 1, 1, 1]) * (len(self.weight) // 2)))
+
+
+@cache
+def _windows(cells: tuple[tuple[int, ...], ...], corners: tuple[tuple[int, ...], ...], side: int) -> Tensor:
+    """[V', side³] rows of `cells`, or -1."""
+    rows = {cell: row for row, cell in enumerate(cells)}
+    steps = list(itertools.product(range(side), repeat=3))
+    return torch.tensor([[rows.get((n, x + i, y + j, z + k), -1) for i, j, k in steps] for n, x, y, z in corners])
 
 
 HALVED = torch.tensor([1, 2, 2, 2])

@@ -120,7 +120,8 @@ def newest_checkpoint(root: Path) -> Checkpoint | None:
 
 def read_checkpoint(folder: Path, state: dict[str, Any], parts: dict[str, Any], world: World) -> None:
     """Fill the modules and optimisers in place. The learning rates stay those of the present settings."""
-    weights, parameters = named_tensors(parts), _parameters(parts)
+    weights = named_tensors(parts)
+    parameters = _parameters(parts)
     stored = _shard_templates(folder) if state["sharded"] else load_file(folder / "state.safetensors")
     if lacking := {key.split("/")[0] for key in weights} - {key.split("/")[0] for key in stored}:
         raise UserError(f"{folder}: holds no '{min(lacking)}'; start a new --out, with --weights to build on this run")

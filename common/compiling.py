@@ -30,7 +30,8 @@ class Compiler(event.Listener):
             log.info("compiling loops for this machine, which takes up to a minute; later runs reuse them")
 
     def on_end(self, _: Any) -> None:
-        self.depth, self.last_busy = self.depth - 1, time.monotonic()
+        self.depth -= 1
+        self.last_busy = time.monotonic()
 
 
 compiler = Compiler()

@@ -52,7 +52,9 @@ class World:
         self.local_group = connect_locally(self.rank, self.size, self.gather, TIMEOUT.total_seconds())
 
     def sum(self, values: Sequence[float]) -> list[float]:
-        return self.sum_tensor(torch.tensor(values, dtype=torch.float64)).tolist() if self.size > 1 else list(values)
+        if self.size == 1:
+            return list(values)
+        return self.sum_tensor(torch.tensor(values, dtype=torch.float64)).tolist()
 
     def sum_tensor(self, tensor: torch.Tensor) -> torch.Tensor:
         total = tensor.detach().to("cpu", copy=True)
@@ -130,10 +132,13 @@ def find_world(device_name: str = "auto", threads: int = 0, workers: Workers = 0
     """Read the launcher's variables, choose the device, and take this rank's share of the cores."""
     variables = launch_variables(os.environ)
     os.environ.update(variables)
-    rank, size = int(variables.get("RANK", 0)), int(variables.get("WORLD_SIZE", 1))
-    local_rank, local_size = int(variables.get("LOCAL_RANK", 0)), int(variables.get("LOCAL_WORLD_SIZE", 1))
-    world = World(rank, size, local_size, _choose_device(device_name, local_rank))
-    world.spare_cores = share_cores(threads, workers, local_size, world.device)
+    world = World(
+        rank=int(variables.get("RANK", 0)),
+        size=int(variables.get("WORLD_SIZE", 1)),
+        local_size=int(variables.get("LOCAL_WORLD_SIZE", 1)),
+        device=_choose_device(device_name, int(variables.get("LOCAL_RANK", 0))),
+    )
+    world.spare_cores = share_cores(threads, workers, world.local_size, world.device)
     keep_freed_memory()
     return world
 
@@ -146,22 +151,38 @@ def meet_ranks(world: World) -> dist.Store:
 
 def share_cores(threads: int, workers: Workers, local_size: int, device: torch.device) -> int:
     """Set torch's threads; 0 chooses them. Returns the number of loader workers that `auto` stands for."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    share, chosen = max(1, cores // local_size), os.environ.get("OMP_NUM_THREADS")
-    if "SLURM_LOCALID" in os.environ and "TORCHELASTIC_RUN_ID" not in os.environ:
-        # srun may have bound this task to its own cores, which are then not to be shared out again.
-        share = min(cores, int(os.environ.get("SLURM_CPUS_PER_TASK", share)))
+    share = _own_cores(local_size)
+    on_gpu = device.type == "cuda"
+    if on_gpu:
+        wanted = min(share - 1, MAX_WORKERS)
+    elif multiprocessing.get_start_method() == "fork":
+        wanted = min(share // 2, MAX_WORKERS)
+    else:  # a worker would have to import everything and be sent the data set, which only a GPU is worth
+        wanted = 0
+
+    chosen = os.environ.get("OMP_NUM_THREADS")
     torchrun_default = chosen == "1" and local_size > 1 and "TORCHELASTIC_RUN_ID" in os.environ
-    # A worker that is not forked has to import everything and be sent the data set. Only a GPU is worth that.
-    can_fork, on_gpu = multiprocessing.get_start_method() == "fork", device.type == "cuda"
-    wanted = min(share - 1 if on_gpu else share // 2 if can_fork else 0, MAX_WORKERS)
     if not threads and (chosen is None or torchrun_default):
         threads = share - wanted if workers == "auto" else share
-        threads = threads if local_size > 1 else min(threads, torch.get_num_threads())  # torch skips hyperthreads
+        if local_size == 1:
+            threads = min(threads, torch.get_num_threads())  # torch skips hyperthreads
     if threads:
         torch.set_num_threads(threads)
-    # A rank that waits for its GPU leaves even its own core free.
-    return max(min(wanted, share - torch.get_num_threads()), int(on_gpu))
+
+    fewest = 1 if on_gpu else 0  # a rank that waits for its GPU leaves even its own core free
+    return max(min(wanted, share - torch.get_num_threads()), fewest)
+
+
+def _own_cores(local_size: int) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    share = max(1, cores // local_size)
+    if _started_by_srun():  # it may have bound this task to its own cores, which are not to be shared out again
+        return min(cores, int(os.environ.get("SLURM_CPUS_PER_TASK", share)))
+    return share
+
+
+def _started_by_srun() -> bool:
+    return "SLURM_LOCALID" in os.environ and "TORCHELASTIC_RUN_ID" not in os.environ
 
 
 def keep_freed_memory() -> None:
@@ -181,7 +202,9 @@ def _fresh_prefix(store: dist.Store, rank: int, size: int) -> str:
         prefix = store.get(f"ticket/{store.add('tickets', 1)}").decode()
         store.add(f"{prefix}/heard", 1)
         return prefix
-    prefix, answered, deadline = f"attempt-{store.add('attempts', 1)}", 0, time.monotonic() + TIMEOUT.total_seconds()
+    prefix = f"attempt-{store.add('attempts', 1)}"
+    deadline = time.monotonic() + TIMEOUT.total_seconds()
+    answered = 0
     while store.add(f"{prefix}/heard", 0) < size - 1:
         if time.monotonic() > deadline:
             raise TimeoutError(f"not all {size} ranks have started")
@@ -200,7 +223,7 @@ def _choose_device(name: str, local_rank: int) -> torch.device:
         if name == "auto" and (cause := _why_no_gpu()):
             log.warning(f"running on the CPU: {cause}")
         return torch.device("cpu")
-    if count == 1 and "SLURM_LOCALID" in os.environ and "TORCHELASTIC_RUN_ID" not in os.environ:
+    if count == 1 and _started_by_srun():
         local_rank = 0  # srun gave each task its own GPU
     if local_rank >= count:
         raise UserError(f"more processes on this node than its {count} GPUs; lower --nproc_per_node")

@@ -109,7 +109,8 @@ def run_script(main: Callable[[], int | None], memory_keys: str) -> NoReturn:
     """Run `main` and exit. `memory_keys` are the settings to lower when memory runs out."""
     gc.freeze()  # what the imports made is not searched again, not even at the exit
     variables = launch_variables(os.environ)
-    rank, size = int(variables.get("RANK", 0)), int(variables.get("WORLD_SIZE", 1))
+    rank = int(variables.get("RANK", 0))
+    size = int(variables.get("WORLD_SIZE", 1))
     start_logging(rank, console="stderr" if "inspect" in sys.argv else "stdout")
     compiler.watch(announce="inspect" not in sys.argv)
     sys.unraisablehook = _stop_again

@@ -96,7 +96,8 @@ def unique_stems(paths: Sequence[Path], reserved: Collection[str] = ()) -> list[
     numbers: dict[str, int] = {}  # the last that each stem got
     names = []
     for path in paths:
-        name, number = stem_of(path), numbers.get(stem_of(path).casefold(), 1)
+        name = stem_of(path)
+        number = numbers.get(stem_of(path).casefold(), 1)
         while name.casefold() in taken or (number > 1 and name.casefold() in stems):
             number += 1
             name = f"{stem_of(path)}-{number}"

@@ -14,15 +14,10 @@ from .config import flatten
 
 T = TypeVar("T")
 Z = 1.96
-UNBOUNDED = (
-    "loss",
-    "bits",
-    "seconds",
-    "face",
-    "chamfer",
-    "hausdorff",
-    "count_error",
-)  # in a name; any other score is a share
+# A score with one of these in its name is no share.
+UNBOUNDED = ("loss", "bits", "seconds", "face", "chamfer", "hausdorff", "count_error")
+RESAMPLED_ITEMS = 20_000  # in all rounds together, which bounds the time
+ROUNDS = (60, 300)  # fewest and most
 
 
 def intervals(
@@ -37,17 +32,16 @@ def intervals(
     number of samples, if an item holds several. With one item, `low` and `high` are None.
     """
     values = {name: value for name, value in flatten(score(list(items))).items() if isinstance(value, float)}
-    rng, size, proportions = np.random.default_rng(0), len(items), proportions or {}
-    rounds = int(np.clip(20_000 // max(size, 1), 60, 300)) if size > 1 else 0
-    draws = [tuple(np.sort(rng.integers(size, size=size)).tolist()) for _ in range(rounds)]
-    scored = {draw: flatten(score([items[i] for i in draw])) for draw in set(draws)}  # a few items have few draws
-    resampled = [scored[draw] for draw in draws]
+    proportions = proportions or {}
+    size = len(items)
+    resampled = _resampled_scores(items, score)
     found = {}
     for name, value in values.items():
         if not math.isfinite(value):
             continue
         others = np.array([scores.get(name) for scores in resampled], float)
-        others, samples = others[np.isfinite(others)], proportions.get(name, count or size)
+        others = others[np.isfinite(others)]
+        samples = proportions.get(name, count or size)
         is_share = _is_share(name) and 0 <= value <= 1
         limits: Sequence[float | None] = None, None
         if name in proportions or (is_share and value in (0, 1)):  # resampling a perfect score shows no doubt at all
@@ -60,6 +54,17 @@ def intervals(
     return found
 
 
+def _resampled_scores(items: Sequence[T], score: Callable[[list[T]], dict[str, Any]]) -> list[dict[str, Any]]:
+    size = len(items)
+    if size < 2:
+        return []
+    rng = np.random.default_rng(0)
+    rounds = int(np.clip(RESAMPLED_ITEMS // size, *ROUNDS))
+    draws = [tuple(np.sort(rng.integers(size, size=size)).tolist()) for _ in range(rounds)]
+    scored = {draw: flatten(score([items[i] for i in draw])) for draw in set(draws)}  # a few items have few draws
+    return [scored[draw] for draw in draws]
+
+
 def yes_or_no(records: Sequence[Mapping[str, float]]) -> dict[str, int]:
     """The `proportions` among the means of these records: the names whose values are all 0 or 1."""
     names = {name for record in records for name in record}
@@ -68,13 +73,16 @@ def yes_or_no(records: Sequence[Mapping[str, float]]) -> dict[str, int]:
 
 
 def proportion(hits: Sequence[bool]) -> dict[str, Any]:
-    low, high = wilson(share := float(np.mean(hits)), len(hits))
+    share = float(np.mean(hits))
+    low, high = wilson(share, len(hits))
     return {"value": share, "low": low, "high": high, "count": len(hits)}
 
 
 def wilson(share: float, count: int) -> tuple[float, float]:
-    centre, half = share + Z**2 / (2 * count), Z * math.sqrt(share * (1 - share) / count + Z**2 / (4 * count**2))
-    return max((centre - half) / (1 + Z**2 / count), 0.0), min((centre + half) / (1 + Z**2 / count), 1.0)
+    shrink = 1 + Z**2 / count
+    centre = share + Z**2 / (2 * count)
+    half = Z * math.sqrt(share * (1 - share) / count + Z**2 / (4 * count**2))
+    return max((centre - half) / shrink, 0.0), min((centre + half) / shrink, 1.0)
 
 
 def across_draws(draws: Sequence[dict[str, dict[str, Any]]]) -> dict[str, dict[str, Any]]:

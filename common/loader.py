@@ -139,14 +139,14 @@ def loader_options(workers: int, device: torch.device | None = None, ahead: int 
     """The rest of a DataLoader's arguments, for a data set of `Steps`. The workers read `ahead` steps, or two each."""
     if workers < 0:
         raise UserError(f"data.workers is {workers}, but must be 0 or more")
-    short = workers and os.path.isdir("/dev/shm") and shutil.disk_usage("/dev/shm").free < SHARED_BYTES
+    short_of_memory = workers > 0 and os.path.isdir("/dev/shm") and shutil.disk_usage("/dev/shm").free < SHARED_BYTES
     return {
         "batch_size": None,
         "num_workers": workers,
         "persistent_workers": workers > 0,  # they keep what they have read
         "prefetch_factor": max(2, ahead // workers) if workers else None,
         "pin_memory": device is not None and device.type == "cuda",  # in a thread of its own, if there are workers
-        "collate_fn": partial(_Packed, shared=not short) if workers else None,
+        "collate_fn": partial(_Packed, shared=not short_of_memory) if workers else None,
         "worker_init_fn": _leave_signals_to_parent,
         "generator": torch.Generator(),  # or each new loader would draw from the training's random stream
     }
@@ -175,7 +175,8 @@ class _Packed(pickle.Pickler):
     """Arrives as the step that it holds. Its tensors travel in one block, as each block costs a handshake."""
 
     def __init__(self, step: Step, shared: bool) -> None:
-        super().__init__(rest := io.BytesIO())
+        rest = io.BytesIO()
+        super().__init__(rest)
         self.tensors: list[tuple[torch.Tensor, Place]] = []
         self.size = 0
         self.dump(step)
@@ -187,7 +188,8 @@ class _Packed(pickle.Pickler):
     def persistent_id(self, value: Any) -> Place | None:
         if type(value) is not torch.Tensor or value.layout != torch.strided or value.requires_grad:
             return None
-        self.tensors.append((value, place := (self.size, value.dtype, value.shape)))
+        place = (self.size, value.dtype, value.shape)
+        self.tensors.append((value, place))
         self.size += value.nbytes + -value.nbytes % ALIGNMENT
         return place
 

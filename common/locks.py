@@ -76,7 +76,9 @@ class Lock:
 
     def _take_lease(self, deadline: float, locks_work: bool) -> None:
         # Clocks differ between machines, so a lease's age is how long we have seen it unchanged.
-        stamp, seen_since, renewed = None, time.monotonic(), False
+        stamp = None
+        seen_since = time.monotonic()
+        renewed = False
         while not self._create_lease():
             with suppress(FileNotFoundError):  # it has just ended
                 host, process = _holder(self.lease)

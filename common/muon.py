@@ -34,7 +34,8 @@ class Muon(torch.optim.AdamW):
         for matrix in matrices:
             if not self.state[matrix]:  # AdamW's loader wants a step in every state
                 self.state[matrix] = {"step": torch.zeros(()), "exp_avg": torch.zeros_like(matrix)}
-        gradients, momenta = [p.grad for p in matrices], [self.state[p]["exp_avg"] for p in matrices]
+        gradients = [p.grad for p in matrices]
+        momenta = [self.state[p]["exp_avg"] for p in matrices]
         torch._foreach_lerp_(momenta, gradients, 1 - group["betas"][0])
         ahead = torch._foreach_lerp(gradients, momenta, group["betas"][0])  # Nesterov's
         steps = orthogonalise([whole(one).flatten(1) for one in ahead])

@@ -66,7 +66,8 @@ def whole_model(model: M, clock: Clock | None = None) -> M:
         return model
     reshard(model)
     skeleton = model.__dict__["_skeleton"]
-    parameters, buffers = dict(model.named_parameters()), dict(model.named_buffers())
+    parameters = dict(model.named_parameters())
+    buffers = dict(model.named_buffers())
     filled: dict[int, Any] = {id(buffer): buffers[name] for name, buffer in skeleton.named_buffers()}
     for name, hollow in skeleton.named_parameters():
         filled[id(hollow)] = nn.Parameter(whole(parameters[name].detach()), hollow.requires_grad)

@@ -97,7 +97,10 @@ class StepSampler:
         state = self.state
         offset = state.config.progress_offset
         # Taken now, as a loader reads ahead of the state.
-        epoch, step, first, position = self.sampler.epoch, state.step, state.schedule_step, state.position
+        epoch = self.sampler.epoch
+        step = state.step
+        first = state.schedule_step
+        position = state.position
         left = min(state.total_steps - first, math.ceil((state.epoch_end - position) / state.samples_per_step))
         for ahead, batches in zip(range(left), self.sampler.steps(position), strict=False):
             epochs = epoch + (position + ahead * state.samples_per_step) / state.epoch_size

@@ -68,7 +68,8 @@ def find_weights(path: Path) -> Path:
         raise UserError(f"{path}: no such run folder or weights file")
     if not path.is_dir():
         return path
-    latest, best = path / "model.safetensors", path / "best.safetensors"
+    latest = path / "model.safetensors"
+    best = path / "best.safetensors"
     if best.exists() and (not latest.exists() or _read_safetensors(latest, False).metadata.get("has_best", True)):
         return best
     if not latest.exists():

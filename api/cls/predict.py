@@ -23,7 +23,8 @@ from tercet.models.cls.predictor import Predictor
 
 from .config import Config
 
-TABLE, PARTS_TABLE = "predictions.csv", "parts.csv"
+TABLE = "predictions.csv"
+PARTS_TABLE = "parts.csv"
 TURNED = 32  # inputs that are also tried with each other axis up
 
 

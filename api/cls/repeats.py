@@ -6,9 +6,10 @@ from pathlib import Path
 
 from tercet.api.outputs import Outputs
 from tercet.common.config import require, to_dict, write_config
+from tercet.common.errors import UserError
 from tercet.common.evaluation import what_was_scored, write_evaluation
 from tercet.common.intervals import across_draws
-from tercet.common.logs import log, log_to_file
+from tercet.common.logs import log_to_file
 from tercet.common.report import save_gallery, save_table, write_report
 from tercet.common.run_folder import open_run, starting_weights
 from tercet.common.weights import read_weights
@@ -31,7 +32,7 @@ class Repeats:
         if config.data.folds:
             require(config.task == "cls", "task", config.task, "cls with data.folds")
             outputs.claim(["suspects.csv"])
-            self._warn_if_labels_are_known()
+            outputs.world.on_main(self._refuse_known_labels)
 
     def __iter__(self) -> Iterator[tuple[Config, Path, Path | None]]:
         config, out, world = self.config, self.outputs.out, self.outputs.world
@@ -90,11 +91,15 @@ class Repeats:
         self.outputs.world.on_main(write)
         return scores
 
-    def _warn_if_labels_are_known(self) -> None:
-        if self.start_from is None or not self.start_from.exists() or self.config.data.holdout:
+    def _refuse_known_labels(self) -> None:
+        resuming = (self.outputs.out / "config.yaml").exists()
+        if resuming or self.start_from is None or not self.start_from.exists() or self.config.data.holdout:
             return
         earlier = read_weights(self.start_from, "cls", foreign=True)
-        if earlier.metadata and earlier.config["data"]["path"] == self.config.data.path:
-            log.warning(
-                f"{self.start_from} has learned these labels, so the folds will score too well and miss wrong ones"
+        if not earlier.metadata or earlier.config["data"]["path"] != self.config.data.path:
+            return
+        if earlier.config["task"] != "align" or earlier.config["align"]["name_weight"] != 0:
+            raise UserError(
+                f"{self.start_from} has learned these labels, so the folds would score too well and miss wrong ones; "
+                "leave out --weights"
             )

@@ -68,7 +68,8 @@ class _WrongType(UserError):
 
 
 def _convert(kind: Any, value: Any, key: str, valid_keys: list[str]) -> Any:
-    origin, arguments = get_origin(kind), get_args(kind)
+    origin = get_origin(kind)
+    arguments = get_args(kind)
     if hasattr(value, "tolist"):  # a program may give NumPy's or torch's numbers and arrays
         value = value.tolist()
     elif isinstance(value, Path):
@@ -111,7 +112,8 @@ def _convert(kind: Any, value: Any, key: str, valid_keys: list[str]) -> Any:
 
 
 def _convert_section(kind: Any, values: dict[str, Any], key: str, valid_keys: list[str]) -> Any:
-    hints, prefix = get_type_hints(kind), f"{key}." if key else ""
+    hints = get_type_hints(kind)
+    prefix = f"{key}." if key else ""
     # `from` cannot name a field, so the field `from_` answers to it.
     fields = {name: field.name for field in dataclasses.fields(kind) for name in (field.name, field.name.rstrip("_"))}
     for name, value in values.items():
@@ -147,7 +149,8 @@ def _parse_scalar(kind: type, text: str) -> Any:
 
 
 def _describe(kind: Any) -> str:
-    origin, arguments = get_origin(kind), get_args(kind)
+    origin = get_origin(kind)
+    arguments = get_args(kind)
     if origin is Literal:
         return "one of " + ", ".join(map(str, arguments))
     if origin in (Union, types.UnionType):

@@ -85,7 +85,8 @@ def _collect(folder: Path) -> dict[str, Any]:
         for split, points in splits.items():
             splits[split] = points[:: -(len(points) // MAX_CURVE_POINTS + 1)][::-1]
     names = sorted(curves, key=lambda name: (name in UPKEEP, name.startswith("loss"), "val" not in curves[name]))
-    path, config = folder / "eval.json", folder / "config.yaml"
+    path = folder / "eval.json"
+    config = folder / "config.yaml"
     scores = json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
     shown = {name: scores.get("intervals", {}).get(name, value) for name, value in scores.items() if np.isscalar(value)}
     return {

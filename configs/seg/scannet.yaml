@@ -21,6 +21,7 @@ model:
   refine_width: 128
   score_grid: 14
   drop_odd_slab: true
+  heads_by_point: true
   fusion_epochs: 128
   score_epochs: 160
 group:

@@ -51,10 +51,8 @@ def _names(path: Path, default: str) -> list[str]:
 
 def _items(path: Path, clouds: Any, labels: Any, classes: int, first: int = 0) -> list[Item]:
     try:
-        arrays, numbers = (
-            [np.asarray(cloud, np.float32) for cloud in clouds],
-            np.asarray(labels).reshape(-1).astype(int),
-        )
+        arrays = [np.asarray(cloud, np.float32) for cloud in clouds]
+        numbers = np.asarray(labels).reshape(-1).astype(int)
     except (TypeError, ValueError):
         arrays, numbers = [], np.array([-1])
     shaped = len(arrays) == len(numbers) and all(array.ndim == 2 and array.shape[1] >= 3 for array in arrays)
@@ -81,9 +79,11 @@ def _hdf5(path: Path, classes: int) -> list[Item]:
 
 
 def _modelnet_hdf5(root: Path) -> Catalogue:
-    classes, splits = _names(root / "shape_names.txt", MODELNET40), {}
+    classes = _names(root / "shape_names.txt", MODELNET40)
+    splits = {}
     for split in ("train", "test"):
-        listing, files = root / f"{split}_files.txt", sorted(root.glob(f"ply_data_{split}*.h5"))
+        listing = root / f"{split}_files.txt"
+        files = sorted(root.glob(f"ply_data_{split}*.h5"))
         if listing.exists():  # its paths start from another folder
             files = [root / Path(line.strip()).name for line in read_text(listing).splitlines() if line.strip()]
         splits[split] = [item for path in files for item in _hdf5(path, len(classes))]
@@ -140,7 +140,8 @@ def _scanobjectnn(root: Path, variant: str) -> Catalogue:
 def _shapenet_part(root: Path) -> Catalogue:
     listing = root / "synsetoffset2category.txt"
     rows = re.findall(r"(\S+)\s+(\d+)", read_text(listing))
-    classes, synsets = [name.lower() for name, _ in rows], [synset for _, synset in rows]
+    classes = [name.lower() for name, _ in rows]
+    synsets = [synset for _, synset in rows]
     if not classes or not set(classes) <= set(SHAPENET_PARTS):
         raise DataError(f"{listing}: should list ShapeNetPart's categories, as in `Airplane 02691156`")
     first = dict(zip(SHAPENET_PARTS, np.cumsum([0, *SHAPENET_PARTS.values()]).tolist(), strict=False))

@@ -44,7 +44,8 @@ def read_captions(path: Path, catalogue: Catalogue) -> None:
     header, rows = (rows[heads[-1]], rows[heads[-1] + 1 :]) if heads else ([], rows)
     rows = [row for row in rows if row != header]
     captioned = [row for row in rows if _as_name(row[file_column]) in known and len(row) > 1]
-    (columns, width), strangers = _caption_columns(path, header, captioned, file_column), []
+    columns, width = _caption_columns(path, header, captioned, file_column)
+    strangers = []
     for row in rows:
         if (surplus := len(row) - width) > 0:  # a caption with the separator in it, and no quotes
             at = columns[-1]

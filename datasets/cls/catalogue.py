@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import math
 import re
 import unicodedata
 from collections import Counter
@@ -24,6 +25,9 @@ SUFFIXES = MESH_SUFFIXES + CLOUD_SUFFIXES
 UNLABELLED = ("unlabelled", "unlabeled")
 MAX_PARTS = 256  # of one class
 FEW = 20  # validation objects
+LOPSIDED = 0.15  # the skewness of points along an axis, from which it looks like the vertical
+THIN = 0.25  # of the longest side. A door is lopsided through its thickness, which says nothing about up
+ON_THE_GROUND = 0.02  # of the longest side: how near to 0 an object's lowest coordinate is
 
 log = logging.getLogger("tercet")
 
@@ -140,7 +144,8 @@ def open_for_scoring(config: DataConfig, trained: dict | None) -> tuple[Catalogu
 
 def summarize(catalogue: Catalogue) -> dict:
     """What `inspect --data` prints. Every object is read."""
-    problems, sizes = list(catalogue.problems), []
+    problems = list(catalogue.problems)
+    sizes = []
     contents: dict[str, tuple[str, Item]] = {}
     for split, items in catalogue.splits.items():
         for item in items:
@@ -175,24 +180,27 @@ def unscored_classes(catalogue: Catalogue, splits: tuple[str, ...] = ("val", "te
 
 def up_axis_problems(catalogue: Catalogue, sample: int = 48) -> list[str]:
     """Things are lopsided from top to bottom, and seldom from left to right. A warning if that points elsewhere."""
-    items, skews, sizes, lows = [item for items in catalogue.splits.values() for item in items], [], [], []
+    items = [item for items in catalogue.splits.values() for item in items]
+    skews, sizes, lows = [], [], []
     for item in items[:: len(items) // sample + 1]:
         try:
             points = surface_cloud(item.geometry(catalogue.read), 1024).points
         except DataError:
             continue  # named where it is used
-        size, centred = np.ptp(points, axis=0), points - points.mean(0)
+        size = np.ptp(points, axis=0)
+        centred = points - points.mean(0)
         skews.append(np.abs((centred**3).mean(0)) / np.maximum(centred.std(0), 1e-3 * centred.std()) ** 3)
         sizes.append(size / size.max())
         lows.append(points.min(0) / size.max())
     if len(skews) < 8:
         return []
-    typical, grounded = np.median(skews, axis=0), (np.abs(lows) < 0.02).mean(0)
+    skew = np.median(skews, axis=0)
+    grounded = (np.abs(lows) < ON_THE_GROUND).mean(0)
     up = "xyz".index(catalogue.up[-1])
-    other = typical.argmax()
-    # Animals and leaning plants are lopsided in other ways too, as a door is through its thickness.
-    seems_right = typical[up] >= 0.15 or grounded[up] > max(0.5, grounded[other])
-    if seems_right or typical[other] < max(2 * typical[up], 0.15) or np.median(sizes, axis=0)[other] <= 0.25:
+    other = skew.argmax()
+    seems_right = skew[up] >= LOPSIDED or grounded[up] > max(0.5, grounded[other])
+    other_stands_out = skew[other] >= max(2 * skew[up], LOPSIDED) and np.median(sizes, axis=0)[other] > THIN
+    if seems_right or not other_stands_out:
         return []
     return [f"the objects look as if {'xyz'[other]} were up, not {catalogue.up}; if so, set data.up"]
 
@@ -201,8 +209,10 @@ def _builtin(config: DataConfig) -> Catalogue:
     classes = config.builtin_classes or list(CLASSES)
     if unknown := [name for name in classes if name not in CLASSES]:
         raise DataError(f"data.builtin_classes names {unknown[0]!r}; choose from {', '.join(CLASSES)}")
-    count, splits = config.builtin_count, {}
-    for seed, (split, size) in enumerate(zip(SPLITS, (count, -(-count // 5), -(-count // 2)), strict=True)):
+    count = config.builtin_count
+    sizes = {"train": count, "val": math.ceil(count / 5), "test": math.ceil(count / 2)}
+    splits = {}
+    for seed, (split, size) in enumerate(sizes.items()):
         splits[split] = [
             Item(f"{split}/{name}/{i}", label, (name, seed, i))
             for label, name in enumerate(classes)
@@ -241,7 +251,8 @@ def _folder(root: Path, parts: bool, split_by: SplitBy) -> Catalogue:
     if twins := [name for name, count in Counter(name.casefold() for name in classes).items() if count > 1]:
         catalogue.problems.append(f"class folders differ only in case ({', '.join(twins)}); merge or rename them")
     if all(re.fullmatch(r"(\w+)/(train|test)/\1_\d{4}\.off", "/".join(path.parts[-3:])) for path in paths):
-        catalogue.layout, catalogue.up = "ModelNet (OFF)", "z"
+        catalogue.layout = "ModelNet (OFF)"
+        catalogue.up = "z"
     return catalogue
 
 

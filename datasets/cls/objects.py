@@ -70,7 +70,8 @@ class Objects:
         settings = {key: getattr(augmentation, key, 0) for key in STRENGTHS}
         self.scheduled = any(isinstance(value, list) for value in settings.values())
         self.strengths = {key: value[1] if isinstance(value, list) else value for key, value in settings.items()}
-        self.captioned = self.describe = False
+        self.captioned = False
+        self.describe = False
         self.views: dict[int, np.ndarray] | None = None  # index -> [views, width]
         self._first_part = np.cumsum([0, *map(len, catalogue.parts)])
         self._memory: dict[tuple[int, int], dict[str, np.ndarray]] = {}
@@ -89,7 +90,8 @@ class Objects:
         return {"classes": self.catalogue.classes, "objects": len(self), "up": self.catalogue.up, **hashes}
 
     def use_captions(self, describe: bool) -> None:
-        self.captioned, self.describe = describe or bool(self.catalogue.captions), describe
+        self.describe = describe
+        self.captioned = describe or bool(self.catalogue.captions)
 
     def update_step(self, clock: Any) -> None:
         if self.scheduled:
@@ -119,16 +121,20 @@ class Objects:
         if self.parts:
             sample["parts"] = self._part_ids(item, pool["labels"][chosen])
         if self.captioned:
-            captions = self.catalogue.captions.get(item.name)
-            sample["caption"] = captions[rng.integers(len(captions))] if captions else ""
-            if self.describe and not captions:
-                name = self.catalogue.classes[item.label] if item.label >= 0 else "object"
-                sample["caption"] = describe_shape(cloud[:, :3], name, up)
+            sample["caption"] = self._caption(item, cloud, rng)
         if self.views is not None:
             if index not in self.views:
                 raise DataError(f"{item.name}: could not be rendered")
             sample["view"] = self.views[index][rng.integers(len(self.views[index]))]
         return sample
+
+    def _caption(self, item: Item, cloud: np.ndarray, rng: np.random.Generator) -> str:
+        if captions := self.catalogue.captions.get(item.name):
+            return captions[rng.integers(len(captions))]
+        if not self.describe:
+            return ""
+        name = self.catalogue.classes[item.label] if item.label >= 0 else "object"
+        return describe_shape(cloud[:, :3], name, "xyz".index(self.preparer.up))
 
     def plain(self, pool: dict[str, np.ndarray]) -> np.ndarray:
         return pool["rows"] if self.sees_views else pool["rows"][: self.preparer.points, :6]
@@ -136,14 +142,16 @@ class Objects:
     def pool(self, index: int, scan: int = 0) -> dict[str, np.ndarray]:
         if (index, scan) in self._memory:
             return self._memory[index, scan]
-        item, catalogue = self.items[index], self.catalogue
+        item = self.items[index]
+        catalogue = self.catalogue
         if self.sees_views:
             pool = self.of_look(
                 index, scan, self.preparer.pool, self.preparer.settings, lambda *look: {"rows": self.preparer(*look)}
             )
         elif isinstance(item.source, Path):
             settings = [self.preparer.settings, catalogue.up, dataclasses.asdict(catalogue.read), self.parts]
-            settings += [scan, self.scan_views] if scan or self.scan_views else []
+            if scan or self.scan_views:
+                settings += [scan, self.scan_views]
             if catalogue.drops_strays and item.source.suffix.lower() in CLOUD_SUFFIXES:
                 settings.append("no strays")
             pool = cached("objects", digest(item.content(), settings), lambda: self._prepare(item, scan))
@@ -155,7 +163,8 @@ class Objects:
 
     def of_look(self, index: int, scan: int, count: int, settings: Any, work: Callable[..., Arrays]) -> Arrays:
         """`work(points, normals, colors)` on the object with y up, cached by all that can be seen of it."""
-        item, up = self.items[index], self.catalogue.up
+        item = self.items[index]
+        up = self.catalogue.up
         geometry = self.catalogue.geometry(item, materials=True)
 
         def compute() -> Arrays:
@@ -170,12 +179,14 @@ class Objects:
     def _scan(self, geometry: Geometry, scan: int) -> Look | None:
         if geometry.faces is None or not (scan or self.scan_views):
             return None
-        sides, seed = SCAN_SIDES[scan - 1] if scan else self.scan_views, int(digest(geometry.points)[:8], 16)
+        sides = SCAN_SIDES[scan - 1] if scan else self.scan_views
+        seed = int(digest(geometry.points)[:8], 16)
         look = scan_of(geometry, self.catalogue.up, sides, SCAN_POINTS, np.random.default_rng([seed, scan]))
         return look._replace(colors=None)  # the harder case, and what many scanners give
 
     def _prepare(self, item: Item, scan: int) -> dict[str, np.ndarray]:
-        geometry, axes = self.catalogue.geometry(item), (self.catalogue.up, self.preparer.up)
+        geometry = self.catalogue.geometry(item)
+        axes = self.catalogue.up, self.preparer.up
         if self.parts:
             geometry.require("label", item.name)
         with _named(item):
@@ -183,7 +194,8 @@ class Objects:
             points, normals, labels = scanned or surface_cloud(geometry, self.preparer.pool)
             normals = None if normals is None else turn_up(normals, *axes)
             rows, index = self.preparer(turn_up(points, *axes), normals, item.ordered)
-        rows = rows[: 2 * self.preparer.points] if scanned else rows  # there are several of each mesh
+        if scanned:  # there are several of each mesh
+            rows = rows[: 2 * self.preparer.points]
         return {"rows": rows, "labels": labels[index]} if self.parts and labels is not None else {"rows": rows}
 
     def _part_ids(self, item: Item, labels: np.ndarray) -> np.ndarray:
@@ -235,7 +247,8 @@ class Described:
         return self.objects.name(number) + (f" (scan {scan})" if scan else "")
 
     def __getitem__(self, key: Key) -> Sample:
-        objects, describer = self.objects, self.describer
+        objects = self.objects
+        describer = self.describer
         index, scan = self.keys[key[1]]
         view = None
         if scan and self.brief and describer.views:

@@ -20,7 +20,8 @@ SHOWN_POINTS = 6000
 
 def score_tables(scores: dict[str, Any], classes: list[str]) -> list[tuple[str, str, list[str], list, bool]]:
     """Name, title, header, rows, and whether the cells are shaded."""
-    key, cells = "instance_miou" if "instance_miou" in scores else "accuracy", scores.get("intervals", {})
+    key = "instance_miou" if "instance_miou" in scores else "accuracy"
+    cells = scores.get("intervals", {})
     rivals = {
         "this model": key,
         "its network alone": f"network_{key}",
@@ -40,7 +41,8 @@ def score_tables(scores: dict[str, Any], classes: list[str]) -> list[tuple[str, 
 
 def pictures(dataset: Objects, outcome: Any) -> list[Picture]:
     """An object with its true and its guessed class, or twice, coloured by its true and its guessed parts."""
-    name, classes = dataset.name(outcome.index), dataset.catalogue.classes
+    name = dataset.name(outcome.index)
+    classes = dataset.catalogue.classes
     if not dataset.parts:
         return [
             portrait(
@@ -59,7 +61,8 @@ def pictures(dataset: Objects, outcome: Any) -> list[Picture]:
 
 def portrait(item: Item, catalogue: Catalogue, verdict: str) -> Picture:
     """The object as its owner knows it: a mesh shaded and in its colours, a cloud to be turned."""
-    shape, caption = catalogue.geometry(item, materials=True), f"{item.name}: {verdict}"
+    shape = catalogue.geometry(item, materials=True)
+    caption = f"{item.name}: {verdict}"
     points, _, colors = look_at(shape, SHOWN_POINTS)
     rows = np.random.default_rng(0).permutation(len(points))[:SHOWN_POINTS]
     picture = {
@@ -76,7 +79,8 @@ def portrait(item: Item, catalogue: Catalogue, verdict: str) -> Picture:
 
 def suspects(out: Path, catalogue: Catalogue, judged: list[tuple[Item, Any, float]]) -> list[list[Picture]]:
     """Write suspects.csv from each object, its outcome and its score. Returns the likeliest as rows for the report."""
-    judged, names = sorted(judged, key=lambda row: -row[2]), catalogue.classes
+    judged = sorted(judged, key=lambda row: -row[2])
+    names = catalogue.classes
     rows = [
         (item.name, names[item.label], names[int(outcome.guess)], round(score, 4)) for item, outcome, score in judged
     ]

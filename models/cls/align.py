@@ -24,9 +24,9 @@ class Aligner(Classifier):
         self.trains_encoder = True
         backbone.requires_grad_(True)
         # Views lie in the text's space only if both towers are one model. Otherwise they get a head of their own.
-        apart = config.views and config.image_tower != backbone.config.text.name
-        view_width = ImageTower(config.image_tower).width if apart else 0
-        self.view_head = nn.Linear(backbone.encoder.width, view_width) if apart else None
+        self.view_head = None
+        if config.views and config.image_tower != backbone.config.text.name:
+            self.view_head = nn.Linear(backbone.encoder.width, ImageTower(config.image_tower).width)
         self.weights: dict[str, float] = {}
         self._texts: dict[str, Tensor] = {}
 
@@ -54,9 +54,11 @@ class Aligner(Classifier):
 
     def forward(self, batch: dict[str, Any], smoothing: float = 0.0) -> dict[str, Tensor]:
         self.get_buffer("class_embeddings").zero_()
-        backbone, labels = self.backbone, batch["label"]
+        backbone = self.backbone
+        labels = batch["label"]
         features = backbone.encoder(batch["cloud"], batch.get("centres"))
-        points, terms = backbone.projection(features), {}
+        points = backbone.projection(features)
+        terms = {}
         if self.names:
             logits = backbone.logits(points, self.embed_texts([backbone.sentence(name) for name in self.names]))
             total = F.cross_entropy(logits, labels, ignore_index=-1, reduction="sum", label_smoothing=smoothing)

@@ -66,10 +66,13 @@ class Backbone(nn.Module):
 
     def learn_vocabulary(self, names: Sequence[str], captions: Sequence[str]) -> None:
         """Give a fresh own tower its byte-pair merges."""
-        if isinstance(self.tower, ClipTower):
-            text, texts = self.config.text, [*map(self.sentence, names), *captions]
-            merges = read_merges(text.vocabulary, text.merges) if text.vocabulary else learn_merges(texts, text.merges)
-            self.tower.set_merges(merges)
+        if not isinstance(self.tower, ClipTower):
+            return
+        text = self.config.text
+        if text.vocabulary:
+            self.tower.set_merges(read_merges(text.vocabulary, text.merges))
+        else:
+            self.tower.set_merges(learn_merges([*map(self.sentence, names), *captions], text.merges))
 
     def load_vocabulary(self, tensors: dict[str, Tensor]) -> None:
         """Ahead of the other weights: the length of a prompt that starts from words depends on it."""

@@ -23,7 +23,9 @@ class Classifier(nn.Module):
         self.mode = mode
         self.trains_encoder = mode == "full"
         self.training_mode = config.training_mode  # of a frozen encoder
-        self.adapter = backbone.encoder.adapter(config.adapter) if mode == "prompt" and config.adapter != "none" else []
+        self.adapter: list[nn.Module] = []
+        if mode == "prompt" and config.adapter != "none":
+            self.adapter = backbone.encoder.adapter(config.adapter)
         self.prompts = None
         self.probe = None
         self.anchor_weight = 0.0
@@ -35,9 +37,10 @@ class Classifier(nn.Module):
         elif mode != "zero_shot":
             self.prompts = self.fresh_prompts(config)
         # A few steps through a frozen tower move the logits little. A linear term beside them moves them directly.
-        self.linear_scale = config.linear if self.prompts is not None and type(self) is Classifier else 0.0
-        extra = backbone.encoder.width if self.linear_scale else 0
-        self.linear = nn.Parameter(torch.zeros(len(names), extra)) if extra else None
+        self.linear_scale = config.linear
+        has_linear_term = bool(config.linear) and self.prompts is not None
+        extra = backbone.encoder.width if has_linear_term else 0
+        self.linear = nn.Parameter(torch.zeros(len(names), extra)) if has_linear_term else None
         if self.trains_encoder:
             for part in (backbone.encoder, backbone.projection, backbone.log_scale):
                 part.requires_grad_(True)
@@ -79,7 +82,9 @@ class Classifier(nn.Module):
         """As far as the encoder is frozen: this is what can be cached."""
         if self.trains_encoder:
             return clouds
-        return (self.backbone.encoder.trunk if self.has_adapter else self.backbone.encoder)(clouds, centres)
+        if self.has_adapter:
+            return self.backbone.encoder.trunk(clouds, centres)
+        return self.backbone.encoder(clouds, centres)
 
     @torch.no_grad()
     def views_that_fit(self, objects: int, config: PromptConfig) -> int:
@@ -87,15 +92,18 @@ class Classifier(nn.Module):
         if self.trains_encoder or self.training_mode or self.backbone.sees_views:  # the data set keeps those of views
             return 0
         sizes = self.backbone.config
-        size = self.eval().frozen_features(torch.rand(1, sizes.points, 3 + 3 * sizes.encoder.normals)).nbytes
+        cloud = torch.rand(1, sizes.points, 6 if sizes.encoder.normals else 3)
+        size = self.eval().frozen_features(cloud).nbytes
         views = min(config.cached_views, int(config.cache_gb * 1e9 / (size * max(objects, 1))))
         return views if views > 1 or config.cached_views == 1 else 0  # a single view would mean no augmentation
 
     def share_statistics(self) -> None:
         """Give every rank the BatchNorm statistics of rank 0, which are the ones that get saved."""
-        if dist.is_initialized():
-            for module in self.modules():
-                for buffer in module.buffers() if isinstance(module, nn.BatchNorm1d) else ():
+        if not dist.is_initialized():
+            return
+        for module in self.modules():
+            if isinstance(module, nn.BatchNorm1d):
+                for buffer in module.buffers():
                     dist.broadcast(buffer, 0)
 
     def text_embeddings(self, names: list[str] | None = None) -> Tensor:
@@ -135,8 +143,10 @@ class Classifier(nn.Module):
 
     def probabilities(self, clouds: Tensor, texts: Tensor, votes: int = 1) -> Tensor:
         """The mean over `votes` quarter turns about the up axis; the fifth to eighth are mirrored."""
-        turns = range(0 if self.backbone.sees_views else votes)
-        copies = [quarter_turn(clouds, self.backbone.encoder.up, vote) for vote in turns] or [clouds]
+        if self.backbone.sees_views:
+            copies = [clouds]
+        else:
+            copies = [quarter_turn(clouds, self.backbone.encoder.up, vote) for vote in range(votes)]
         return torch.stack([self.logits(self.frozen_features(copy), texts).softmax(-1) for copy in copies]).mean(0)
 
     def forward(self, batch: dict[str, Any], smoothing: float = 0.0) -> dict[str, Tensor]:
@@ -147,14 +157,17 @@ class Classifier(nn.Module):
         logits = self.logits(features, texts, centres)
         terms = {"loss": F.cross_entropy(logits, batch["label"], label_smoothing=smoothing)}
         if self.anchor_weight and self.prompts is not None:
-            # A few objects can be fitted in many ways. Prefer the one nearest to what the names already say.
-            if self._anchors is None:
-                with torch.no_grad():
-                    self._anchors = F.normalize(self.backbone.embed_names(self.names).float(), dim=-1)
-            tuned = F.normalize(texts[:, : self.backbone.width].float(), dim=-1)
-            terms["loss_anchor"] = (tuned - self._anchors).square().sum(1).mean()
+            terms["loss_anchor"] = self.anchor_loss(texts)
             terms["loss"] = terms["loss"] + self.anchor_weight * terms["loss_anchor"]
         return {**terms, "accuracy": (logits.argmax(-1) == batch["label"]).float().mean()}
+
+    def anchor_loss(self, texts: Tensor) -> Tensor:
+        """A few objects can be fitted in many ways. This prefers the one nearest to what the names already say."""
+        if self._anchors is None:
+            with torch.no_grad():
+                self._anchors = F.normalize(self.backbone.embed_names(self.names).float(), dim=-1)
+        tuned = F.normalize(texts[:, : self.backbone.width].float(), dim=-1)
+        return (tuned - self._anchors).square().sum(1).mean()
 
 
 def quarter_turn(clouds: Tensor, up: int, vote: int) -> Tensor:

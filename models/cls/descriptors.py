@@ -11,7 +11,9 @@ from .config import TrustConfig
 from .views import MOST_POINTS, Viewer
 
 POINTS = 2048
-COLOR_BINS = 16
+HUES = 12
+GREYS = 4
+COLOR_BINS = HUES + GREYS
 SIZE_FEATURES = 26  # the last of `size`, after those of `shape`
 
 
@@ -33,8 +35,10 @@ class Describer:
         found = {"shape": shape, "size": np.append(shape, size_features(points[rows]))}
         found["color"] = np.full(COLOR_BINS, np.nan) if colors is None else color_features(colors[rows])
         found = {name: values[None].astype(np.float32) for name, values in found.items()}
-        if self.viewer:
-            found["views"] = self.viewer(points, normals, colors, self.views if view is None else 1, view or 0)
+        if self.viewer and view is None:
+            found["views"] = self.viewer(points, normals, colors, self.views)
+        elif self.viewer and view is not None:
+            found["views"] = self.viewer(points, normals, colors, views=1, first=view)
         return found
 
 
@@ -42,9 +46,11 @@ def shape_features(points: np.ndarray) -> np.ndarray:
     """Box ratios, and histograms of distance, height and normals. They ignore scale and quarter turns."""
     points = points - points.mean(0)
     points /= np.linalg.norm(points, axis=1).max()
-    normals, size = np.abs(pca_normals(points)), np.ptp(points, axis=0) + 1e-2
+    normals = np.abs(pca_normals(points))
+    size = np.ptp(points, axis=0) + 1e-2
     narrow, wide = sorted(size[[0, 2]])
-    height, sideways = (points[:, 1] - points[:, 1].min()) / size[1], np.hypot(points[:, 0], points[:, 2])
+    height = (points[:, 1] - points[:, 1].min()) / size[1]
+    sideways = np.hypot(points[:, 0], points[:, 2])
     distances = np.linalg.norm(points - np.roll(points, 1, 0), axis=1) / 2
     values = (distances, np.linalg.norm(points, axis=1), sideways, height, normals[:, 1], normals.max(1))
     histograms = [np.sqrt(np.histogram(value.clip(0, 1), 8, (0, 1))[0] / len(points)) for value in values]
@@ -54,7 +60,8 @@ def shape_features(points: np.ndarray) -> np.ndarray:
 
 def size_features(points: np.ndarray) -> np.ndarray:
     """Logarithms of lengths in the file's unit: the box, and the heights under which shares of the points lie."""
-    size, heights = np.ptp(points, axis=0), points[:, 1] - points[:, 1].min()
+    size = np.ptp(points, axis=0)
+    heights = points[:, 1] - points[:, 1].min()
     lengths = [*sorted(size[[0, 2]]), size[1], heights.std(), *np.quantile(heights, np.arange(1, 10) / 10)]
     return np.tile(np.log(np.add(lengths, 0.02 * size.max())), 2)  # twice, to count beside the many shape features
 
@@ -70,7 +77,10 @@ def rescaled(features: np.ndarray, factor: float) -> np.ndarray:
 
 
 def color_features(colors: np.ndarray) -> np.ndarray:
-    """How much of the surface has each of 12 hues, and each of 4 greys."""
+    """How much of the surface has each hue, and each grey."""
     hue, saturation, value = np.array([colorsys.rgb_to_hsv(*color) for color in colors[:512, :3].tolist()]).T
-    bins = np.where((saturation > 0.2) & (value > 0.15), (12 * hue + 0.5) % 12, 12 + np.minimum(4 * value, 3))
+    has_hue = (saturation > 0.2) & (value > 0.15)
+    hue_bins = (HUES * hue + 0.5) % HUES
+    grey_bins = HUES + np.minimum(GREYS * value, GREYS - 1)
+    bins = np.where(has_hue, hue_bins, grey_bins)
     return np.sqrt(np.bincount(bins.astype(int), minlength=COLOR_BINS) / len(bins))

@@ -57,9 +57,11 @@ class HubTower(TextTower):
         self.is_siglip = model.config.model_type.startswith("siglip")
         self.length = min(config.positions, model.config.max_position_embeddings)
         self.width = model.config.projection_size if self.is_siglip else model.config.hidden_size
-        marked, bare = tokenizer("a")["input_ids"], self.tokenize("a")
+        marked = tokenizer("a")["input_ids"]
+        bare = self.tokenize("a")
         at = marked.index(bare[0])
-        self.start, self.end = marked[:at], marked[at + len(bare) :]
+        self.start = marked[:at]
+        self.end = marked[at + len(bare) :]
         self.room = self.length - len(self.start) - len(self.end)
         self.register_buffer("anchor", torch.empty(0), persistent=False)  # follows .to(device)
 
@@ -86,7 +88,8 @@ class HubTower(TextTower):
         return self.model.get_input_embeddings().weight[ids]
 
     def forward(self, rows: list[list[int]], context: Tensor | None = None) -> Tensor:
-        model, rows = self.model, [self.start + row + self.end for row in rows]
+        model = self.model
+        rows = [self.start + row + self.end for row in rows]
         length = self.length if self.is_siglip else max(map(len, rows))  # SigLIP attends to its padding
         ids, lengths = pad(rows, length, self.loaded[1].pad_token_id or 0, model.device)
         # Not every model takes `inputs_embeds`, but each has one table whose output can be replaced.

@@ -17,14 +17,16 @@ def labelling_order(embeddings: np.ndarray, uncertainty: np.ndarray) -> np.ndarr
     rows = embeddings[pool] - embeddings[pool].mean(0)
     rows /= np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-12)
     gains = ((rows @ rows.T).clip(0) ** 2 * (uncertainty[pool] + 1e-6)).astype(np.float32)  # [labelled, helped]
-    covered, bounds = np.zeros(len(pool), np.float32), gains.sum(1, dtype=np.float64)
+    covered = np.zeros(len(pool), np.float32)
+    bounds = gains.sum(1, dtype=np.float64)
     chosen: list[int] = []
     while len(chosen) < len(pool):  # gains only fall, so an old one is a bound, and most need no update
         best = int(bounds.argmax())
         bounds[best] = (gains[best] - covered).clip(0).sum()
         if bounds[best] >= bounds.max():
             chosen.append(best)
-            covered, bounds[best] = np.maximum(covered, gains[best]), -1
+            covered = np.maximum(covered, gains[best])
+            bounds[best] = -1
     order[: len(pool)] = pool[chosen]
     return np.argsort(order) + 1
 

@@ -32,25 +32,30 @@ class Outcome:
 
 def outcome_of(index: int, label: int, shares: np.ndarray, seen: dict[str, np.ndarray]) -> Outcome:
     merit = float(shares[label])
-    return Outcome(
-        index, label, np.asarray(shares.argmax()), merit, -float(np.log(max(merit, 1e-30))), None, shares, seen
-    )
+    loss = -float(np.log(max(merit, 1e-30)))
+    return Outcome(index, label, np.asarray(shares.argmax()), merit, loss, shares=shares, seen=seen)
 
 
 def judge(model: Classifier, batch: dict[str, Any], texts: Tensor, votes: int) -> list[Outcome]:
-    objects = list(zip(batch["index"].tolist(), batch["label"].tolist(), strict=True))
-    if not isinstance(model, PartSegmenter):
-        shares = model.probabilities(batch["cloud"], texts, votes).cpu().numpy()
-        seen: list[dict[str, np.ndarray]] = [{} for _ in objects]
-        if "seen" in batch:
-            features = model.backbone.encoder(batch["cloud"]).float().cpu().numpy()
-            seen = [{**own, "features": row[None]} for own, row in zip(batch["seen"], features, strict=True)]
-        return [outcome_of(*numbers, row, own) for numbers, row, own in zip(objects, shares, seen, strict=True)]
+    if isinstance(model, PartSegmenter):
+        return _judge_parts(model, batch, texts)
+    shares = model.probabilities(batch["cloud"], texts, votes).cpu().numpy()
+    seen: list[dict[str, np.ndarray]] = [{} for _ in shares]
+    if "seen" in batch:
+        features = model.backbone.encoder(batch["cloud"]).float().cpu().numpy()
+        seen = [{**own, "features": row[None]} for own, row in zip(batch["seen"], features, strict=True)]
+    return [
+        outcome_of(*row) for row in zip(batch["index"].tolist(), batch["label"].tolist(), shares, seen, strict=True)
+    ]
+
+
+def _judge_parts(model: PartSegmenter, batch: dict[str, Any], texts: Tensor) -> list[Outcome]:
     logits = model.part_logits(batch["cloud"], texts, categories=batch["label"])
     scores = model.within(logits, batch["label"]).log_softmax(-1).cpu().numpy()
     categories = model.get_buffer("part_categories").cpu().numpy()
+    objects = zip(batch["index"].tolist(), batch["label"].tolist(), scores, batch["parts"].cpu().numpy(), strict=True)
     outcomes = []
-    for (index, label), rows, truth in zip(objects, scores, batch["parts"].cpu().numpy(), strict=True):
+    for index, label, rows, truth in objects:
         own = np.flatnonzero(categories == label)
         known = truth >= 0
         guess = rows.argmax(1)
@@ -77,26 +82,39 @@ def score(outcomes: list[Outcome], classes: list[str]) -> dict[str, Any]:
     matrices = [outcome.confusion for outcome in outcomes if outcome.confusion is not None]
     values = np.array([outcome.merit if matrices else not outcome.wrong for outcome in outcomes], float)
     per_class = {classes[label]: float(values[labels == label].mean()) for label in np.unique(labels)}
-    mean, class_mean = float(values.mean()), float(np.mean(list(per_class.values())))
-    shared = {"loss": float(np.mean([outcome.loss for outcome in outcomes])), "per_class": per_class}
-    if not matrices:
-        confusion = confusion_matrix(labels, np.array([outcome.guess for outcome in outcomes]), len(classes))
-        scores = {"accuracy": mean, "mean_class_accuracy": class_mean, "confusion": confusion.tolist()}
-        return {
-            **scores,
+    class_mean = float(np.mean(list(per_class.values())))
+    scores: dict[str, Any]
+    if matrices:
+        scores = {
+            "instance_miou": float(values.mean()),
+            "class_miou": class_mean,
+            "accuracy": float(sum(m.trace() for m in matrices) / max(sum(m.sum() for m in matrices), 1)),
+            "majority_instance_miou": _commonest_part_iou(labels, matrices),
+        }
+    else:
+        guesses = np.array([outcome.guess for outcome in outcomes])
+        scores = {
+            "accuracy": float(values.mean()),
+            "mean_class_accuracy": class_mean,
+            "confusion": confusion_matrix(labels, guesses, len(classes)).tolist(),
             "majority_accuracy": float(np.bincount(labels).max() / len(labels)),
             **_calibration(outcomes, values),
-            **shared,
-            "samples": len(labels),
         }
+    loss = float(np.mean([outcome.loss for outcome in outcomes]))
+    return scores | {"loss": loss, "per_class": per_class, "samples": len(labels)}
+
+
+def _commonest_part_iou(labels: np.ndarray, matrices: list[np.ndarray]) -> float:
+    """The mean IoU if every point is given its class's commonest part."""
     totals: dict[int, Any] = {}
     for label, matrix in zip(labels, matrices, strict=True):
         totals[label] = totals.get(label, 0) + matrix.sum(1)
-    pairs = zip(labels, matrices, strict=True)
-    commonest = [shape_iou(np.outer(m.sum(1), np.arange(len(m)) == totals[label].argmax())) for label, m in pairs]
-    accuracy = float(sum(m.trace() for m in matrices) / max(sum(m.sum() for m in matrices), 1))
-    scores = {"instance_miou": mean, "class_miou": class_mean, "accuracy": accuracy}
-    return {**scores, "majority_instance_miou": float(np.mean(commonest)), **shared, "samples": len(labels)}
+    ious = []
+    for label, matrix in zip(labels, matrices, strict=True):
+        confusion = np.zeros_like(matrix)
+        confusion[:, totals[label].argmax()] = matrix.sum(1)
+        ious.append(shape_iou(confusion))
+    return float(np.mean(ious))
 
 
 def _calibration(outcomes: list[Outcome], right: np.ndarray) -> dict[str, float]:
@@ -104,11 +122,14 @@ def _calibration(outcomes: list[Outcome], right: np.ndarray) -> dict[str, float]
     given = np.array([outcome.shares.max() for outcome in outcomes if outcome.shares is not None], float)
     if len(given) < len(outcomes):
         return {}
-    gaps, sure = np.bincount(np.minimum(10 * given, 9).astype(int), given - right), given >= SURE
+    gaps = np.bincount(np.minimum(10 * given, 9).astype(int), weights=given - right)
+    sure = given >= SURE
     scores = {"calibration_error": float(np.abs(gaps).sum() / len(given)), "sure": float(sure.mean())}
-    scores |= {"sure_accuracy": float(right[sure].mean())} if sure.any() else {}
-    declined = [outcome.unknown for outcome in outcomes if outcome.unknown is not None]
-    return scores | ({"unknown": float(np.mean(declined))} if declined else {})
+    if sure.any():
+        scores["sure_accuracy"] = float(right[sure].mean())
+    if declined := [outcome.unknown for outcome in outcomes if outcome.unknown is not None]:
+        scores["unknown"] = float(np.mean(declined))
+    return scores
 
 
 def proportions(outcomes: list[Outcome], classes: list[str]) -> dict[str, int]:
@@ -127,7 +148,8 @@ def summarise_draws(results: list[dict[str, Any]]) -> dict[str, Any]:
     summary = {**results[0], "draws": len(results)}
     for key in (key for key, value in results[0].items() if isinstance(value, float)):
         values = [result[key] for result in results if key in result]
-        summary |= {key: np.mean(values), f"{key}_std": np.std(values, ddof=len(values) > 1), f"{key}_by_draw": values}
+        spread = np.std(values, ddof=1) if len(values) > 1 else 0.0
+        summary |= {key: np.mean(values), f"{key}_std": spread, f"{key}_by_draw": values}
     by_class = [result["per_class"] for result in results]
     names = dict.fromkeys(name for row in by_class for name in row)
     return summary | {"per_class": {name: np.mean([row[name] for row in by_class if name in row]) for name in names}}

@@ -1,6 +1,7 @@
 """Naming every point's part: a small head carries the frozen features back to the points, and prompts name them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -18,6 +19,8 @@ from .encoders.base import BatchNorm, Level, mlp
 from .propagation import PropagationHead
 
 OCTAVES = 3
+EDGE_NEIGHBOURS = 12
+EDGE_SCALE = 10  # brings the distances between neighbours to about the features' size
 
 
 class PartHead(nn.Module):
@@ -43,14 +46,17 @@ class PartHead(nn.Module):
             source = centres
         own = self.point(torch.cat([point_features, _place_in_box(positions)], -1))
         x = self.fuse(own + interpolate(self.narrow(x), source, positions))
-        u = self.edge(torch.cat([x, 10 * positions.to(x.dtype)], -1))  # an edge convolution, to sharpen the borders
-        edges = neighbour_max(u, nearest_neighbours(positions, positions, 12)) - u
+
+        # An edge convolution, to sharpen the borders.
+        ends = self.edge(torch.cat([x, EDGE_SCALE * positions.to(x.dtype)], -1))
+        edges = neighbour_max(ends, nearest_neighbours(positions, positions, EDGE_NEIGHBOURS)) - ends
         return self.out(torch.cat([x, edges], -1))
 
 
 def _place_in_box(positions: Tensor) -> Tensor:
     """Coordinates within the bounding box, with their waves: parts often end at a set share of the height or length."""
-    low, high = positions.amin(1, keepdim=True), positions.amax(1, keepdim=True)
+    low = positions.amin(1, keepdim=True)
+    high = positions.amax(1, keepdim=True)
     box = (2 * positions - low - high) / (high - low).clamp(min=1e-3)
     angles = torch.cat([box * torch.pi * 2**octave for octave in range(OCTAVES)], -1)
     return torch.cat([box, angles.sin(), angles.cos()], -1)
@@ -68,7 +74,7 @@ class PartSegmenter(Classifier):
             raise UserError(
                 f"model.encoder.name={backbone.config.encoder.name} has no `levels`, which task=parts needs"
             )
-        super().__init__(backbone, names, mode, config)
+        super().__init__(backbone, names, mode, replace(config, linear=0.0))
         encoder = backbone.encoder
         self.balance_parts = config.balance_parts
         self.head: PartHead | PropagationHead

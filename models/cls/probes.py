@@ -6,7 +6,9 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 MOST_CENTRES = 1500
-PENALTY = 0.1
+PENALTY = 0.1  # of the ridge regression
+LEAST_SPREAD = 0.1  # of the mean spread, so that a nearly constant measurement is not blown up
+NEAREST = 3  # centres that novelty is measured to
 
 
 @dataclass
@@ -20,13 +22,25 @@ class Probe:
     @classmethod
     def fit(cls, rows: np.ndarray, labels: np.ndarray, classes: int) -> "Probe":
         rows = rows.astype(np.float64)
-        mean, spread = rows.mean(0), rows.std(0)
-        scale = np.ones_like(mean) if _is_embedding(rows) else 1 / (spread + 0.1 * spread.mean() + 1e-9)
-        some = (rows[np.random.default_rng(0).permutation(len(rows))[:MOST_CENTRES]] - mean) * scale
-        typical = max(float(_distances(some[:300], some[:300]).mean()), 1e-9)
-        weights, prior = np.zeros((len(some), classes)), np.zeros((len(mean), classes), np.float32)
-        probe = cls(mean, scale / typical, (some / typical).astype(np.float16), weights, prior)
-        kernel, own = np.exp(-probe.distances(rows)), np.exp(-_distances(probe.centres, probe.centres))
+        mean = rows.mean(0)
+        if _is_embedding(rows):
+            scale = np.ones_like(mean)
+        else:
+            spread = rows.std(0)
+            scale = 1 / (spread + LEAST_SPREAD * spread.mean() + 1e-9)
+        centres = (rows[np.random.default_rng(0).permutation(len(rows))[:MOST_CENTRES]] - mean) * scale
+        few = centres[:300]
+        typical = max(float(_distances(few, few).mean()), 1e-9)
+        probe = cls(
+            mean=mean,
+            scale=scale / typical,
+            centres=(centres / typical).astype(np.float16),
+            weights=np.zeros((len(centres), classes)),
+            prior=np.zeros((len(mean), classes), np.float32),
+        )
+
+        kernel = np.exp(-probe.distances(rows))  # [N, M]
+        own = np.exp(-_distances(probe.centres, probe.centres))
         targets = np.eye(classes)[labels] - 1 / classes
         ridge = PENALTY * own + 1e-6 * np.eye(len(own))
         probe.weights = np.linalg.solve(kernel.T @ kernel + ridge, kernel.T @ targets).astype(np.float32)
@@ -41,7 +55,7 @@ class Probe:
 
     def novelty(self, rows: np.ndarray) -> float:
         """How far one object's rows lie from their nearest centres."""
-        return float(np.sort(self.distances(rows))[:, :3].mean())
+        return float(np.sort(self.distances(rows))[:, :NEAREST].mean())
 
 
 def _is_embedding(rows: np.ndarray) -> bool:

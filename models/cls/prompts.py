@@ -30,22 +30,22 @@ class Prompts(nn.Module):
     def forward(self, tower: TextTower, names: Sequence[str], trained: Sequence[str]) -> Tensor:
         """Embeddings [len(names), width]. A name that is not among the `trained` ones has the shared context alone."""
         context: Tensor = self.context
-        count, first_slot = len(context), {}
+        count = len(context)
+        first_slot = {}
         if self.offsets is not None:
             context = torch.cat([context, (context + self.offsets).flatten(0, 1)])
             first_slot = {name: count * (i + 1) for i, name in enumerate(trained)}
         before = {"front": 0, "middle": count // 2, "end": count}[self.position]
         rows = []
         for name in names:
-            slots = [-1 - k - first_slot.get(name, 0) for k in range(count)]
-            rows.append(
-                slots[:before] + self.tokenize(tower, spoken(name)) + slots[before:] + self.tokenize(tower, ".")
-            )
-            if len(rows[-1]) > tower.room:
+            slots = [-1 - k - first_slot.get(name, 0) for k in range(count)]  # the id -1 - k stands for context[k]
+            row = slots[:before] + self.tokenize(tower, spoken(name)) + slots[before:] + self.tokenize(tower, ".")
+            if len(row) > tower.room:
                 raise UserError(
-                    f"the prompt for {name!r} has {len(rows[-1])} tokens, and the text tower takes {tower.room}; "
+                    f"the prompt for {name!r} has {len(row)} tokens, and the text tower takes {tower.room}; "
                     "lower prompt.tokens or shorten the name"
                 )
+            rows.append(row)
         return tower(rows, context)
 
     def tokenize(self, tower: TextTower, text: str) -> list[int]:

@@ -13,6 +13,8 @@ from .config import TextConfig
 from .tokenizer import Pair, Tokenizer
 from .transformer import Block
 
+BYTE_TOKENS = 512  # each byte, within a word and at its end
+
 
 class TextTower(nn.Module):
     """Rows of token ids to embeddings [B, width]. The id -1 - k stands for row k of `context`."""
@@ -62,10 +64,12 @@ class ClipTower(TextTower):
         super().__init__()
         if min(config.width, config.depth, embedding, config.positions - 2) < 1 or config.merges < 0:
             raise UserError("model.embedding and the sizes under model.text must be positive, positions at least 3")
-        self.width, self.room = embedding, config.positions - 2
-        self.start, self.end = 512 + config.merges, 513 + config.merges
+        self.width = embedding
+        self.room = config.positions - 2
+        self.start = BYTE_TOKENS + config.merges
+        self.end = self.start + 1
         self.register_buffer("merges", torch.full((config.merges, 2), -1, dtype=torch.int32))
-        self.tokens = nn.Embedding(514 + config.merges, config.width)
+        self.tokens = nn.Embedding(self.end + 1, config.width)
         self.positions = nn.Parameter(0.002 * torch.randn(config.positions, config.width))
         self.blocks = nn.ModuleList(Block(config.width, text=True) for _ in range(config.depth))
         self.norm = nn.LayerNorm(config.width)
@@ -106,7 +110,8 @@ class ClipTower(TextTower):
         ids, lengths = pad(rows, length, 0, self.merges.device)
         x = insert_context(self.tokens(ids.clamp(min=0)), ids, context) + self.positions[:length]
         shared = len(os.path.commonprefix([row[:-1] for row in rows])) if self.cut else 0  # type: ignore[arg-type]
-        x = torch.cat([x[0, :shared], x[:, shared:].flatten(0, 1)])[None] if shared else x
+        if shared:
+            x = torch.cat([x[0, :shared], x[:, shared:].flatten(0, 1)])[None]
         for block in self.blocks:
             x = block(x, shared, len(rows))
         ends = torch.arange(len(rows), device=x.device) * (length - shared) + lengths - 1

@@ -18,11 +18,15 @@ class Block(nn.Module):
 
     def __init__(self, width: int, text: bool, drop_path: float = 0.0) -> None:
         super().__init__()
-        self.heads, self.causal, self.drop_path = max(width // 64, 2), text, drop_path
+        self.heads = max(width // 64, 2)
+        self.causal = text
+        self.drop_path = drop_path
         if width % self.heads:
             raise UserError(f"a transformer of width {width} cannot have {self.heads} heads; use a multiple of 64")
-        self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
-        self.qkv, self.proj = Linear(width, 3 * width, bias=text), Linear(width, width)
+        self.norm1 = nn.LayerNorm(width)
+        self.norm2 = nn.LayerNorm(width)
+        self.qkv = Linear(width, 3 * width, bias=text)
+        self.proj = Linear(width, width)
         activation = QuickGELU() if text else nn.GELU()
         self.mlp = nn.Sequential(Linear(width, 4 * width), activation, Linear(4 * width, width))
 

@@ -24,10 +24,12 @@ PREFIX = "trust."  # of its tensors in a weights file
 # Standard errors by which a probe must lower the validation loss. Size and colour often say more of who made a file
 # than of what it shows, so more is asked of them.
 EVIDENCE = {"views": 1.0, "shape": 1.0, "size": 2.0, "color": 2.0}
+LEAST_GAIN = 1e-4  # in nats, for a val split without any spread
 NAME_WEIGHT = 4  # of a view's cosine with a class's name, beside a probe's scores of about 0 to 1
 # By which an object's lengths may be multiplied to be in the training files' unit, the likeliest mix-up first.
 UNIT_FACTORS = (1e-3, 1e3, 1e-2, 1e2, 0.1, 10.0, 0.0254, 1 / 0.0254)
 SIZE_LEEWAY = 2  # times larger or smaller than every training object, beyond which the unit is taken to be another
+NOVELTY_LEEWAY = 1.1  # times the furthest val object, where val is too small for a quantile
 Seen = dict[str, np.ndarray]
 
 log = logging.getLogger("tercet")
@@ -48,19 +50,17 @@ class Trust:
         if "views" in probes:
             probes["views"] = _with_names(probes["views"], classes, config.image_tower, val)
         sources = {"network": np.log(np.array([outcome.shares for outcome in val]).clip(1e-12))}
-        sources |= {
-            name: np.array([probes[name].scores(one.seen[name]) for one in val]) for name in EVIDENCE if name in probes
-        }
+        for name in EVIDENCE:
+            if name in probes:
+                sources[name] = np.array([probes[name].scores(one.seen[name]) for one in val])
         mixes = [_choose_mix(sources, val)]
         if "views" in mixes[0]:
             mixes.append(_choose_mix({name: rows for name, rows in sources.items() if name != "views"}, val))
-        limits = {}
         spaces = ["features", "shape", "views"] if "views" in mixes[0] else ["features", "shape"]
-        for name in spaces:
-            novelties = [probes[name].novelty(one.seen[name]) for one in val]
-            share = config.novelty / len(spaces)
-            few = len(val) * share < 1  # then even the furthest is ordinary
-            limits[name] = float(1.1 * max(novelties) if few else np.quantile(novelties, 1 - share))
+        limits = {
+            name: _novelty_limit([probes[name].novelty(one.seen[name]) for one in val], config.novelty / len(spaces))
+            for name in spaces
+        }
         used = {name: probe for name, probe in probes.items() if name in limits or any(name in mix for mix in mixes)}
         log.info(f"calibrated on the val split; weights: {', '.join(f'{k} {v:.2f}' for k, v in mixes[0].items())}")
         return cls(used, mixes, limits, config)
@@ -145,7 +145,8 @@ def with_baselines(
     found = {"": outcomes}
     if trust:
         found = {"": [trust.apply(outcome, min_probability) for outcome in outcomes], "network_": outcomes}
-        probes |= {"views_": ("views", trust.probes["views"])} if "views" in outcomes[0].seen else {}
+        if "views" in outcomes[0].seen:
+            probes["views_"] = "views", trust.probes["views"]
     for prefix, (name, probe) in probes.items():
         found[prefix] = [
             outcome_of(one.index, one.label, softmax(probe.scores(one.seen[name])), {}) for one in outcomes
@@ -159,9 +160,21 @@ def _with_names(probe: Probe, classes: list[str], tower: str, val: list[Outcome]
     embedded = HubTower(TextConfig(tower)).embed([f"a 3d model of a {spoken(name)}." for name in classes])
     texts = torch.nn.functional.normalize(embedded.float(), dim=-1).cpu().numpy()
     named = replace(probe, prior=np.ascontiguousarray(NAME_WEIGHT * (texts - texts.mean(0)).T))
-    right = [np.array([one.scores(it.seen["views"]).argmax() == it.label for it in val]) for one in (named, probe)]
-    # Validation has the training's styles, and so cannot show the gain. It can show a clear loss.
-    return probe if right[1].sum() - right[0].sum() > 2 * np.sum(right[0] != right[1]) ** 0.5 else named
+
+    def right(judge: Probe) -> np.ndarray:
+        return np.array([judge.scores(one.seen["views"]).argmax() == one.label for one in val])
+
+    # Validation has the training's styles, and so cannot show the gain. It can show a loss of two standard errors.
+    with_names, without = right(named), right(probe)
+    misleading = without.sum() - with_names.sum() > 2 * np.sqrt(np.sum(with_names != without))
+    return probe if misleading else named
+
+
+def _novelty_limit(novelties: list[float], share: float) -> float:
+    """What `share` of the val objects exceed."""
+    if len(novelties) * share < 1:  # then even the furthest is ordinary
+        return float(NOVELTY_LEEWAY * max(novelties))
+    return float(np.quantile(novelties, 1 - share))
 
 
 def _choose_mix(sources: dict[str, np.ndarray], val: list[Outcome]) -> dict[str, float]:
@@ -171,9 +184,13 @@ def _choose_mix(sources: dict[str, np.ndarray], val: list[Outcome]) -> dict[str,
     for name in (name for name in EVIDENCE if name in sources):
         wider, lower = _fit_mix({key: sources[key] for key in (*mix, name)}, labels)
         gains = np.bincount(objects, losses - lower)  # an object and its scans are one piece of evidence
-        if len(gains) > 2 and gains.mean() > EVIDENCE[name] * gains.std(ddof=1) / len(gains) ** 0.5 + 1e-4:
+        if len(gains) > 2 and gains.mean() > EVIDENCE[name] * _standard_error(gains) + LEAST_GAIN:
             mix, losses = wider, lower
     return mix
+
+
+def _standard_error(values: np.ndarray) -> float:
+    return values.std(ddof=1) / len(values) ** 0.5
 
 
 def _fit_mix(sources: dict[str, np.ndarray], labels: np.ndarray) -> tuple[dict[str, float], np.ndarray]:

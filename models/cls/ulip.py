@@ -74,8 +74,10 @@ def from_ppt(saved: Any, config: ModelConfig, path: object) -> tuple[dict[str, T
     That table follows from its seed. BatchNorm's statistics, which it does not save either, stay ULIP's.
     """
     try:
-        context, args = saved["state_dict"]["learnable_tokens"], saved["args"]
-        seed, position = int(args.seed), str(args.class_name_position)
+        context = saved["state_dict"]["learnable_tokens"]
+        args = saved["args"]
+        seed = int(args.seed)
+        position = str(args.class_name_position)
         names = [name.replace(" ", "_") for name in args.classnames]  # as the benchmarks spell them
     except (LookupError, TypeError, AttributeError):
         raise UserError(f"{path}: is not a checkpoint of PPT's main_cls.py or main_fewshot.py") from None

@@ -28,7 +28,8 @@ class Viewer:
         self, points: np.ndarray, normals: np.ndarray | None, colors: np.ndarray | None, views: int, first: int = 0
     ) -> np.ndarray:
         numbers = first + np.arange(views)
-        angles = np.stack([30 + 120 * numbers + 50 * (numbers // 3), np.take(ELEVATIONS, numbers, mode="wrap")], 1)
+        azimuths = 30 + 120 * numbers + 50 * (numbers // 3)  # three a round, and each round turned against the last
+        angles = np.stack([azimuths, np.take(ELEVATIONS, numbers, mode="wrap")], 1)
         images = torch.from_numpy(splat_views(points, normals, colors, angles, self.size))
         return ImageTower(self.tower, quick=True)(images.to(self.device)).cpu().numpy()
 
@@ -59,7 +60,8 @@ class ViewEncoder(Encoder):
 
     def __init__(self, config: EncoderConfig, width: int) -> None:
         super().__init__(config)
-        self.width, self.norm = width, nn.LayerNorm(width)
+        self.width = width
+        self.norm = nn.LayerNorm(width)
         self.mlp = nn.Sequential(nn.Linear(width, width // 4), nn.GELU(), nn.Linear(width // 4, width))
         for parameter in self.mlp[2].parameters():
             nn.init.zeros_(parameter)

@@ -34,6 +34,7 @@ class ModelConfig:
     refine_width: int = 48  # its hidden width
     score_grid: int = 10  # voxels along a proposal's longest side in the scoring network
     drop_odd_slab: bool = False  # halve extents as spconv's layers do, for weights that were trained with them
+    heads_by_point: bool = False  # the heads' BatchNorms count points, as SSTNet's do, and not voxels
     backend: Literal["auto", "spconv", "torch"] = "auto"  # sparse convolution; auto tries spconv in a child process
     checkpointing: bool = False  # recompute the U-Net's blocks in the backward pass, to save memory
     fusion_epochs: float | None = None  # epochs before the tree starts to train; default: by stage_shares

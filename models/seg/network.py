@@ -74,10 +74,20 @@ class SSTNet(nn.Module):
         features = self.stem(batch.features, grid.neighbours)
         return self.norm(self.unet(features, grid)).float()
 
+    def run_head(self, head: nn.Module, features: Tensor, batch: Batch) -> Tensor:
+        """[V, width] -> [V, C]. A voxel's points all get the same, so they matter only to BatchNorm's statistics."""
+        if not (self.training and self.config.heads_by_point):
+            return head(features).float()
+        by_point = head(features.index_select(0, batch.voxels)).float()
+        sizes = group_sum(torch.ones_like(by_point[:, :1]), batch.voxels, len(features))
+        return group_sum(by_point, batch.voxels, len(features)) / sizes
+
     def infer(self, batch: Batch) -> Output:
         features = self.voxel_features(batch)
-        logits = self.class_head(features).float()  # [V, classes]
-        votes = self.vote_head(features).float() if self.finds_objects else features.new_zeros(len(features), 3)
+        logits = self.run_head(self.class_head, features, batch)  # [V, classes]
+        votes = features.new_zeros(len(features), 3)
+        if self.finds_objects:
+            votes = self.run_head(self.vote_head, features, batch)
         superpoints = pool_superpoints(batch, features, logits, votes)
         out = Output(logits, votes[:, :3], superpoints.votes, superpoints.probabilities)
         out.ballots = out.probabilities

@@ -233,10 +233,11 @@ def test_folds_align_on_their_own_and_few_val_objects_calibrate_nothing(painted,
     assert (
         "trust" not in read_weights(tmp_path / "a/fold-0").metadata and "trust" in read_weights(tmp_path / "a").metadata
     )
-    assert "chosen on only" in messages.text and "not calibrated" in messages.text and "too well" not in messages.text
+    assert "chosen on only" in messages.text and "not calibrated" in messages.text
     with pytest.raises(ValueError, match="did not start from --weights"):
         run(*words, "--out", tmp_path / "a", "--weights", tmp_path / "a/align")
-    assert "will score too well" in messages.text
+    with pytest.raises(ValueError, match="has learned these labels"):
+        run(*words, "--out", tmp_path / "b", "--weights", tmp_path / "a/align")
 
 
 def test_strays_change_no_score_and_the_time_limit_holds_in_calibration(painted, tmp_path):

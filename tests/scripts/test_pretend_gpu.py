@@ -57,7 +57,7 @@ def train(task, out, *words):
         "cls task=parts prompt.part_width=4 prompt.part_head=propagation predict.category=mug "
         "prompt.training_mode=true model.encoder.name=pointbert model.encoder.width=4 model.encoder.depth=3",
         "seg",
-        "seg group.by_vote=true group.lone_superpoints=false augment.crop_box=4 augment.crop_points=600",
+        "seg group.by_vote=true group.lone_superpoints=false augment.crop_box=4 model.heads_by_point=true",
         "seg model.decoder=queries model.graph_width=12 model.calibrated=true group.turns=2 optim.name=muon",
     ],
 )

@@ -91,7 +91,8 @@ class Pyramid(Encoder):
         self.sampled_centres = max(config.groups, 2)
 
     def levels(self, clouds: Tensor, centres: Tensor | None = None) -> list[Level]:
-        positions, features = clouds[..., :3], self.stem(self.point_features(clouds))
+        positions = clouds[..., :3]
+        features = self.stem(self.point_features(clouds))
         # Any prefix of a farthest-point order is such an order itself, so only the first stage samples.
         index = first_centres(clouds, self.centres[0]) if centres is None else centres
         levels = []
@@ -151,7 +152,8 @@ class BallPool(nn.Module):
 
     def __init__(self, channels: int, widths: list[int], radius: float, neighbours: int) -> None:
         super().__init__()
-        self.radius, self.neighbours = radius, neighbours
+        self.radius = radius
+        self.neighbours = neighbours
         self.first = Linear(channels + 3, widths[0], bias=False)
         nn.init.uniform_(self.first.weight[:, -3:], -0.5, 0.5)  # or many channels would drown the three offsets
         self.norm = BatchNorm(widths[0])

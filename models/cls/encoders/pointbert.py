@@ -45,11 +45,13 @@ class PointBERT(Encoder):
         self.blocks = nn.ModuleList(Block(width, text=False, drop_path=rate) for rate in rates)
         self.norm = nn.LayerNorm(width)
         self.taps = sorted({max(depth * third // 3 - 1, 0) for third in (1, 2, 3)})  # blocks 3, 7 and 11 of 12
-        self.width, self.level_widths = 2 * width, [width] * len(self.taps)
+        self.width = 2 * width
+        self.level_widths = [width] * len(self.taps)
 
     def embed(self, clouds: Tensor, centres: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
         """Centres [B, M, 3], then tokens and their positions, both [B, 1 + M, C]."""
-        points, count = clouds[..., :3], self.config.groups
+        points = clouds[..., :3]
+        count = self.config.groups
         centres = gather(points, first_centres(clouds, count) if centres is None else centres[:, :count])
         groups = gather(self.point_features(clouds), nearest_neighbours(points, centres, self.config.neighbours))
         groups = groups - F.pad(centres, (0, self.channels - 3))[:, :, None]

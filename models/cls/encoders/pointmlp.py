@@ -21,8 +21,10 @@ class Residual(nn.Module):
 class Stage(nn.Module):
     def __init__(self, channels: int, config: EncoderConfig) -> None:
         super().__init__()
-        self.neighbours, width = config.neighbours, 2 * channels
-        self.gain, self.shift = nn.Parameter(torch.ones(channels)), nn.Parameter(torch.zeros(channels))
+        width = 2 * channels
+        self.neighbours = config.neighbours
+        self.gain = nn.Parameter(torch.ones(channels))
+        self.shift = nn.Parameter(torch.zeros(channels))
         self.before_max = nn.Sequential(mlp(2 * channels, width), *(Residual(width) for _ in range(config.depth)))
         self.after_max = nn.Sequential(*(Residual(width) for _ in range(config.depth)))
 
@@ -39,9 +41,9 @@ class PointMLP(Pyramid):
         super().__init__(config)
         stages = range(config.stages)
         self.stem = mlp(self.channels, config.width)
-        self.stages = nn.ModuleList(Stage(config.width << i, config) for i in stages)
+        self.stages = nn.ModuleList(Stage(config.width * 2**i, config) for i in stages)
         self.centres = [max(config.groups // config.stride**i, 2) for i in stages]
-        self.level_widths = [config.width << i + 1 for i in stages]
+        self.level_widths = [config.width * 2 ** (i + 1) for i in stages]
         self.width = top = self.level_widths[-1]
         self.pool = mlp(3 + top, top)
         self.head = dense_head(top, top, dropout=config.dropout)

@@ -26,16 +26,23 @@ class SetAbstraction(nn.Module):
 class PointNet2(Pyramid):
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__(config)
-        w, r, k = config.width, config.radius, config.neighbours
-        narrow, wide = [w, w, 2 * w], [2 * w, 2 * w, 4 * w]
-        fine, coarse = [(narrow, r, k)], [(wide, 2 * r, 2 * k)]
+        w = config.width
+        r = config.radius
+        k = config.neighbours
+        narrow = [w, w, 2 * w]
+        wide = [2 * w, 2 * w, 4 * w]
+        fine = [(narrow, r, k)]
+        coarse = [(wide, 2 * r, 2 * k)]
         if config.name == "pointnet2_msg":
             half = (w + 1) // 2
             fine = [([half, half, w], r / 2, (k + 1) // 2), *fine, ([w, w + half, 2 * w], 2 * r, 4 * k)]
             coarse = [(narrow, r, k), *coarse, (wide, 4 * r, 4 * k)]
         first = SetAbstraction(self.channels, fine)
         second = SetAbstraction(first.width, coarse)
-        self.stem, self.stages = nn.Identity(), nn.ModuleList([first, second])
-        self.centres, self.level_widths = [config.groups, max(config.groups // 4, 2)], [first.width, second.width]
+        self.stem = nn.Identity()
+        self.stages = nn.ModuleList([first, second])
+        self.centres = [config.groups, max(config.groups // 4, 2)]
+        self.level_widths = [first.width, second.width]
         self.pool = mlp(3 + second.width, 4 * w, 8 * w, 16 * w)
-        self.head, self.width = dense_head(16 * w, 8 * w, 4 * w, dropout=config.dropout), 4 * w
+        self.head = dense_head(16 * w, 8 * w, 4 * w, dropout=config.dropout)
+        self.width = 4 * w
