@@ -9,7 +9,6 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from mesh_examples import cuda
 from pretend_gpu import CUDA, pretend_gpu
 from tiny_models import hub_models  # noqa: F401
 
@@ -18,6 +17,7 @@ from tercet.common.config.cli import parse_args
 from tercet.models.precision import full_precision
 from tercet.models.seg import queries
 
+cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 TESTS = Path(__file__).resolve().parents[1]
 INPUTS = TESTS / "fixtures/format-1/aa68dc0"
 MOST_SYNCS = {"mesh": 2, "cls": 2, "seg": 10}
@@ -64,7 +64,7 @@ def train(task, out, *words):
 def test_every_stage_keeps_to_the_device_and_a_step_rarely_waits(recipe, device, tmp_path, request, monkeypatch):
     task, *words = recipe.format_map(request.getfixturevalue("hub_models") if "{" in recipe else {}).split()
     if "model.condition=flow" in words:
-        first_stage = [*words, "model.condition=points", "eval.mode=none", "train.max_steps=12"]
+        first_stage = [*words, "model.condition=point", "eval.mode=none", "train.max_steps=12"]
         train(task, tmp_path / "latent", "--device", "cpu", *first_stage)
         words += ["--weights", tmp_path / "latent", "predict.greedy=false", "predict.top_k=0"]
     monkeypatch.setattr("tercet.datasets.cls.catalogue.FEW", 2)  # objects that calibration takes
