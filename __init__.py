@@ -20,9 +20,10 @@ def scene(points: Any, colors: Any = None, **options: Any) -> Any:
     """A scan [N, 3] as named, closed, textured objects, each where it stood: what `tercet scene` makes.
 
     `options` are `seg`, `cls` and `mesh` for one's own runs, `device`, `progress`, `instances` [N] for objects that are
-    known already, and settings by section, as in `predict={"faces": 300}`. `api.scene.SceneMaker` serves many scans.
+    known already, the `cameras` of a depth image that `read_geometry` read, and settings by section, as in
+    `predict={"faces": 300}`. `api.scene.SceneMaker` serves many scans.
     """
     from .api.scene import SceneMaker
 
-    given = {name: options.pop(name) for name in ("instances", "progress") if name in options}
+    given = {name: options.pop(name) for name in ("instances", "progress", "cameras") if name in options}
     return SceneMaker(**options).make(points, colors, **given)

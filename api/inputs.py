@@ -31,7 +31,8 @@ class Done(Generic[T]):
     def exit_status(self) -> int:
         if self.signals:
             tried = len(self.results) + self.failures
-            raise Stopped(min(self.signals), f" after {tried} of {self.total} files, whose results are kept")
+            kept = ", whose results are kept" if self.results else "; nothing was written"
+            raise Stopped(min(self.signals), f" after {tried} of {self.total} files{kept}")
         return 2 if self.failures else 0
 
 

@@ -7,7 +7,6 @@ SCANS holds meshes in metres, in split folders. --labels takes the true objects 
 """
 
 import argparse
-import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -71,20 +70,22 @@ def simulated(maker: SceneMaker, args: argparse.Namespace) -> None:
         )
 
 
-def movements(scene: Scene) -> np.ndarray:
-    """The furthest that each object's centre of mass gets from where it began."""
+def simulate(scene: Scene, path: Path) -> tuple[np.ndarray, float]:
+    """The furthest that each object's centre of mass gets in MuJoCo, and the deepest overlap at the start."""
     import mujoco
 
-    with tempfile.TemporaryDirectory() as folder:
-        scene.write(path := Path(folder, "scene.xml"))
-        model = mujoco.MjModel.from_xml_path(str(path))
-    data, bodies = mujoco.MjData(model), [model.body(one.name).id for one in scene.objects]
+    scene.write(path)
+    model = mujoco.MjModel.from_xml_path(str(path))
+    data = mujoco.MjData(model)
+    bodies = [model.body(one.name).id for one in scene.objects]
     mujoco.mj_forward(model, data)
-    start, furthest = data.xipos[bodies].copy(), np.zeros(len(bodies))
+    overlap = -float(data.contact.dist.min(initial=0))
+    start = data.xipos[bodies].copy()
+    furthest = np.zeros(len(bodies))
     while data.time < SECONDS:
         mujoco.mj_step(model, data, 10)
         furthest = np.maximum(furthest, np.linalg.norm(data.xipos[bodies] - start, axis=1))
-    return furthest
+    return furthest, overlap
 
 
 def real(maker: SceneMaker, args: argparse.Namespace) -> None:
@@ -95,7 +96,7 @@ def real(maker: SceneMaker, args: argparse.Namespace) -> None:
         for suffix in (".glb", ".csv", ".html"):
             scene.write(args.out / (path.stem + suffix))
         seconds.append(time.process_time() - began)
-        moved.append(movements(scene))
+        moved.append(simulate(scene, args.out / f"{path.stem}.xml")[0])
         objects, failures, true = (
             objects + scene.objects,
             failures + len(scene.failures),
@@ -109,7 +110,7 @@ def real(maker: SceneMaker, args: argparse.Namespace) -> None:
     print(f"{len(objects)} objects for {true} true ones, and {failures} failed; {sound} are closed and sound")
     print(f"median {np.median(seconds):.1f} s, most {max(seconds[1:] or seconds):.1f} s, of CPU time on one thread")
     print(f"{np.mean(np.concatenate(moved) < STILL):.1%} move less than {STILL} m in {SECONDS} s")
-    for key in ("route", "completion", "label"):
+    for key in ("route", "label"):
         print(key, dict(Counter(getattr(one, key) for one in objects).most_common()))
 
 

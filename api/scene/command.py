@@ -11,7 +11,7 @@ from tercet.common.config import apply_overrides, from_dict
 from tercet.common.config.cli import print_keys
 from tercet.common.distributed import find_world
 from tercet.common.errors import UserError
-from tercet.common.exits import run_script
+from tercet.common.exits import Stopped, run_script
 from tercet.common.logs import log
 from tercet.common.shipped import FOLDER
 from tercet.datasets.cls.items import look_at
@@ -22,6 +22,7 @@ from .config import Config
 from .maker import SceneMaker
 
 MESH_POINTS = 200_000  # taken from a scan that is a mesh
+MOST_NAMED = 12  # in the log's line
 
 
 def main(args: Namespace) -> int:
@@ -32,28 +33,40 @@ def main(args: Namespace) -> int:
     world = find_world(args.device)
     if world.size > 1:
         raise UserError("tercet scene is one process; start it without torchrun or srun, once for each folder of scans")
-    outputs, formats = Outputs(args.out, "scene", world, args.overwrite), {*CLOUD_SUFFIXES, *MESH_SUFFIXES}
-    files = list_inputs(args.input, formats, outputs)
-    suffixes = [".glb", ".csv", ".html"] + [".xml"] * (config.scene.format == "mjcf")
+    outputs = Outputs(args.out, "scene", world, args.overwrite)
+    files = list_inputs(args.input, {*CLOUD_SUFFIXES, *MESH_SUFFIXES}, outputs)
+    suffixes = [".glb", ".csv", ".html", *([".xml"] if config.scene.format == "mjcf" else [])]
+    batch = Batch(outputs, files, suffixes)
     maker = SceneMaker(args.seg, args.cls, args.mesh, str(world.device), **settings)
-    maker.segmenter  # noqa: B018 (a bad --seg is refused once, and not for each scan)
     given = {"seg": args.seg, "cls": args.cls or config.predict.classes, "mesh": args.mesh}
     if shipped := [task for task in given if not given[task]]:
         log.info(f"using the shipped pretrained weights of {', '.join(shipped)}; their cards are in {FOLDER}")
 
+    stops: list[Stopped] = []
+
     def make(path: Path, folder: Path, stem: str) -> Summary:
-        points, _, colors = look_at(read_scan(path, config.data.read), MESH_POINTS)
-        scene = maker.make(points, colors, name=str(path))
+        if stops:  # the last scene was cut short, and has been written as far as it got
+            raise stops[0]
+        scan = read_scan(path, config.data.read)
+        points, _, colors = look_at(scan, MESH_POINTS)
+        scene = maker.make(points, colors, name=str(path), cameras=scan.cameras)
+        if scene.stop is not None:
+            stops.append(scene.stop)
+            if not scene.objects or (outputs.out / f"{stem}.glb").exists():  # a part must not replace a whole
+                raise scene.stop
         for suffix in suffixes:
             scene.write(folder / (stem + suffix))
-        targets = [args.out / (stem + suffix) for suffix in suffixes]
-        for warning in scene.warnings:
-            log.warning(f"{path}: {warning}")
-        count, names = len(scene.objects), ", ".join(one.name for one in scene.objects[:12])
-        log.info(f"{path} -> {targets[0]}: {count} objects ({names}{', ...' * (count > 12)}); see {targets[2]}")
+        names = [one.name for one in scene.objects]
+        listed = ", ".join(names if len(names) <= MOST_NAMED else [*names[:MOST_NAMED], "..."])
+        log.info(
+            f"{path} -> {args.out / stem}.glb: {len(names)} objects ({listed}), and {scene.left_out:,} of "
+            f"{len(points):,} points left out as background; see {args.out / stem}.html"
+        )
         return {}
 
-    return Batch(outputs, files, suffixes).run(make).exit_status()
+    done = batch.run(make)
+    done.signals.extend(stop.reason for stop in stops)
+    return done.exit_status()
 
 
 def run(args: Namespace) -> NoReturn:

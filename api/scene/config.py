@@ -11,8 +11,10 @@ from tercet.models.geometry.texture.transfer import check_size
 
 @dataclass
 class DataConfig:
-    up: UpAxis | None = None  # the scan's up axis; default: across its largest plane, however tilted
-    scale: float | None = None  # multiplies the coordinates to give metres; default: 1, or 0.01 or 0.001 by the size
+    up: UpAxis | None = None  # the scan's up axis; default: the seg model finds it, however tilted
+    scale: float | None = (
+        None  # multiplies the coordinates to give metres; default: 1, or 0.01 or 0.001 by the scan's size
+    )
     read: ReadOptions = field(default_factory=ReadOptions)
 
     def __post_init__(self) -> None:
@@ -22,9 +24,7 @@ class DataConfig:
 @dataclass
 class PredictConfig:
     classes: list[str] | str | None = None  # any names to choose among: a list, or a file with one a line
-    min_probability: float | None = (
-        None  # under this, the name is `object`; default: 0.5, or 0.8 with the shipped model
-    )
+    min_probability: float | None = None  # under this, the name is `object`; default: 0.5, or 0.8 if shipped
     faces: int | None = None  # face budget of each object; default: 500, or 300 with --mesh, where its decoder competes
     route: Literal["auto", "decoder", "classical"] = "auto"  # what makes each mesh from the completed surface
     texture: int | None = None  # side in pixels of each colour map; 0 bakes none; default: 256 to 2048, by the points

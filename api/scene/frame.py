@@ -5,12 +5,18 @@ from typing import NamedTuple
 import numpy as np
 
 from tercet.common.errors import UserError
-from tercet.models.geometry.axes import turn_up
-from tercet.models.geometry.completion.ground import find_ground, levelling
+from tercet.models.geometry.axes import UP_AXES, axis_vector, turn_up
+from tercet.models.geometry.support import Plane, find_support, levelling
+from tercet.models.seg.predictor import Predictor
+from tercet.models.seg.upright import Viewer, find_level
 
 LEVEL = 3.0  # degrees; a scan that leans less is not turned in the GLB
 FAR = 100.0  # metres from the origin, beyond which a physics engine's contacts suffer
 UNITS = {0.01: "centimetres", 0.001: "millimetres"}
+# A scan's radius is the median distance of its points from their middle. These are in the seg model's object sizes.
+USUAL_RADIUS = 2.0
+LARGEST_RADIUS = 25.0  # a hall; anything larger is likelier a table top in centimetres
+SMALLEST_RADIUS = 0.05
 
 
 class Transform(NamedTuple):
@@ -24,52 +30,63 @@ class Transform(NamedTuple):
     def undo(self, points: np.ndarray) -> np.ndarray:
         return (points - self.shift) @ self.turn.T / self.scale
 
+    def onto(self, plane: Plane) -> "Transform":
+        """This, and then the move that makes a nearly level `plane` of its results z = 0."""
+        turn = levelling(plane.normal)
+        return Transform(self.scale, self.turn @ turn, self.shift @ turn - (0, 0, plane.offset))
+
     @property
     def matrix(self) -> np.ndarray:
         """[4, 4], applied from the left."""
         return np.vstack([np.column_stack([self.scale * self.turn.T, self.shift]), [0, 0, 0, 1]])
 
 
-class Frame(NamedTuple):
-    to_level: Transform
-    to_gltf: Transform  # metres, y up
-    noise: float  # of the support's points, in metres
-    warnings: list[str]
-
-
-def find_frame(points: np.ndarray, up: str | None, scale: float | None, usual_up: str, object_size: float) -> Frame:
-    """`up` and `scale` are the user's, or None. The others are what the seg model was trained on."""
-    axis, warnings = np.eye(3)["xyz".index(up or usual_up)], []
-    ground = find_ground(points, axis)
-    if ground is not None and up is not None and ground.normal @ axis < 0.5:
-        warnings.append(f"its largest plane does not face {up}; if the objects stand on that, leave out data.up")
-        ground = None
-    elif ground is None:
-        warnings.append(f"it shows no table or floor, so {up or usual_up} is taken to be up; if not, set data.up")
-    normal, offset, noise = ground or (axis, float(np.quantile(points @ axis, 0.001)), 0.0)
-
-    heights = points @ normal - offset
-    raised = heights[heights > 5 * noise + 0.02 * max(heights.max(), 0)]
-    height = float(np.quantile(raised, 0.9)) if len(raised) >= 20 else object_size
-    if scale is None:
-        fitting = min(UNITS, key=lambda unit: abs(np.log(height * unit / object_size)))
-        scale = fitting if height > 25 * object_size else 1.0
-        if scale != 1:
-            warnings.append(f"things stand {height:.3g} high, so it is read as {UNITS[scale]}; if not, set data.scale")
-    if not object_size / 50 < height * scale < 50 * object_size:
+def find_scale(points: np.ndarray, given: float | None, object_size: float) -> float:
+    """What turns the scan's unit into metres, by the size of the whole scan unless it is `given`."""
+    some = points[:: len(points) // 20_000 + 1]
+    radius = float(np.median(np.linalg.norm(some - np.median(some, axis=0), axis=1))) / object_size
+    scale = given or 1.0
+    if given is None and radius > LARGEST_RADIUS:
+        scale = min(UNITS, key=lambda unit: abs(np.log(radius * unit / USUAL_RADIUS)))
+    if not SMALLEST_RADIUS < radius * scale < 10 * LARGEST_RADIUS:
         raise UserError(
-            f"things stand {height * scale:.3g} high, and the seg model knows objects of about {object_size:.3g}; "
-            "set data.scale to what turns the scan's unit into metres (0.001 for millimetres), or give your own --seg"
+            f"it is about {3 * radius * object_size * scale:.3g} wide, and the seg model knows objects of about "
+            f"{object_size:.3g}; set data.scale to what turns the scan's unit into metres (0.001 for millimetres), "
+            "or give your own --seg"
         )
+    return scale
 
-    nearest = "xyz"[int(normal.argmax())]
-    upright = turn_up(np.eye(3), nearest, "z")
-    turn = upright @ levelling(normal @ upright)
-    middle = np.median(points, axis=0) * scale @ turn
-    to_level = Transform(scale, turn, np.append(-middle[:2] * (np.abs(middle[:2]).max() > FAR), -offset * scale))
-    if (lean := np.degrees(np.arccos(min(normal.max(), 1)))) < LEVEL:
-        return Frame(to_level, Transform(scale, turn_up(np.eye(3), nearest, "y"), np.zeros(3)), noise * scale, warnings)
-    warnings.append(f"its support leans {lean:.0f}° from the {nearest} axis, so the scene is turned to stand level")
-    return Frame(
-        to_level, Transform(scale, *(turn_up(part, "z", "y") for part in to_level[1:])), noise * scale, warnings
-    )
+
+def find_plane(
+    points: np.ndarray, colors: np.ndarray | None, viewer: Viewer | None, up: str | None, seg: Predictor
+) -> Plane | None:
+    """The support of `points` in metres. A stated `up` decides, unless no plane faces it, as with a tilted camera."""
+    if up is not None and (plane := find_support(points, axis_vector(up))):
+        return plane
+    if seg.model.config.finds_up or viewer is not None:
+        return find_level(seg.model, points, colors, viewer)
+    return find_support(points, axis_vector(seg.up)) or find_support(points)
+
+
+def level_transform(points: np.ndarray, scale: float, plane: Plane) -> Transform:
+    """`points` and `plane` are in metres. The turn is as near to an exact one between axes as it can be."""
+    upright = turn_up(np.eye(3), nearest_axis(plane.normal), "z")
+    transform = Transform(scale, upright, np.zeros(3)).onto(plane._replace(normal=plane.normal @ upright))
+    middle = np.median(points[:: len(points) // 1000 + 1], axis=0) @ transform.turn * (1, 1, 0)
+    return transform._replace(shift=transform.shift - middle) if np.abs(middle).max() > FAR else transform
+
+
+def gltf_transform(to_level: Transform) -> Transform:
+    """To metres with y up. A scan that is level already keeps its origin, and is turned only between axes."""
+    if lean_of(to_level) < LEVEL:
+        return Transform(to_level.scale, turn_up(np.eye(3), nearest_axis(to_level.turn[:, 2]), "y"), np.zeros(3))
+    return Transform(to_level.scale, turn_up(to_level.turn, "z", "y"), turn_up(to_level.shift, "z", "y"))
+
+
+def nearest_axis(direction: np.ndarray) -> str:
+    return max(UP_AXES, key=lambda axis: direction @ axis_vector(axis))
+
+
+def lean_of(to_level: Transform) -> float:
+    """Degrees between the scan's true up and its nearest axis."""
+    return float(np.degrees(np.arccos(min(np.abs(to_level.turn[:, 2]).max(), 1))))

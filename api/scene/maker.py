@@ -1,9 +1,9 @@
-"""Find the objects, complete each, make its mesh and its texture, and name it."""
+"""Level a scan and find its objects; then, from the bottom up, make each one's mesh and texture, and name it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.spatial import cKDTree
@@ -12,26 +12,48 @@ from tqdm import tqdm
 from tercet.api.load import predictor_of
 from tercet.common.config import from_dict
 from tercet.common.errors import UserError
+from tercet.common.exits import Stopped
 from tercet.common.shipped import resolve_name
 from tercet.common.weights import Weights, read_weights
-from tercet.models.geometry.completion.ground import slab
-from tercet.models.geometry.completion.objects import Completed, Completer
+from tercet.datasets.io import Camera
+from tercet.datasets.seg.simulated.source import BACKGROUND
+from tercet.models.geometry.axes import axis_vector
+from tercet.models.geometry.closing.soundness import is_sound
 from tercet.models.geometry.convex import mass_properties
 from tercet.models.geometry.strays import find_strays
+from tercet.models.geometry.support import Plane, find_support
 from tercet.models.geometry.texture.bake import Maps
 from tercet.models.geometry.texture.transfer import Original, texture_mesh
+from tercet.models.geometry.texture.unwrap import can_unwrap
 from tercet.models.geometry.triangles import Mesh, face_normals, is_watertight, spread_points
+from tercet.models.geometry.viewpoint import camera_frame_up, find_viewpoint
+from tercet.models.geometry.voxels import group_means, thin
 from tercet.models.isolation import isolated
 from tercet.models.seg.measure import measure
+from tercet.models.seg.segmentation import STRAY_GAP
+from tercet.models.seg.superpoints import rows_of
+from tercet.models.seg.upright import Viewer
 
 from .config import Config
-from .frame import Frame, find_frame
-from .naming import NAMELESS, Namer, unique_name
-from .result import MEASURED, Scene, SceneObject
+from .frame import LEVEL, UNITS, find_plane, find_scale, lean_of, level_transform, nearest_axis
+from .layout import Cluster, Layout
+from .naming import NAMELESS, Name, Namer, unique_name
+from .result import Scene, SceneObject
 
 Run = str | Path | None
 FEWEST_POINTS = 100
-USUAL_SIZE = 0.15  # metres, of an object that no seg model finds
+RANGE = 10.0  # object sizes from a camera, 2.2 m for the shipped model: beyond, its noise is as large as the objects
+FEWEST_PAINTED = 20
+MOST_PAINTED = 40_000  # points that a support's texture is made from
+
+
+class Found(NamedTuple):
+    """The segmentation of a whole scan."""
+
+    instances: np.ndarray  # [N] from 0; -1 for none
+    may_hold: np.ndarray  # [N] whether a point may be of a support
+    classes: list[str]  # of each object
+    scores: list[float | None]
 
 
 class SceneMaker:
@@ -41,157 +63,277 @@ class SceneMaker:
     def __init__(
         self, seg: Run = None, cls: Run = None, mesh: Run = None, device: str = "cpu", **settings: Any
     ) -> None:
-        self.config, self.device, self._seg = from_dict(Config, settings), device, seg
+        self.config = from_dict(Config, settings)
         wanted = self.config.predict
         self.namer = Namer(None if cls is None else Path(cls), wanted, device)
-        own: dict[str, Any] = {
-            "faces": wanted.faces or (300 if mesh else 500),
-            "route": wanted.route,
-            "closed": True,
-            "clean": True,
-        }
-        own |= {"texture": 0, "lods": [], "quads": False, "format": "glb"}
-        self.mesher = predictor_of(_weights(mesh, "mesh"), device, {"predict": own})
+
+        self.faces = wanted.faces or (300 if mesh else 500)
+        meshing = {"faces": self.faces, "route": wanted.route, "closed": True, "clean": True}
+        meshing |= {"texture": 0, "lods": [], "quads": False, "format": "glb"}
+        self.mesher = predictor_of(_weights(mesh, "mesh"), device, {"predict": meshing})
         if self.mesher.model.config.condition != "point":
             raise UserError(f"{mesh}: does not take points; --mesh takes a run with model.condition=point")
 
-    @cached_property
-    def segmenter(self) -> Any:
-        least = self.config.predict.min_score
-        return predictor_of(
-            _weights(self._seg, "seg"), self.device, {} if least is None else {"group": {"min_score": least}}
-        )
+        grouping = {} if wanted.min_score is None else {"group": {"min_score": wanted.min_score}}
+        self.segmenter = predictor_of(_weights(seg, "seg"), device, grouping)
+        self.object_size = self.segmenter.model.config.lengths[1]
 
     @isolated
     def make(
-        self, points: Any, colors: Any = None, instances: Any = None, progress: bool = True, name: str = "the scan"
+        self,
+        points: Any,
+        colors: Any = None,
+        instances: Any = None,
+        progress: bool = True,
+        name: str = "the scan",
+        cameras: Sequence[Camera] = (),
     ) -> Scene:
-        """`colors` [N, 3] are floats in 0..1 or uint8. `instances` [N], -1 for none, replaces the seg model."""
+        """`colors` [N, 3] are floats in 0..1 or uint8. `instances` [N], -1 for none, replaces the seg model's objects.
+
+        `cameras` are those of a `Geometry` that was read from depth images.
+        """
         points, colors, instances = _checked(points, colors, instances)
+        scene = Scene(points, colors, list(cameras), name)
         with tqdm(desc=f"{name}: finding objects", total=1, unit="step", leave=False, disable=not progress) as bar:
-            kept = np.flatnonzero(~find_strays(points, gap=0.3))
-            frame = self._frame(points[kept], instances is None)
-            scene, level = Scene(points, colors, frame.to_level, frame.to_gltf, frame.warnings), frame.to_level(points)
-            if len(kept) < len(points):
-                scene.warnings.append(f"{len(points) - len(kept):,} stray points or rows of zeros were left out")
-            numbers, kinds = self._find(level[kept], _rows(colors, kept), _rows(instances, kept), name)
-            completer = Completer(level[kept], numbers, frame.noise, frame.to_level.shift)
-            bar.total, made, taken = len(kinds) + 2, dict[int, tuple[SceneObject, Completed]](), set[str]()
-            for number in completer.order(len(kinds)):
-                bar.set_description(f"{name}: making objects", refresh=False)
+            rows, noise = self._level(scene)
+            found = self._segment(scene, rows) if instances is None else _given(instances, rows)
+            noise = self._settle(scene, found) or noise
+            layout = Layout(scene.to_level(points), found.instances, found.may_hold, noise, self.object_size)
+            clusters = self._clusters(scene, layout, len(found.classes))
+            viewpoints = self._viewpoints(scene, layout, clusters)
+
+            bar.total = len(clusters) + 1
+            bar.set_description(f"{name}: making objects")
+            made: dict[int, SceneObject] = {}
+            for cluster in clusters:
                 bar.update()
-                rows = kept[numbers == number]
                 try:
-                    made[number] = self._object(scene, completer, number, rows, *kinds[number])
+                    self._add_object(scene, layout, cluster, found, viewpoints, made)
+                except Stopped as stop:  # the command writes what there is, and then ends
+                    scene.stop = stop
+                    scene.warn(f"it was stopped after {len(made)} of {len(clusters)} objects, and has only those")
+                    break
                 except Exception as error:  # whatever one odd cluster sets off, the others are still wanted
-                    why = str(error) if hasattr(error, "exit_status") else f"{type(error).__name__}: {error}"
-                    scene.failures.append((rows, why))
-                    place = ", ".join(f"{value:.3g}" for value in points[rows].mean(0))
-                    scene.warnings.append(f"the object at ({place}) is left out: {why}")
-            bar.update()
-            self._add_supports(scene, level, kept[numbers < 0], made, max(frame.noise, completer.spacing / 4))
-            for one, _ in made.values():
-                one.name = unique_name(one.label, taken)
-                scene.objects.append(one)
-            for one, completed in made.values():
-                one.rests_on = one.rests_on if completed.below is None else made[completed.below][0].name
-            if completer.views:
-                scene.seen_from, scene.spacing = frame.to_level.undo(completer.views[0].camera), completer.spacing
-        if not kinds:
-            scene.warnings.append("no object was found in it; check data.scale and data.up, or give your own --seg")
+                    scene.leave_out(cluster.rows, error)
+            self._add_supports(scene, layout, [cluster for cluster in clusters if cluster.number in made], made)
+        if not found.classes:
+            scene.warn("no object was found in it; check data.scale and data.up, or give your own --seg")
         return scene
 
-    def _frame(self, points: np.ndarray, with_seg: bool) -> Frame:
-        data, seg = self.config.data, self.segmenter if with_seg else None
-        if seg is None:
-            return find_frame(points, data.up, data.scale, "z", USUAL_SIZE)
-        scale = data.scale or (seg.scale if seg.scale != 1 else None)
-        return find_frame(points, data.up, scale, seg.up, seg.model.config.lengths[1])
+    def _level(self, scene: Scene) -> tuple[np.ndarray, float]:
+        """Sets `scene.to_level`. Returns the rows that are worth a look, and the deviation of the support's points."""
+        data = self.config.data
+        rows = np.flatnonzero(~find_strays(scene.points, STRAY_GAP))
+        if len(rows) < len(scene.points):
+            scene.warn(f"{len(scene.points) - len(rows):,} stray points or rows of zeros were left out")
+        known = data.scale or (self.segmenter.scale if self.segmenter.scale != 1 else None)
+        known = known or (1.0 if any(camera.in_metres for camera in scene.cameras) else None)
+        scale = find_scale(scene.points[rows], known, self.object_size)
+        if known is None and scale != 1:
+            scene.warn(f"by its size, it is read as {UNITS[scale]}; if it is not, set data.scale")
+        if scene.cameras:
+            distances = scale * cKDTree([camera.position for camera in scene.cameras]).query(scene.points[rows])[0]
+            rows = rows[distances < max(RANGE * self.object_size, 1.5 * np.quantile(distances, 0.25))]
 
-    def _find(
-        self, level: np.ndarray, colors: np.ndarray | None, instances: np.ndarray | None, name: str
-    ) -> tuple[np.ndarray, list[tuple[str, float | None]]]:
-        """Each point's object, and each object's class and score."""
-        if instances is not None:
-            ids = np.unique(instances[instances >= 0])
-            return np.where(instances < 0, -1, np.searchsorted(ids, instances)), [(NAMELESS, None)] * len(ids)
-        found = self.segmenter.predict(level, colors, up="z", scale=1.0, name=name)
-        names = [self.segmenter.classes.names[label] for label in found.classes]
-        return found.instances, list(zip(names, found.scores.tolist(), strict=True))
+        points = scale * scene.points[rows]
+        viewer = None
+        if scene.cameras:
+            scene.seen_from = scene.cameras[0].position
+            viewer = Viewer(scale * scene.seen_from, -scene.cameras[0].axes[:, 1])
+        elif (image_up := camera_frame_up(points)) is not None:
+            scene.seen_from = np.zeros(3)
+            viewer = Viewer(scene.seen_from, image_up)
+        plane = find_plane(points, rows_of(scene.colors, rows), viewer, data.up, self.segmenter)
+        if plane is None:
+            up = data.up or self.segmenter.up
+            scene.warn(f"it shows no table or floor, so {up} is taken to be up; if not, set data.up")
+            plane = Plane(axis_vector(up), float(np.quantile(points @ axis_vector(up), 0.001)), 0.0)
+        elif data.up is not None and plane.normal @ axis_vector(data.up) < 0:
+            scene.warn(f"nothing in it stands with {data.up} up, so {nearest_axis(plane.normal)} is taken")
+        scene.to_level = level_transform(points, scale, plane)
+        if (lean := lean_of(scene.to_level)) >= LEVEL and not scene.cameras:
+            axis = nearest_axis(plane.normal)
+            scene.warn(f"its support leans {lean:.0f}° from the {axis} axis, so the scene is turned to stand level")
+        return rows, plane.noise
 
-    def _object(
-        self, scene: Scene, completer: Completer, number: int, rows: np.ndarray, kind: str, score: float | None
-    ) -> tuple[SceneObject, Completed]:
-        completed = completer.complete(number)
-        mesh, route = completed.mesh, "box"
-        if completed.method != "box" or self.config.predict.route == "decoder":
-            result = self.mesher.predict(mesh.vertices, faces=mesh.faces, up="z")
-            mesh, route = result.mesh, result.route
-        if not is_watertight(mesh):
-            raise UserError("no closed mesh came of it; try predict.route=classical, or more predict.faces")
-        mesh = completer.settle(number, mesh, completed)
-        own = Mesh(scene.to_level.undo(mesh.vertices), mesh.faces)
-        maps = self._paint(own, scene, rows)
-        named = (kind, kind, score) if kind != NAMELESS and not self.namer.is_asked_for else self.namer(mesh, maps)
-        one = SceneObject("", named[0], *own, maps, rows, *named[1:], score, "", completed.method, route)
-        one.measures = _measures(mesh, completed.base, scene, self.config.scene.density)
-        completer.place(number, mesh)
-        return one, completed
+    def _segment(self, scene: Scene, rows: np.ndarray) -> Found:
+        level = scene.to_level(scene.points[rows])
+        found = self.segmenter.predict(level, rows_of(scene.colors, rows), up="z", scale=1.0, name=scene.name)
+        names, stuff, _ = self.segmenter.classes
+        instances = np.full(len(scene.points), -1)
+        instances[rows] = found.instances
+        may_hold = np.zeros(len(scene.points), bool)
+        may_hold[rows] = (np.array(stuff) & (np.array(names) != BACKGROUND))[found.labels]
+        return Found(instances, may_hold, [names[label] for label in found.classes], found.scores.tolist())
 
-    def _paint(self, mesh: Mesh, scene: Scene, rows: np.ndarray) -> Maps | None:
-        """Colour alone: a depth camera's normals would only add its noise."""
-        if scene.colors is None or (side := self.config.predict.texture) == 0:
+    def _settle(self, scene: Scene, found: Found) -> float | None:
+        """Levels the scene by the support right beside its objects, as the largest plane may be the floor.
+
+        Returns the deviation of that support's points.
+        """
+        level = scene.to_level(scene.points)
+        on_objects = level[found.instances >= 0]
+        support = level[found.may_hold & (found.instances < 0)]
+        if not len(on_objects) or not len(support):
             return None
-        side = side or int(2 ** np.clip(np.ceil(np.log2(3 * len(rows) ** 0.5)), 8, 11))
-        original = Original(scene.points[rows], colors=scene.colors[rows])
-        return replace(texture_mesh(mesh, original, side), normal_map=None)
+        support = support[:: len(support) // 50_000 + 1]
+        tree = cKDTree(on_objects[:: len(on_objects) // 5000 + 1])
+        beside = support[np.isfinite(tree.query(support, distance_upper_bound=self.object_size / 2)[0])]
+        if len(beside) < FEWEST_POINTS or (plane := find_support(beside, axis_vector("z"), lean=10)) is None:
+            return None
+        scene.to_level = scene.to_level.onto(plane)
+        return plane.noise
 
-    def _add_supports(
+    def _clusters(self, scene: Scene, layout: Layout, count: int) -> list[Cluster]:
+        """From the bottom up, so that each can stand on those before it."""
+        order = np.argsort(layout.instances, kind="stable")
+        starts = np.searchsorted(layout.instances[order], np.arange(count))
+        clusters = []
+        unheld = 0
+        for number, rows in enumerate(np.split(order, starts)[1:]):
+            try:
+                cluster = layout.cluster(number, rows)
+            except UserError as error:
+                scene.leave_out(rows, error)
+                continue
+            if cluster is None:
+                scene.failures.append((rows, "nothing in view holds it"))
+                unheld += 1
+            else:
+                clusters.append(cluster)
+        if unheld:
+            scene.warn(f"{unheld} of its {count} objects stand on nothing in view, and are left out")
+        return sorted(clusters, key=lambda cluster: cluster.foot + 0.3 * np.median(cluster.points[:, 2]))
+
+    def _viewpoints(self, scene: Scene, layout: Layout, clusters: list[Cluster]) -> np.ndarray:
+        """[K, 3]: the cameras' places, in level coordinates."""
+        if scene.seen_from is None and clusters:
+            largest = max(clusters, key=lambda cluster: len(cluster.points))
+            around = np.concatenate([largest.points, layout.others_near(largest)])
+            place = find_viewpoint(around[around[:, 2] > largest.level - self.object_size / 4])
+            scene.seen_from = None if place is None else scene.to_level.undo(place)
+        places = [camera.position for camera in scene.cameras] or ([] if scene.seen_from is None else [scene.seen_from])
+        return scene.to_level(np.array(places).reshape(-1, 3))
+
+    def _add_object(
         self,
         scene: Scene,
-        level: np.ndarray,
-        rows: np.ndarray,
-        made: dict[int, tuple[SceneObject, Completed]],
-        noise: float,
+        layout: Layout,
+        cluster: Cluster,
+        found: Found,
+        viewpoints: np.ndarray,
+        made: dict[int, SceneObject],
     ) -> None:
-        """A plate for each level of the background that holds an object. `rows` are the background's."""
-        for height in sorted({completed.level for _, completed in made.values()}, key=abs) or [0.0]:
-            standing = [(one, completed) for one, completed in made.values() if completed.level == height]
-            own = rows[np.abs(level[rows, 2] - height) <= 4 * noise]
-            if len(own) >= FEWEST_POINTS:  # without the lone points that only happen to lie at this height
-                reach = cKDTree(level[own]).query(level[own], [6])[0][:, 0]
-                own = own[reach < 3 * np.median(reach)]
-            outline = np.concatenate([level[own], *(completed.mesh.vertices for _, completed in standing)])[:, :2]
-            if len(outline) < 3:
-                raise UserError("it shows neither an object nor a support; check data.scale and data.up")
-            plate = slab(outline, height, 0.03 * np.ptp(outline, axis=0).max())
-            plate = Mesh(scene.to_level.undo(plate.vertices), plate.faces)
-            maps = self._paint(plate, scene, own[_is_inland(level[own])]) if len(own) >= FEWEST_POINTS else None
-            name = "support" + f" {len(scene.supports) + 1}" * bool(scene.supports)
-            scene.supports.append(SceneObject(name, "support", *plate, maps, own))
-            for one, _ in standing:
-                one.rests_on = name
+        base, holder = layout.base_of(cluster)
+        others = layout.others_near(cluster)
+        result = self.mesher.predict(cluster.points, up="z", support=base, cameras=viewpoints, others=others)
+        if not is_watertight(result.mesh):
+            raise UserError("no closed mesh came of it; try predict.route=classical, or more predict.faces")
+        mesh = layout.keep_out(result.mesh, cluster.level)
+        if len(mesh.faces) > self.faces or (mesh is not result.mesh and not is_sound(mesh)):
+            mesh = self.mesher.predict(mesh.vertices, faces=mesh.faces, up="z").mesh
+
+        own = Mesh(scene.to_level.undo(mesh.vertices), mesh.faces)
+        maps = self._paint(scene, own, cluster.rows)
+        score = found.scores[cluster.number]
+        kind = found.classes[cluster.number]
+        if kind != NAMELESS and not self.namer.is_asked_for:
+            name = Name(kind, kind, score)
+        else:
+            name = self.namer.name(mesh, maps, scene.to_level.undo(cluster.points), scene.cameras)
+
+        one = SceneObject(
+            name=unique_name(name.label, {other.name.casefold() for other in scene.objects}),
+            label=name.label,
+            vertices=own.vertices,
+            faces=own.faces,
+            maps=maps,
+            rows=cluster.rows,
+            guess=name.guess,
+            probability=name.probability,
+            score=score,
+            rests_on="" if holder is None else made[holder].name,
+            completion=f"{result.unseen:.0%} guessed",
+            route=result.route,
+            measures=_measures(mesh, base, scene, self.config.scene.density),
+        )
+        for warning in result.warnings:
+            scene.warn(f"{one.name}: {warning}")
+        layout.place(cluster.number, mesh)
+        made[cluster.number] = one
+        scene.objects.append(one)
+
+    def _add_supports(
+        self, scene: Scene, layout: Layout, clusters: list[Cluster], made: dict[int, SceneObject]
+    ) -> None:
+        for number, plate in enumerate(layout.plates(clusters), 1):
+            mesh = Mesh(scene.to_level.undo(plate.mesh.vertices), plate.mesh.faces)
+            maps = None
+            if len(plate.rows) >= FEWEST_POINTS and scene.colors is not None:
+                cell = np.ptp(layout.points[plate.rows], axis=0).max() / MOST_PAINTED**0.5
+                rows = plate.rows[thin(layout.points[plate.rows] * (1, 1, 0), cell)[0]]
+                maps = self._paint(scene, mesh, rows[_is_inland(layout.points[rows])])
+            name = "support" if number == 1 else f"support {number}"
+            scene.supports.append(SceneObject(name, "support", mesh.vertices, mesh.faces, maps, plate.rows))
+            for held in plate.holds:
+                made[held].rests_on = made[held].rests_on or name
+
+    def _paint(self, scene: Scene, mesh: Mesh, rows: np.ndarray) -> Maps | None:
+        """Colour alone: a depth camera's normals would only add its noise."""
+        side = self.config.predict.texture
+        if scene.colors is None or side == 0:
+            return None
+        if side is None and not can_unwrap():
+            scene.warn("it gets no textures, as those need xatlas: pip install xatlas")
+            return None
+        side = side or int(2 ** np.clip(np.round(np.log2(1.5 * len(rows) ** 0.5)), 8, 11))
+        points = scene.points[rows]
+        kept, groups = thin(points, 2 * np.linalg.norm(np.ptp(mesh.vertices, axis=0)) / side)  # about a texel
+        if len(kept) < FEWEST_PAINTED:
+            return None
+        colors = group_means(scene.colors[rows], groups, len(kept))
+        original = Original(group_means(points, groups, len(kept)), colors=colors)
+        return replace(texture_mesh(mesh, original, side), normal_map=None)
 
 
 def _weights(run: Run, task: str) -> Weights:
     return read_weights(resolve_name(Path(run or "pretrained"), task), task)
 
 
+def _given(instances: np.ndarray, rows: np.ndarray) -> Found:
+    """The caller's own objects. `rows` are those that are worth a look."""
+    may_hold = np.zeros(len(instances), bool)
+    may_hold[rows] = True
+    ids = np.unique(instances[instances >= 0])
+    numbered = np.where(instances < 0, -1, np.searchsorted(ids, instances))
+    return Found(numbered, may_hold, [NAMELESS] * len(ids), [None] * len(ids))
+
+
 def _is_inland(points: np.ndarray) -> np.ndarray:
     """[N]: away from the edges of shadows, where a depth camera gives the table the colour of the object in front."""
-    distances, near = cKDTree(points).query(points, 21)
+    distances, near = cKDTree(points).query(points, min(21, len(points)))
     at_edge = np.linalg.norm(points[near].mean(1) - points, axis=1) > 0.3 * distances[:, -1]
     inland = ~at_edge[near].any(1)
-    return inland | (inland.sum() < FEWEST_POINTS)
+    return inland if inland.sum() >= FEWEST_POINTS else np.ones(len(points), bool)
 
 
 def _measures(mesh: Mesh, base: float, scene: Scene, density: float) -> dict[str, float]:
     """Of a mesh in level coordinates, in those of the scan."""
-    found, unit = measure(np.vstack([mesh.vertices, spread_points(mesh, 2000)[0]])), scene.to_level.scale
-    volume, area = mass_properties(mesh)[0], np.linalg.norm(face_normals(mesh), axis=1).sum() / 2
-    lengths = np.array([found.length, *found.sides[1:], mesh.vertices[:, 2].max() - base]) / unit
-    sizes = *lengths, found.tilt, area / unit**2, volume / unit**3
-    return dict(zip(MEASURED, map(float, (*scene.to_level.undo(found.centre), *sizes, density * volume)), strict=True))
+    found = measure(np.vstack([mesh.vertices, spread_points(mesh, 800)[0]]))
+    unit = scene.to_level.scale
+    volume = mass_properties(mesh)[0]
+    measures = {
+        **dict(zip("xyz", scene.to_level.undo(found.centre), strict=True)),
+        "length": found.length / unit,
+        "width": found.sides[1] / unit,
+        "thickness": found.sides[2] / unit,
+        "height": (mesh.vertices[:, 2].max() - base) / unit,
+        "tilt": found.tilt,
+        "area": np.linalg.norm(face_normals(mesh), axis=1).sum() / 2 / unit**2,
+        "volume": volume / unit**3,
+        "mass": density * volume,
+    }
+    return {name: float(value) for name, value in measures.items()}
 
 
 def _checked(points: Any, colors: Any, instances: Any) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
@@ -204,8 +346,6 @@ def _checked(points: Any, colors: Any, instances: Any) -> tuple[np.ndarray, np.n
         instances = np.asarray(instances)
         if instances.shape != (len(points),) or instances.dtype.kind not in "iu":
             raise UserError(f"instances must be {len(points)} integers, one for each point, with -1 for none")
-    return points, None if colors is None else np.asarray(Original(points, colors=colors).colors).clip(0, 1), instances
-
-
-def _rows(values: np.ndarray | None, rows: np.ndarray) -> np.ndarray | None:
-    return None if values is None else values[rows]
+    if colors is not None:
+        colors = np.asarray(Original(points, colors=colors).colors).clip(0, 1)
+    return points, colors, instances

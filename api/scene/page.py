@@ -1,19 +1,23 @@
-"""The page of a scene: the scan beside it, from all round."""
+"""The page of a scene: the scan beside it, from all round, and the scene over the photograph."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from tercet.api.pages import SCENE_TEMPLATE, as_text, write_page
+from tercet.datasets.io import Camera
+from tercet.datasets.io.textured import Node
+from tercet.datasets.render import palette
+from tercet.models.geometry import views
 from tercet.models.geometry.axes import turn_up
-from tercet.models.geometry.triangles import Mesh
-from tercet.models.geometry.views import CLAY, Camera, camera_axes
+from tercet.models.geometry.raster import rasterise
+from tercet.models.geometry.triangles import Mesh, face_normals
 
-if TYPE_CHECKING:
-    from .result import Scene
-
-VIEWS, SIZE, ELEVATION = 8, 560, 30
+VIEWS = 8
+SIZE = 560
+ELEVATION = 30
 SHOWN = [
     "name",
     "probability",
@@ -29,39 +33,86 @@ SHOWN = [
 ]
 
 
-def write_scene_page(path: Path, scene: "Scene") -> None:
-    views = [picture(scene, 25 + 360 * number / VIEWS) for number in range(VIEWS)]
-    views = [view | {pane: as_text(view[pane], 80) for pane in ("scan", "scene")} for view in views]
-    table = scene.table()
+class Pictured(NamedTuple):
+    """A scene in level coordinates."""
+
+    objects: list[Node]
+    supports: list[Node]
+    points: np.ndarray  # [N, 3] the scan
+    colors: np.ndarray | None
+    seen_from: np.ndarray | None  # [3]
+    camera: Camera | None  # that took a photograph
+
+
+def write_scene_page(path: Path, scene: Pictured, table: list[list[Any]], warnings: list[str]) -> None:
+    pictures = [picture(scene, 25 + 360 * number / VIEWS) for number in range(VIEWS)]
+    if scene.camera is not None:
+        pictures.insert(0, over_photo(scene.objects, scene.camera))
+    pictures = [view | {pane: as_text(view[pane], 80) for pane in ("scan", "scene")} for view in pictures]
     table = [[row[table[0].index(column)] for column in SHOWN] for row in table]
-    write_page(path, [{"name": path.stem, "views": views, "table": table, "warnings": scene.warnings}], SCENE_TEMPLATE)
+    write_page(path, [{"name": path.stem, "views": pictures, "table": table, "warnings": warnings}], SCENE_TEMPLATE)
 
 
-def picture(scene: "Scene", turn: float, size: int = SIZE) -> dict[str, Any]:
+def picture(scene: Pictured, turn: float, size: int = SIZE) -> dict[str, Any]:
     """`scan` and `scene` as uint8, from `turn` degrees beside the scanner; and each name with its place in 0..1."""
-    things, points = [*scene.objects, *scene.supports], scene.to_level(scene.points)
-    vertices = [scene.to_level(one.vertices) for one in things]
-    framed = np.concatenate(vertices[: len(scene.objects)] or vertices)
+    framed = np.concatenate([node.vertices for node in scene.objects or scene.supports])
     centre = (framed.min(0) + framed.max(0)) / 2
-    x, y, _ = (0, -1, 0) if scene.seen_from is None else scene.to_level(scene.seen_from) - centre
-    axes = turn_up(np.eye(3), "z", "y") @ camera_axes(np.degrees(np.arctan2(x, -y)) + turn, ELEVATION)
-    camera = Camera(axes, radius := 1.1 * np.linalg.norm(framed - centre, axis=1).max(), size)
+    radius = 1.1 * np.linalg.norm(framed - centre, axis=1).max()
+    x, y, _ = (0, -1, 0) if scene.seen_from is None else scene.seen_from - centre
+    axes = turn_up(np.eye(3), "z", "y") @ views.camera_axes(np.degrees(np.arctan2(x, -y)) + turn, ELEVATION)
+    camera = views.Camera(axes, radius, size)
 
-    starts, firsts = np.cumsum([0, *map(len, vertices)]), np.cumsum([0, *(len(one.faces) for one in things)])
-    faces = np.concatenate([one.faces + start for one, start in zip(things, starts, strict=False)])
+    nodes = [*scene.objects, *scene.supports]
+    mesh, owners = _joined(nodes)
+    first_faces = np.searchsorted(owners, range(len(nodes)))
 
-    def paint(hit: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        colors, owners = np.tile(CLAY, (len(hit), 1)), np.searchsorted(firsts, hit, side="right") - 1
-        for number, one in enumerate(things):
-            if one.maps is not None and (own := owners == number).any():
-                colors[own] = 1.15 * one.maps.color_at(hit[own] - firsts[number], weights[own])
+    def paint(faces: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        colors = np.tile(views.CLAY, (len(faces), 1))
+        for number in np.unique(owners[faces]):
+            if (maps := nodes[number].maps) is not None:
+                own = owners[faces] == number
+                colors[own] = 1.15 * maps.color_at(faces[own] - first_faces[number], weights[own])  # the lamp dims it
         return colors
 
-    near = np.abs((points - centre) @ axes[:, :2]).max(1) < 1.05 * radius
-    tops = [((own.mean(0) * (1, 1, 0) + (0, 0, own[:, 2].max()) - centre) @ axes)[:2] for own in vertices]
-    spots = (np.array(tops) * camera.scale / size + 0.5).round(3).tolist()
+    shown = np.flatnonzero(np.abs((scene.points - centre) @ axes).max(1) < 1.5 * radius)
+    shown = shown[:: len(shown) // 60_000 + 1]
+    spots = ((_tops(scene.objects) - centre) @ axes)[:, :2] * camera.scale / size + 0.5
     return {
-        "scan": camera.cloud(points[near] - centre, None if scene.colors is None else scene.colors[near], largest=7),
-        "scene": camera.mesh(Mesh(np.concatenate(vertices) - centre, faces), paint),
-        "labels": [[one.name, *spot] for one, spot in zip(scene.objects, spots, strict=False)],
+        "scan": camera.cloud(scene.points[shown] - centre, None if scene.colors is None else scene.colors[shown], 7),
+        "scene": camera.mesh(Mesh(mesh.vertices - centre, mesh.faces), paint),
+        "labels": _labels(scene.objects, spots),
     }
+
+
+def over_photo(objects: list[Node], camera: Camera) -> dict[str, Any]:
+    """As `picture`: the photograph, and the same with each object's mesh over it in a colour of its own."""
+    assert camera.photo is not None and camera.photo.pixels is not None
+    photo = np.asarray(Image.fromarray(camera.photo.pixels).resize(camera.shape[::-1]))
+    overlaid = 0.45 * photo + 100.0
+    if objects:
+        mesh, owners = _joined(objects)
+        corners = camera.project(mesh.vertices)[mesh.faces]
+        corners[(corners[..., 2] <= 0).any(1)] = 0  # behind the camera
+        faces = rasterise(corners, camera.shape)
+        normals = face_normals(mesh) @ camera.axes
+        light = 0.4 + 0.6 * (normals * (1, 1, -1) @ views.LAMP / np.linalg.norm(normals, axis=1).clip(1e-300)).clip(0)
+        colors = 255 * palette(owners) * light[:, None]
+        overlaid[faces >= 0] = 0.8 * colors[faces[faces >= 0]] + 0.2 * photo[faces >= 0]
+    spots = camera.project(_tops(objects))[:, :2] / camera.shape[::-1]
+    return {"scan": photo, "scene": overlaid.astype(np.uint8), "labels": _labels(objects, spots)}
+
+
+def _joined(nodes: list[Node]) -> tuple[Mesh, np.ndarray]:
+    """One mesh, and the node of each face."""
+    starts = np.cumsum([0, *(len(node.vertices) for node in nodes)])
+    faces = np.concatenate([node.faces + start for node, start in zip(nodes, starts, strict=False)])
+    owners = np.repeat(np.arange(len(nodes)), [len(node.faces) for node in nodes])
+    return Mesh(np.concatenate([node.vertices for node in nodes]), faces), owners
+
+
+def _tops(nodes: list[Node]) -> np.ndarray:
+    return np.array([(*node.vertices[:, :2].mean(0), node.vertices[:, 2].max()) for node in nodes]).reshape(-1, 3)
+
+
+def _labels(nodes: list[Node], spots: np.ndarray) -> list[list[Any]]:
+    return [[node.name, *spot] for node, spot in zip(nodes, spots.round(3).tolist(), strict=True)]

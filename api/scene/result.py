@@ -1,6 +1,5 @@
 """A scene, and the files that it becomes."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -8,16 +7,18 @@ from typing import Any
 import numpy as np
 
 from tercet.common.errors import UserError
-from tercet.datasets.io import write_csv
+from tercet.common.exits import Stopped
+from tercet.common.logs import log
+from tercet.datasets.io import Camera, write_csv
 from tercet.datasets.io.mjcf import Body, texture_files, write_mjcf
 from tercet.datasets.io.textured import Node, write_glb
-from tercet.models.geometry.completion.balance import balanced_centres
-from tercet.models.geometry.convex import convex_pieces, mass_properties
+from tercet.models.geometry.convex import mass_properties
+from tercet.models.geometry.standing import make_bodies
 from tercet.models.geometry.texture.bake import Maps
 from tercet.models.geometry.triangles import Mesh
 
-from .frame import Transform
-from .page import write_scene_page
+from .frame import Transform, gltf_transform
+from .page import Pictured, write_scene_page
 
 SAID = ["name", "label", "guess", "probability", "score", "rests_on", "completion", "route"]
 MEASURED = ["x", "y", "z", "length", "width", "thickness", "height", "tilt", "area", "volume", "mass"]
@@ -37,7 +38,7 @@ class SceneObject:
     probability: float | None = None  # of that
     score: float | None = None  # the seg model's, that this is one object
     rests_on: str = ""  # the name of what it stands on
-    completion: str = ""  # how its hidden sides were guessed
+    completion: str = ""  # how much of its surface was guessed
     route: str = ""  # what made its faces
     closed: bool = True
     measures: dict[str, float] = field(default_factory=dict)  # by the names in MEASURED; the mass is in kilograms
@@ -52,28 +53,62 @@ class SceneObject:
 class Scene:
     points: np.ndarray  # [N, 3] the scan
     colors: np.ndarray | None  # [N, 3] in 0..1
-    to_level: Transform  # from the scan's coordinates to the MJCF's: metres, z up, the support at z = 0
-    to_gltf: Transform  # to the GLB's: metres, y up
-    warnings: list[str]
+    cameras: list[Camera]  # in the scan's coordinates, if they are known
+    name: str  # in messages
+    # From the scan's coordinates to the MJCF's: metres, z up, the support at z = 0.
+    to_level: Transform = Transform(1.0, np.eye(3), np.zeros(3))
+    warnings: list[str] = field(default_factory=list)
     objects: list[SceneObject] = field(default_factory=list)  # from the bottom up
     supports: list[SceneObject] = field(default_factory=list)  # a plate for each level that objects stand on
     failures: list[tuple[np.ndarray, str]] = field(default_factory=list)  # of each object without a mesh: rows, and why
-    seen_from: np.ndarray | None = None  # [3] where the first camera seems to have stood
-    spacing: float = 0.0  # between the objects' points, in metres
+    seen_from: np.ndarray | None = None  # [3] where the first camera stood, or seems to have
+    stop: Stopped | None = None  # the signal that cut it short
+
+    @property
+    def to_gltf(self) -> Transform:
+        """From the scan's coordinates to the GLB's: metres, y up."""
+        return gltf_transform(self.to_level)
+
+    @property
+    def left_out(self) -> int:
+        """The number of points that are in no object and no support: walls, furniture, and the far background."""
+        return len(self.points) - sum(len(one.rows) for one in (*self.objects, *self.supports))
+
+    def warn(self, message: str) -> None:
+        if message not in self.warnings:
+            self.warnings.append(message)
+            log.warning(f"{self.name}: {message}")
+
+    def leave_out(self, rows: np.ndarray, error: Exception) -> None:
+        why = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
+        self.failures.append((rows, why))
+        place = ", ".join(f"{value:.3g}" for value in self.points[rows].mean(0))
+        self.warn(f"the object at ({place}) is left out: {why}")
 
     def write(self, path: str | Path) -> None:
         """By suffix: `.glb`, `.csv`, `.html`, or `.xml` for MuJoCo, which also writes `textures(path)`."""
-        writers: dict[str, Callable[[Path], None]] = {
-            ".glb": lambda path: write_glb(
-                path, self._nodes(self.to_gltf), {"from_scan": self.to_gltf.matrix.tolist()}
-            ),
-            ".csv": lambda path: write_csv(path, self.table()),
-            ".html": lambda path: write_scene_page(path, self),
-            ".xml": lambda path: write_mjcf(path, self._bodies()),
-        }
-        if (path := Path(path)).suffix.lower() not in writers:
-            raise UserError(f"{path}: a scene is written as {', '.join(writers)}; choose one of those")
-        writers[path.suffix.lower()](path)
+        path = Path(path)
+        match path.suffix.lower():
+            case ".glb":
+                write_glb(path, self._nodes(self.to_gltf), {"from_scan": self.to_gltf.matrix.tolist()})
+            case ".csv":
+                write_csv(path, self.table())
+            case ".html":
+                write_scene_page(path, self.pictured(), self.table(), self.warnings)
+            case ".xml":
+                write_mjcf(path, self._bodies(), [self._level_camera(camera) for camera in self.cameras[:1]])
+            case _:
+                raise UserError(f"{path}: a scene is written as .glb, .csv, .html or .xml; choose one of those")
+
+    def pictured(self) -> Pictured:
+        return Pictured(
+            objects=[one.node(self.to_level) for one in self.objects],
+            supports=[one.node(self.to_level) for one in self.supports],
+            points=self.to_level(self.points),
+            colors=self.colors,
+            seen_from=None if self.seen_from is None else self.to_level(self.seen_from),
+            camera=next((self._level_camera(camera) for camera in self.cameras if camera.photo is not None), None),
+        )
 
     def textures(self, path: Path) -> list[Path]:
         return list(texture_files(path, self._nodes(self.to_level)).values())
@@ -96,17 +131,21 @@ class Scene:
     def _nodes(self, transform: Transform) -> list[Node]:
         return [one.node(transform) for one in (*self.objects, *self.supports)]
 
+    def _level_camera(self, camera: Camera) -> Camera:
+        return replace(camera, axes=self.to_level.turn.T @ camera.axes, position=self.to_level(camera.position))
+
     def _bodies(self) -> list[Body]:
-        nodes, count, bodies = self._nodes(self.to_level), len(self.objects), []
+        things = [*self.supports, *self.objects]
+        nodes = [one.node(self.to_level) for one in things]
         meshes = [Mesh(node.vertices, node.faces) for node in nodes]
-        tops = np.array([mesh.vertices[:, 2].max() for mesh in meshes[count:]])
-        levels = [tops[np.abs(tops - mesh.vertices[:, 2].min()).argmin()] for mesh in meshes[:count]]
-        centres = balanced_centres(meshes[:count], levels, self.spacing)
-        for number, (one, node, mesh) in enumerate(zip((*self.objects, *self.supports), nodes, meshes, strict=True)):
-            (volume, centre, inertia), mass = mass_properties(mesh), one.measures.get("mass")
-            centre = centres[number] if number < count else centre
-            bodies.append(Body(node, convex_pieces(mesh), mass, centre, inertia * (mass or 0) / volume))
-        return bodies
+        standing = make_bodies(meshes[: len(self.supports)], meshes[len(self.supports) :])
+        bodies = []
+        for one, node, mesh, body in zip(things, nodes, meshes, standing, strict=True):
+            volume, centre, inertia = mass_properties(mesh)
+            mass = one.measures.get("mass")
+            pieces = [piece.corners for piece in body.pieces]
+            bodies.append(Body(node, pieces, mass, body.centre if mass else centre, inertia * (mass or 0) / volume))
+        return bodies[len(self.supports) :] + bodies[: len(self.supports)]
 
 
 def _cell(value: Any, key: str) -> Any:

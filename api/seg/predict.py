@@ -40,7 +40,11 @@ def predict(weights: Weights, config: Config, inputs: list[Path], outputs: Outpu
 
     def label(path: Path, folder: Path, stem: str) -> Summary:
         scan = read_scan(path, config.data.read)
-        found = predictor.predict(scan.points, scan.colors, scan.faces, scan.fields.get("superpoint"), name=str(path))
+        # A camera's coordinates are seldom level, and z, the default, is never their up.
+        up = "auto" if scan.cameras and config.model.finds_up and config.data.up == "z" else None
+        found = predictor.predict(
+            scan.points, scan.colors, scan.faces, scan.fields.get("superpoint"), up, name=str(path)
+        )
         objects = found.objects(scan.points, predictor.classes)
         surveys = [folder / (stem + suffix) for suffix in survey_suffixes(path)]
         write_prediction(folder / f"{stem}.ply", surveys, path, scan, found, predictor.classes.ids)

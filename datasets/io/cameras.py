@@ -29,6 +29,7 @@ class Camera:
     axes: np.ndarray  # [3, 3], whose columns are its x, y and z in the cloud's coordinates
     position: np.ndarray  # [3]
     photo: Texture | None = None  # of the same view, in any resolution
+    in_metres: bool = False  # whether the cloud's unit is known to be
 
     def project(self, points: np.ndarray) -> np.ndarray:
         """[..., 3]: x and y in pixels from the image's corner, and 1 / depth, which is negative behind the camera."""
@@ -82,6 +83,8 @@ def read_calibration(path: Path, image: Path) -> Calibration:
         return _from_json(entry)
     except DataError:
         raise
+    except json.JSONDecodeError as error:
+        raise DataError(f"{path} is not valid JSON ({error}); correct it, or set data.read.intrinsics") from None
     except (LookupError, TypeError, ValueError, AttributeError, RecursionError):
         raise DataError(
             f"{path} holds no camera for it (cam_K, intrinsic_matrix, or fx, fy, cx and cy); "

@@ -1,5 +1,6 @@
 """Lists of class names, as people type and export them."""
 
+import csv
 import re
 import unicodedata
 from pathlib import Path
@@ -14,6 +15,8 @@ _HEAD = r"#?(class(es)?|names?|labels?|categor(y|ies)|ids?|index|value|code)"
 _HEADER = re.compile(rf'"?{_HEAD}([\s_,;:|"]+{_HEAD})*"?:?', re.I)
 _ID_FIRST = re.compile(r"(?P<id>[0-9]{1,18})(?P<mark> *[,;:=|\t]\s*|[.)] +| +- +| +)(?P<name>\S.*)")
 _ID_LAST = re.compile(r"(?P<name>.*\S)(?P<mark> *[,;:=|\t]\s*)(?P<id>[0-9]{1,18})")
+_ID_HEAD = re.compile(r"#?((class|label|category)[ _]?)?(id|index|value|code)", re.I)
+_NAME_HEAD = re.compile(r"((class|label|category)[ _]?)?name|class|label|category", re.I)
 
 
 class ClassNames(NamedTuple):
@@ -31,7 +34,11 @@ def read_classes(path: str | Path) -> ClassNames:
 
     Names stay text (`no`, `1`, `=A1`). One in double quotes is never taken for a header or an id.
     """
-    lines = _filled_lines(path)
+    text = unicodedata.normalize("NFC", read_text(path, MAX_CLASS_FILE_BYTES))
+    text = text.replace("\ufeff", "").replace("\u200b", "")
+    lines = {number: line.strip() for number, line in enumerate(text.split("\n"), 1)}
+    lines = {number: line for number, line in lines.items() if not re.match(r"#\s|```", line)}
+    lines = _table_rows(path, lines) or _filled_lines(path, lines)
     ids = None
     for pattern in (_ID_FIRST, _ID_LAST):
         matches = {number: match for number, line in lines.items() if (match := pattern.fullmatch(line))}
@@ -56,12 +63,30 @@ def read_classes(path: str | Path) -> ClassNames:
     return ClassNames(list(first_seen), stuff, ids)
 
 
-def _filled_lines(path: str | Path) -> dict[int, str]:
-    """By their numbers, without comments and a header."""
-    text = unicodedata.normalize("NFC", read_text(path, MAX_CLASS_FILE_BYTES))
-    text = text.replace("\ufeff", "").replace("\u200b", "")
-    lines = {number: line.strip() for number, line in enumerate(text.split("\n"), 1)}
-    lines = {number: line for number, line in lines.items() if not re.match(r"#\s", line)}
+def _table_rows(path: str | Path, lines: dict[int, str]) -> dict[int, str] | None:
+    """A spreadsheet's rows as `id: name`, if some line near the top heads those two among any other columns."""
+    for top, line in list(lines.items())[:10]:
+        delimiter = max(",;\t|", key=line.count)
+        heads = [head.strip(' "') for head in line.split(delimiter)]
+        columns = [[i for i, head in enumerate(heads) if kind.fullmatch(head)] for kind in (_ID_HEAD, _NAME_HEAD)]
+        if not all(columns):
+            continue
+        rows = {}
+        for number in (number for number in lines if number > top and lines[number].strip(f' "{delimiter}')):
+            cells = next(csv.reader([lines[number][:10_000]], delimiter=delimiter)) + [""] * len(heads)
+            whole = re.fullmatch(r"([0-9]{1,18})([.,]0*)?", cells[columns[0][0]].strip())
+            name = cells[columns[1][0]].strip()
+            if not whole or not name:
+                raise DataError(f"{path}: line {number} lacks a whole id or a name; give each class both")
+            rows[number] = f"{whole[1]}: {name}"
+        if not rows or any(len({row.split(": ", 1)[part] for row in rows.values()}) < len(rows) for part in (0, 1)):
+            raise DataError(f"{path}: has no rows, or repeats an id or a name; give each class its own of both")
+        return rows
+    return None
+
+
+def _filled_lines(path: str | Path, lines: dict[int, str]) -> dict[int, str]:
+    """Without a header, and without the blank lines round them."""
     filled = [number for number, line in lines.items() if line]
     if len(filled) > 1 and _HEADER.fullmatch(first := lines[filled[0]]) and not re.fullmatch('"[^"]+"', first):
         if first.lower() in ("label", "index", "code"):  # each is also a thing

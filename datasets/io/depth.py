@@ -146,7 +146,7 @@ def _read_frame(path: Path, calibration: Calibration, pose: np.ndarray, photo: s
             f"has {width} x {height} pixels, but its camera is for another size, with the centre at ({cx:g}, {cy:g}); "
             "set data.read.intrinsics=[fx,fy,cx,cy] to those of the depth image"
         )
-    camera = Camera(calibration.intrinsics, (height, width), pose[:3, :3], pose[:3, 3])
+    camera = Camera(calibration.intrinsics, (height, width), pose[:3, :3], pose[:3, 3], in_metres=True)
     returned = (units > 0) & (units < 65535)  # some cameras mark a miss with the largest value
     depth = units * (calibration.depth_scale or MILLIMETRE)
     geometry = Geometry(camera.unproject(depth)[returned], cameras=[camera])

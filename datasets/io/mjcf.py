@@ -7,10 +7,12 @@ from xml.etree import ElementTree as xml
 
 import numpy as np
 
+from .cameras import Camera
 from .textured import GREY, Node, distinct_corners, png, safe_stem
 from .write import save
 
 FRICTION = "1 0.005 0.001"  # sliding, twisting and rolling; at MuJoCo's rolling 0.0001, a lying can never stops
+KILOBYTES_A_PIECE = 256  # of MuJoCo's arena: a piece may have several contacts of six rows each, in a heap too
 
 
 class Body(NamedTuple):
@@ -32,11 +34,10 @@ def texture_files(path: Path, nodes: Sequence[Node]) -> dict[str, Path]:
     }
 
 
-def write_mjcf(path: Path, bodies: Sequence[Body]) -> None:
-    root, textures = (
-        xml.Element("mujoco", model=safe_stem(path.stem)),
-        texture_files(path, [one.node for one in bodies]),
-    )
+def write_mjcf(path: Path, bodies: Sequence[Body], cameras: Sequence[Camera] = ()) -> None:
+    root = xml.Element("mujoco", model=safe_stem(path.stem))
+    textures = texture_files(path, [one.node for one in bodies])
+    xml.SubElement(root, "size", memory=f"{32 + KILOBYTES_A_PIECE * sum(len(one.pieces) for one in bodies) // 1024}M")
     # Several contacts for each pair of meshes, or a box rocks on one; and friction that lets nothing creep.
     option = xml.SubElement(root, "option", integrator="implicitfast", cone="elliptic", noslip_iterations="2")
     xml.SubElement(option, "flag", multiccd="enable")
@@ -47,10 +48,21 @@ def write_mjcf(path: Path, bodies: Sequence[Body]) -> None:
     }
     for kind, settings in kinds.items():
         xml.SubElement(xml.SubElement(defaults, "default", {"class": kind}), "geom", settings, type="mesh")
-    assets, world = xml.SubElement(root, "asset"), xml.SubElement(root, "worldbody")
+    assets = xml.SubElement(root, "asset")
+    world = xml.SubElement(root, "worldbody")
     xml.SubElement(world, "light", directional="true", dir="-0.3 0.4 -1", castshadow="false")
+    for camera in cameras:  # MuJoCo's looks along -z, with y up, and through the middle of its image
+        height, width = camera.shape
+        view = {
+            "pos": _numbers(camera.position),
+            "xyaxes": _numbers(camera.axes.T[:2] * [[1], [-1]]),
+            "fovy": _numbers(np.degrees(2 * np.arctan(np.array(height / 2 / camera.intrinsics[1])))),
+            "resolution": f"{width} {height}",
+        }
+        xml.SubElement(world, "camera", view, name="camera")
     for node, pieces, mass, centre, inertia in bodies:
-        name, corners = node.name, node.vertices[node.faces] - centre
+        name = node.name
+        corners = node.vertices[node.faces] - centre
         body = xml.SubElement(world, "body", name=name, pos=_numbers(centre))
         if mass is not None:
             xml.SubElement(body, "freejoint", name=name)
@@ -61,7 +73,8 @@ def write_mjcf(path: Path, bodies: Sequence[Body]) -> None:
             save(textures[name], [png(node.maps.base_color)])
             xml.SubElement(assets, "texture", name=name, type="2d", file=textures[name].name)
             xml.SubElement(assets, "material", name=name, texture=name, specular="0.1")
-            corners, look = np.dstack([corners, node.maps.uvs]), {"material": name}
+            corners = np.dstack([corners, node.maps.uvs])
+            look = {"material": name}
         rows, faces = distinct_corners(corners)
         mesh = xml.SubElement(assets, "mesh", name=name, vertex=_numbers(rows[:, :3]), face=_numbers(faces))
         if name in textures:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from tercet.common.errors import DataError
+from tercet.models.geometry.support import levelling
 
 from .contact import distance_to_touch, hidden_from
 from .scene import Scene
@@ -13,6 +13,8 @@ from .scene import Scene
 Strength = float | list[int | float]
 STRENGTHS = ("paste", "jitter", "elastic", "color_shift", "cut")
 UP = np.array([0.0, 0.0, 1.0])
+PATCH = 150  # points that a plane is fitted to
+UPSIDE_DOWN = 0.35  # of tumbled scenes; the others lie on a side
 
 
 @dataclass
@@ -36,7 +38,7 @@ class AugmentConfig:
     focus: float = 0.0  # share of crops that leave out the stuff far from any object, and so hold more objects
     cut: Strength = 0.0  # mean number of objects, unless attached, that a strip of shadow cuts in two
     on_objects: float = 0.85  # share of crops that are centred on an object; the rest on any class of stuff
-    tumble: float = 0.0  # share of scenes that are turned any way up, as a camera's own coordinates are
+    tumble: float = 0.0  # share of scenes that are laid on a wall or turned upside down, for model.finds_up
 
     def __post_init__(self) -> None:
         shares = ("scale", "color_drop", "paste_onto", "paste_scale", "paste_shadow", "thin_out", "focus")
@@ -155,8 +157,16 @@ def transform(scene: Scene, config: AugmentConfig, object_size: float, rng: np.r
 
 
 def tumble(scene: Scene, rng: np.random.Generator) -> tuple[Scene, np.ndarray]:
-    """The scene turned at random, and which way is then up."""
-    turn = Rotation.from_quat(rng.normal(size=4)).as_matrix()
+    """The scene levelled by a wrong plane, as a search for its support might try; and which way is then up."""
+    stuff = scene.points[scene.instances < 0] if (scene.instances < 0).sum() > PATCH else scene.points
+    normal = _heading(rng)
+    for centre in stuff[rng.integers(len(stuff), size=4)]:  # a wall is likelier than its share of the points
+        distances = np.square(stuff - centre).sum(1)
+        patch = stuff[distances <= np.partition(distances, min(PATCH, len(stuff) - 1))[min(PATCH, len(stuff) - 1)]]
+        found = np.linalg.eigh(np.cov(patch.T, bias=True))[1][:, 0]
+        normal = found if abs(found[2]) < 0.7 else normal
+    normal = -UP if rng.random() < UPSIDE_DOWN else normal * rng.choice([-1, 1])
+    turn = levelling(normal) @ _turn(rng.uniform(0, 2 * np.pi), 0, 1)
     return replace(scene, points=scene.points @ turn), UP @ turn
 
 

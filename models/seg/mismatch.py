@@ -5,8 +5,11 @@ from typing import Any
 import numpy as np
 from scipy.spatial import cKDTree
 
+from tercet.common.errors import UserError
+
 COARSEST = 8  # times the training scans' spacing; beyond these two, the unit is likelier at fault than the scanner
 FINEST = 1 / 30
+HOPELESS = 30  # every point would have a voxel to itself, with nothing round it
 TALL = 1.2  # height over the narrower width; a table top or a room is flatter
 PROBES = 1000  # points, and planes through three of them
 
@@ -47,7 +50,10 @@ def leaning_floor(points: np.ndarray) -> bool:
     return bool(abs(normals[shares.argmax(), 2]) < np.cos(np.radians(26)))
 
 
-def mismatches(points: np.ndarray, colors: np.ndarray | None, trained_on: dict[str, Any]) -> list[str]:
+def mismatches(
+    points: np.ndarray, colors: np.ndarray | None, trained_on: dict[str, Any], is_level: bool = False
+) -> list[str]:
+    """Warnings. A scan on which the network can see nothing at all is refused."""
     if not trained_on:
         return []
     measured = measure_scene(points)
@@ -58,7 +64,9 @@ def mismatches(points: np.ndarray, colors: np.ndarray | None, trained_on: dict[s
             f"its points are {measured['spacing']:.3g} apart, those in training {trained_on['spacing']:.3g}; "
             f"if its unit differs, set data.scale (0.001 turns millimetres into metres)"
         )
-    if measured["tallness"] > max(TALL, 2 * trained_on["tallness"]) and leaning_floor(points):
+        if ratio > HOPELESS and len(points) >= PROBES:
+            raise UserError(found[0])
+    if not is_level and measured["tallness"] > max(TALL, 2 * trained_on["tallness"]) and leaning_floor(points):
         found.append("it is much taller for its width than the training scenes; if z is not its up axis, set data.up")
     if colors is None and trained_on["colors"]:
         found.append("it has no colour, but the model was trained with colour; expect worse results")

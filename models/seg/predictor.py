@@ -9,8 +9,9 @@ import torch
 from scipy.spatial import cKDTree
 
 from tercet.common.errors import UserError
-from tercet.models.geometry.axes import turn_up
+from tercet.models.geometry.axes import axis_vector, turn_up
 from tercet.models.geometry.strays import find_strays
+from tercet.models.geometry.support import find_support, levelling
 from tercet.models.isolation import isolated
 
 from .config import Classes, GroupingConfig, ModelConfig, SuperpointConfig, TileConfig
@@ -21,6 +22,7 @@ from .segmenter import Segmenter
 from .sparse.probe import choose_backend
 from .sparse.unet import use_backend
 from .superpoints import rows_of
+from .upright import find_level
 
 log = logging.getLogger("tercet")
 
@@ -59,10 +61,9 @@ class Predictor(Segmenter):
     ) -> Segmentation:
         """Segment `points` [N, 3], with `colors` [N, 3] as floats in 0..1 or as uint8.
 
-        `up` and `scale` default to the run's `data.up` and `data.scale`. The result's labels index
-        `self.classes.names`; `self.classes.ids` has the numbers that the training files used.
+        `up` and `scale` default to the run's `data.up` and `data.scale`; with `up="auto"` the network finds it.
+        The result's labels index `self.classes.names`; `self.classes.ids` has the numbers that the training files used.
         """
-        up = up or self.up
         scale = self.scale if scale is None else scale
         if not scale > 0:
             raise UserError(f"{name}: scale must be above 0, not {scale}")
@@ -74,10 +75,22 @@ class Predictor(Segmenter):
             if superpoints.shape != (len(given),):
                 raise UserError(f"{name}: superpoints must hold one id for each point")
 
-        points = np.ascontiguousarray(turn_up(given, up, "z") * scale)
+        points = given * scale
         strays = find_strays(points, STRAY_GAP) if faces is None else np.zeros(len(points), bool)
         kept = np.flatnonzero(~strays) if strays.any() else slice(None)
-        for mismatch in mismatches(points[kept], colors, self.trained_on):
+        up_is_known = up is not None or self.model.config.finds_up
+        if up is None:
+            is_tilted = self.model.config.finds_up and not find_support(points[kept], axis_vector(self.up))
+            up = "auto" if is_tilted else self.up
+        if up != "auto":
+            upright = turn_up(np.eye(3), up, "z")
+        elif self.model.config.finds_up:
+            plane = find_level(self.model, points[kept], rows_of(colors, kept))
+            upright = turn_up(np.eye(3), self.up, "z") if plane is None else levelling(plane.normal)
+        else:
+            raise UserError(f"{name}: this model was trained without model.finds_up, so give it an up axis")
+        points = points @ upright
+        for mismatch in mismatches(points[kept], colors, self.trained_on, is_level=up_is_known):
             log.warning(f"{name}: {mismatch}")
         found = self.segment(points[kept], rows_of(colors, kept), faces, rows_of(superpoints, kept))
         if strays.any():
@@ -85,7 +98,7 @@ class Predictor(Segmenter):
                 f"{name}: {strays.sum():,} stray points or rows of zeros are in no object; each has its nearest class"
             )
             found = _with_strays(found, points, strays)
-        return replace(found, source=Source(given, up, self.classes.names))
+        return replace(found, source=Source(given, upright, self.classes.names))
 
 
 def _with_strays(found: Segmentation, points: np.ndarray, strays: np.ndarray) -> Segmentation:

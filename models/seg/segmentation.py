@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tercet.common.errors import UserError
-from tercet.models.geometry.axes import turn_up
 from tercet.models.geometry.strays import find_strays
 
 from .config import Classes, GroupingConfig
@@ -21,7 +20,7 @@ class Source(NamedTuple):
     """What `predict` was given, which measurements need."""
 
     points: np.ndarray
-    up: str
+    upright: np.ndarray  # [3, 3] turns them, from the right, so that z is up
     class_names: list[str]
 
 
@@ -67,8 +66,8 @@ class Segmentation:
         """A row of objects.csv for each object, in the coordinates and the unit of the points that `predict` got."""
         if self.source is None:
             raise UserError("only a result of `predict` knows its points, and can be measured")
-        points, up, names = self.source
-        points = turn_up(points, up, "z")
+        points, upright, names = self.source
+        points = points @ upright
         free = self.instances < 0
         if self.dropped:
             free &= ~find_strays(np.ascontiguousarray(points), STRAY_GAP)
@@ -83,7 +82,7 @@ class Segmentation:
                     "class": names[self.classes[number]],
                     "score": float(self.scores[number]),
                     "points": len(rows),
-                    **dict(zip("xyz", turn_up(found.centre, "z", up).tolist(), strict=True)),
+                    **dict(zip("xyz", (found.centre @ upright.T).tolist(), strict=True)),
                     **dict(zip(("side_1", "side_2", "side_3"), found.sides.tolist(), strict=True)),
                     "height": found.top - level,
                     "base_height": max(found.bottom - level, 0.0),

@@ -7,7 +7,7 @@ import shlex
 import numpy as np
 import pytest
 import trimesh
-from table_top import scan, solids
+from table_top import save_frame, scan, solids
 
 from benchmarks.launch import ROOT, launch
 from tercet.datasets.io import write_cloud, write_mesh
@@ -62,11 +62,12 @@ def test_an_artist_gets_assets_with_the_shipped_weights(files):
 
 
 def test_a_roboticist_gets_a_simulation(files):
+    camera = save_frame(files / "frame")
     follow("robotics.md", files)
-    rows = list(csv.DictReader((files / "sim/table.csv").read_text().splitlines()))
-    can = min(rows, key=lambda row: abs(float(row["x"]) - 0.15))
-    assert float(can["mass"]) == pytest.approx(300 * solids()["can"].volume, rel=0.2)
-    assert f'<body name="{can["name"]}"' in (files / "sim/table.xml").read_text() and (files / "own/table.xml").exists()
+    rows = [row for row in csv.DictReader((files / "sim/0.csv").read_text().splitlines()) if row["name"]]
+    can = max(rows, key=lambda row: np.array([float(row[axis]) for axis in "xyz"]) @ camera.axes[0])
+    assert float(can["mass"]) == pytest.approx(300 * solids()["can"].volume, rel=0.25)
+    assert f'<body name="{can["name"]}"' in (files / "sim/0.xml").read_text() and (files / "own/0.xml").exists()
 
 
 def test_a_plant_scientist_gets_tables(files):

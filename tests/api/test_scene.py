@@ -8,12 +8,14 @@ import numpy as np
 import pytest
 import trimesh
 from scipy.spatial.transform import Rotation
-from table_top import COLORS, scan, solids
+from table_top import COLORS, save_frame, scan, solids
 
 from benchmarks.clients import has_validator, validate
 from benchmarks.launch import ROOT
 from tercet.api.scene import SceneMaker
-from tercet.api.scene.naming import unique_name
+from tercet.api.scene.naming import photo_crop, unique_name
+from tercet.common.exits import Stopped
+from tercet.datasets.io import read_geometry
 
 RUNS = {task: ROOT / "tests/fixtures/format-1/aa68dc0" / task for task in ("cls", "mesh")}
 
@@ -115,3 +117,56 @@ def test_bad_input_is_refused_with_its_remedy(maker):
 def test_names_are_unique_in_any_case():
     taken = set()
     assert [unique_name(label, taken) for label in ("mug", "Mug", "a/b")] == ["mug_1", "Mug_2", "a b_1"]
+
+
+@pytest.fixture(scope="module")
+def frame(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("frame")
+    return save_frame(folder), read_geometry(folder / "depth/0.png")
+
+
+def test_a_raw_frame_with_a_wall_and_a_floor_gives_the_objects_on_their_table(maker, frame, tmp_path):
+    mujoco = pytest.importorskip("mujoco")
+    pinhole, seen = frame
+    scene = maker.make(seen.points, seen.colors, progress=False, cameras=seen.cameras)
+    assert scene.to_level.turn[:, 2] == pytest.approx(pinhole.axes[2], abs=0.01)
+    assert [one.name for one in scene.supports] == ["support"] and scene.left_out > len(seen.points) / 3
+    tops = sorted(scene.to_level(one.vertices)[:, 2].max() for one in scene.objects)
+    assert tops == pytest.approx(sorted(solid.bounds[1, 2] for solid in solids().values()), abs=0.008)
+
+    scene.write(tmp_path / "frame.xml")
+    model = mujoco.MjModel.from_xml_path(str(tmp_path / "frame.xml"))
+    mujoco.mj_forward(model, data := mujoco.MjData(model))
+    assert data.contact.dist.min() > -1e-4 and data.cam_xpos[0, 2] == pytest.approx(0.4, abs=0.005)
+    assert -data.cam_xmat[0].reshape(3, 3)[2, 2] == pytest.approx(pinhole.axes[2, 2], abs=0.01)  # how far it looks down
+    start = data.xipos.copy()
+    mujoco.mj_step(model, data, 500)
+    assert np.abs(data.xipos - start).max() < 0.004
+
+    scene.write(page := tmp_path / "frame.html")
+    (content,) = json.loads(re.search(r'application/json">(.*?)</script>', page.read_text())[1])
+    assert len(content["views"]) == 9 and all(0 < x < 1 and 0 < y < 1 for _, x, y in content["views"][0]["labels"])
+
+
+def test_an_objects_crop_of_the_photograph_shows_it_and_fades_the_rest(frame):
+    seen = frame[1]
+    is_can = (seen.colors[:, 2] < 0.15) & (seen.colors[:, 0] > 0.5) & (seen.colors[:, 1] > 0.45)
+    crop = photo_crop(seen.points[is_can], seen.cameras)
+    assert crop[112, 112, 3] == 255 and crop[112, 5, 3] < 128
+    assert crop[112, 112, :3] / 255 == pytest.approx(0.6 * COLORS[3], abs=0.02)
+
+
+def test_a_scene_that_is_stopped_keeps_what_it_has_made_and_passes_on_the_meshers_warnings(maker, monkeypatch, caplog):
+    predict, calls = maker.mesher.predict, []
+
+    def one_then_a_signal(*arguments, **options):
+        if calls:
+            raise Stopped(15)
+        calls.append(result := predict(*arguments, **options))
+        result.warnings.append("it fits poorly")
+        return result
+
+    monkeypatch.setattr(maker.mesher, "predict", one_then_a_signal)
+    scene = maker.make(*scan(), progress=False)
+    assert len(scene.objects) == 1 and scene.stop.exit_status == 143 and scene.objects[0].rests_on == "support"
+    assert "object_1: it fits poorly" in caplog.text and "stopped after 1 of 4" in scene.warnings[-1]

@@ -103,7 +103,10 @@ class CloudSource:
         self.least_reach = float(np.median(self.tree.query(probes, [BLENDED])[0])) + 1e-9
 
     def __call__(self, places: np.ndarray, sides: np.ndarray) -> Seen:
-        distances, near = self.tree.query(places, BLENDED)
+        distances, near = self.tree.query(places, BLENDED, distance_upper_bound=8 * self.least_reach)
+        # On an unseen side, all points are about as far, and the very nearest take long to find and matter little.
+        unseen = np.isinf(distances[:, -1])
+        distances[unseen], near[unseen] = self.tree.query(places[unseen], BLENDED, eps=0.3)
         facing = np.einsum("nkc,nc->nk", self.sides.take(near, 0), sides)
         # Shepard's weights, which reach 0 at the last neighbour, so that none drops out with a jump.
         last = distances[:, -1:] + 1e-12

@@ -236,6 +236,7 @@ def test_whole_millimetres_are_no_row_number_and_ids_are_no_colour(tmp_path):
         ("Class names\nfloor stuff\nchair", ["floor", "chair"], None),
         ("0 floor stuff\n1 chair", ["floor", "chair"], [0, 1]),
         ("id,name\n5,chair\n2,floor stuff", ["floor", "chair"], [2, 5]),
+        ('Report;\n\n"Class ID";Name;Note\n"2,0";floor stuff;\n;;\n5;"chair";soft', ["floor", "chair"], [2, 5]),
         ("name\tid\nfloor stuff\t1\nchair\t2", ["floor", "chair"], [1, 2]),
         ("1 euro stuff\n2 euro stuff", ["1 euro", "2 euro"], None),
         ('"label" stuff\n"3 wood"', ["label", "3 wood"], None),

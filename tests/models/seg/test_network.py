@@ -98,7 +98,9 @@ def test_a_wrong_unit_axis_or_missing_colour_draws_a_warning(memorised, caplog, 
     model = predictor(memorised)
     model.predict(ROOM.points, ROOM.colors)
     assert not caplog.text
-    model.predict(ROOM.points[:, [0, 2, 1]] * 1000)
+    with pytest.raises(UserError, match="set data.scale"):
+        model.predict(ROOM.points * 1000)
+    model.predict(ROOM.points[:, [0, 2, 1]] * 12)
     assert all(words in caplog.text for words in ("data.scale", "data.up", "no colour"))
 
 
