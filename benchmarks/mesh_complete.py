@@ -25,6 +25,7 @@ from tercet.datasets.render import render_mesh, render_points, save_sheet
 from tercet.datasets.scanner import Sensor, cameras_around, measure_depth
 from tercet.models.geometry.camera import Pinhole
 from tercet.models.geometry.closing.soundness import is_sound
+from tercet.models.geometry.strays import find_crumbs
 from tercet.models.geometry.triangles import Mesh, convex_hull, joined, weld
 from tercet.models.mesh.metrics import outer_distances
 
@@ -107,7 +108,9 @@ def summary(scans: list[Scan], meshes: list[Mesh]) -> str:
 
 
 def dropped_hull(scan: Scan) -> Mesh:
-    return convex_hull(np.concatenate([scan.points, scan.points * (1, 0, 1) + (0, scan.known["support"], 0)]))
+    """Without the background that a mask took in, which would ruin it."""
+    points = scan.points[~find_crumbs(scan.points)]
+    return convex_hull(np.concatenate([points, points * (1, 0, 1) + (0, scan.known["support"], 0)]))
 
 
 def picture(scan: Scan, meshes: list[Mesh]) -> list[np.ndarray]:
@@ -115,7 +118,11 @@ def picture(scan: Scan, meshes: list[Mesh]) -> list[np.ndarray]:
     x, _, z = scan.known["cameras"][0] - scan.points.mean(0)
     azimuth = np.degrees(np.arctan2(x, z)) + 110
     made = [render_mesh(*mesh, 160, azimuth, wireframe=True) for mesh in meshes]
-    return [render_points(scan.points, None, 160, azimuth), *made, render_mesh(*scan.truth, 160, azimuth)]
+    return [
+        render_points(scan.points[~find_crumbs(scan.points)], None, 160, azimuth),
+        *made,
+        render_mesh(*scan.truth, 160, azimuth),
+    ]
 
 
 def main() -> None:

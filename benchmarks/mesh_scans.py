@@ -1,6 +1,6 @@
 """Dense meshes, simulated scans and clean clouds to compact meshes: each route, and MeshLab at equal faces.
 
-    python -m benchmarks.mesh_scans --weights runs/m --data data --out runs/scans
+    python -m benchmarks.mesh_scans --data data --out runs/scans
 
 `--data` holds the folders scans/, dense/ and meshes/. The peer's meshes and all scores are kept in `--out`, so a second
 run only adds what is missing; delete its `tercet` folder to measure again.
@@ -20,15 +20,13 @@ import numpy as np
 import torch
 import trimesh
 
-from tercet.common.config import from_dict
-from tercet.common.warm_start import load_own_weights
-from tercet.common.weights import read_weights
+import tercet
 from tercet.datasets import io
 from tercet.datasets.render import render_mesh, render_points, save_sheet
 from tercet.datasets.scanner import scan_mesh
 from tercet.models.geometry.closing.soundness import inward_share
 from tercet.models.geometry.triangles import Mesh, face_normals, is_watertight, sample_surface, weld
-from tercet.models.mesh import MeshModel, MeshPredictor, ModelConfig, PredictConfig, Tokenizer, TokenizerConfig
+from tercet.models.mesh.features import feature_scores
 from tercet.models.mesh.metrics import compare, outer_distances
 from tercet.models.mesh.result import describe_result
 
@@ -41,6 +39,7 @@ class Case(NamedTuple):
     faces: int | None
     every: int = 1  # take each n-th file
     most_faces: int = 2**31  # of a truth
+    quads: bool = False
 
 
 CASES = {
@@ -48,10 +47,16 @@ CASES = {
     "meshes-2000": Case(("scans", "dense"), "mesh", 2000),
     "scans-500": Case(("scans",), "scan", 500),
     "artists-300": Case(("meshes",), "scan", 300, every=7),
-    "artists-quads": Case(("meshes",), "scan", None, every=7),
+    "artists-quads": Case(("meshes",), "scan", None, every=7, quads=True),
+    "artists-corners": Case(("meshes",), "scan", None, every=6, most_faces=500),
     "clean": Case(("meshes",), "cloud", None, most_faces=400),
 }
-METHODS: dict[str, dict[str, Any]] = {"shipped": {}, "classical": {"route": "classical"}, "decoder": {"clean": False}}
+METHODS: dict[str, dict[str, Any]] = {
+    "shipped": {},
+    "classical": {"route": "classical"},
+    "decoder": {"clean": False},
+    "uncompleted": {"route": "classical", "completion": None},
+}
 Scored = tuple[Mesh, dict[str, Any]]
 
 
@@ -109,14 +114,17 @@ def run_peer(case: Case, name: str, truth: Mesh) -> Scored:
     return mesh, {"seconds": time.process_time() - began} | score(mesh, truth)
 
 
-def run_tercet(model: MeshModel, case: Case, settings: dict[str, Any], name: str, truth: Mesh) -> Scored:
-    settings = {"faces": case.faces, "quads": case.given == "scan" and not case.faces, **settings}
+def run_tercet(weights: Path, case: Case, settings: dict[str, Any], name: str, truth: Mesh) -> Scored:
+    settings = {"faces": case.faces, "quads": case.quads, **settings}
     if case.given != "cloud" and not settings.get("clean", True):
         settings["candidates"] = 1  # eight would take most of this benchmark's time
-    predictor, given = MeshPredictor(model, PredictConfig(**settings), 8192, 64), make_input(case, name, truth)[0]
+    predictor = tercet.load(weights, predict=settings)
+    given = make_input(case, name, truth)[0]
     began = time.process_time()
     result = predictor.predict(**given)
     scores = {"seconds": time.process_time() - began, "route": result.route} | score(result.mesh, truth)
+    if case.folders == ("meshes",):
+        scores |= feature_scores(result.mesh, truth, given["points"])
     if result.polygons:
         scores["quads"] = float(np.mean([len(polygon) == 4 for polygon in result.polygons]))
     if case.given == "cloud":
@@ -155,9 +163,9 @@ def picture(case: Case, name: str, truth: Mesh, made: list[Mesh]) -> list[np.nda
     return [first, *(render_mesh(*mesh, 200, wireframe=True) for mesh in made)]
 
 
-def time_a_large_mesh(model: MeshModel) -> None:
+def time_a_large_mesh(weights: Path) -> None:
     """A rippled ring of 2 million triangles, to 2,000."""
-    predictor = MeshPredictor(model, PredictConfig(faces=2000), 8192, 64)
+    predictor = tercet.load(weights, predict={"faces": 2000})
     for sections in (50, 1000):  # the first only loads the compiled loops
         ring = trimesh.creation.torus(1, 0.4, sections, sections)
         vertices, began = ring.vertices + 0.02 * np.sin(9 * ring.vertices[:, [1, 2, 0]]), time.process_time()
@@ -168,24 +176,23 @@ def time_a_large_mesh(model: MeshModel) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    for flag in ("--weights", "--data", "--out"):
+    for flag in ("--data", "--out"):
         parser.add_argument(flag, type=Path, required=True)
+    parser.add_argument("--weights", type=Path, default=Path("pretrained/mesh"))
+    parser.add_argument("--no-peer", action="store_true", help="leave MeshLab out")
     parser.add_argument("--split", default="test")
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--methods", nargs="*", choices=METHODS, default=list(METHODS))
     parser.add_argument("--large", action="store_true", help="time 2 million triangles, and nothing else")
     args = parser.parse_args()
     torch.set_num_threads(1)
-    weights, rows = read_weights(args.weights, "mesh"), []
-    tokenizer = Tokenizer(from_dict(TokenizerConfig, weights.config["tokenizer"]))
-    model = MeshModel(from_dict(ModelConfig, weights.config["model"]), tokenizer)
-    load_own_weights(model, weights)
+    rows = []
     if args.large:
-        return time_a_large_mesh(model)
+        return time_a_large_mesh(args.weights)
 
     for title, case in ((title, CASES[title]) for title in args.cases):
         objects, made = truths(case, args.data, args.split), dict[str, list[Scored]]()
-        if case.faces:
+        if case.faces and not args.no_peer:
             made["MeshLab"] = [
                 kept(args.out / "peer" / title / f"{one[0]}.npz", partial(run_peer, case, *one)) for one in objects
             ]
@@ -193,10 +200,10 @@ def main() -> None:
             made[method] = []
             for index, (name, truth) in enumerate(objects):
                 shipped = made["shipped"][index] if method == "classical" and "shipped" in made else None
-                if shipped and shipped[1]["route"] == "classical":  # it would be the same mesh
+                if shipped and shipped[1]["route"].endswith("classical"):  # it would be the same mesh
                     made[method].append(shipped)
                 else:
-                    run = partial(run_tercet, model, case, METHODS[method], name, truth)
+                    run = partial(run_tercet, args.weights, case, METHODS[method], name, truth)
                     made[method].append(kept(args.out / "tercet" / title / method / f"{name}.npz", run))
         print(f"{title}: {len(objects)} objects")
         for method, results in made.items():

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 
-from tercet.datasets.mesh import Shape
 from tercet.datasets.shapes import make_shape
 from tercet.models.geometry.triangles import sample_surface
 from tercet.models.mesh import (
@@ -14,6 +13,7 @@ from tercet.models.mesh import (
     TokenizerConfig,
 )
 from tercet.models.mesh.config import EncoderConfig
+from tercet.models.mesh.examples import Shape
 
 ENCODER = EncoderConfig(points=64, width=16, heads=1, latents=2, latent_width=8)
 SMALL = ModelConfig(width=32, depth=2, heads=2, head_width=32, encoder=ENCODER, count_dropout=1.0)

@@ -3,6 +3,7 @@
 import numpy as np
 import trimesh
 
+from tercet.models.geometry.triangles import joined as join
 from tercet.models.geometry.triangles import sample_surface
 from tercet.models.mesh import Mesh
 
@@ -20,6 +21,4 @@ def cloud(mesh, count=4096):
 
 
 def joined(*meshes):
-    starts = np.cumsum([0, *(len(mesh.vertices) for mesh in meshes)])
-    faces = [mesh.faces + start for mesh, start in zip(meshes, starts, strict=False)]
-    return Mesh(np.concatenate([mesh.vertices for mesh in meshes]), np.concatenate(faces))
+    return join(list(meshes))

@@ -25,6 +25,7 @@ from .generation import time_generation
 OWN_TEXT = "model.text.name=own model.text.merges=1024"  # nothing is downloaded
 RECIPES = {
     "mesh/small": "mesh --config mesh/small",
+    "mesh/complete": "mesh --config mesh/complete",
     "mesh/edgerunner": "mesh --config mesh/edgerunner",
     "cls/small": f"cls --config cls/small task=align {OWN_TEXT} data.augment.scans=0",
     "cls/ulip": f"cls --config cls/ulip {OWN_TEXT} align.max_steps=1 data.builtin_count=200",

@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from tercet.common.errors import DataError
 from tercet.datasets.scanner import SENSORS, Sensor, blotches, measure_depth
-from tercet.datasets.shapes.household import make_thing
+from tercet.datasets.shapes.household import KINDS, make_thing
 from tercet.models.geometry.camera import Pinhole
 from tercet.models.geometry.triangles import Mesh, joined
 from tercet.models.mesh.completion.grid import Surroundings
@@ -17,7 +17,9 @@ from tercet.models.mesh.completion.grid import Surroundings
 FEWEST_POINTS = 40
 ATTEMPTS = 6
 FIELD = 0.62  # the radius that a picture takes in, in diagonals: the object, and the space round its outline
+WHOLE_FRAME = 0.85  # how often known cameras come with the other points, and those with a known support
 NEIGHBOUR_KINDS = 44
+CARTON, CAN = KINDS.index("box"), KINDS.index("can")
 TABLE = Mesh(3.0 * np.array([[-1, 0, -1], [1, 0, -1], [1, 0, 1], [-1, 0, 1]]), np.array([[0, 2, 1], [0, 3, 2]]))
 
 
@@ -33,14 +35,26 @@ class ScanConfig:
     noise: tuple[float, float] = (0.001, 0.012)  # deviation of the depth
     faulty: float = 0.6  # share of scans by a structured-light, stereo or time-of-flight camera; the others only jitter
     neighbours: float = 0.3  # share of scans with other things beside the object, which may hide a part of it
+    stacked: float = 0.3  # share of the scans with other points in which it lies on another thing, above the support
     ragged: float = 0.4  # share whose mask loses some of the outline and the foot, and takes in some background
     upright: float = 0.55  # share of objects that stand as in their file; the others lie as they would fall
-    support: float = 0.5  # share of scans whose support is known
+    support: float = 0.5  # share of the scans without other points whose support is known
     cameras: float = 0.4  # share whose cameras are known, and most of those come with the scan's other points
     askew: float = 0.25  # share of the scans without a known support whose up axis is not y
 
     def __post_init__(self) -> None:
-        for key in ("single", "all_round", "faulty", "neighbours", "ragged", "upright", "support", "cameras", "askew"):
+        for key in (
+            "single",
+            "all_round",
+            "faulty",
+            "neighbours",
+            "stacked",
+            "ragged",
+            "upright",
+            "support",
+            "cameras",
+            "askew",
+        ):
             if not 0 <= getattr(self, key) <= 1:
                 raise DataError(f"data.scan.{key} is {getattr(self, key)}, but must be between 0 and 1")
         for key, least, most in (("elevation", -90, 90), ("pixels", 16, 1024), ("noise", 1e-6, 0.1)):
@@ -74,13 +88,17 @@ def _scan(mesh: Mesh, config: ScanConfig, zoom: float, rng: np.random.Generator)
     if rng.random() < config.faulty:
         sensor = SENSORS[rng.integers(len(SENSORS))](noise, rng)
 
-    knows_support = not in_the_air and rng.random() < config.support
     knows_cameras = rng.random() < config.cameras
-    knows_others = knows_cameras and rng.random() < 0.85
+    knows_others = knows_cameras and rng.random() < WHOLE_FRAME
+    knows_support = not in_the_air and rng.random() < (WHOLE_FRAME if knows_others else config.support)
     ragged = rng.random() < config.ragged
     parts = [mesh]
+    level = 0.0
+    if not in_the_air and knows_others and rng.random() < config.stacked:
+        level = -rng.uniform(0.1, 0.7)
+        parts.append(_pedestal(mesh, -level, rng))
     if not in_the_air and (knows_others or ragged):
-        parts.append(TABLE)
+        parts.append(Mesh(TABLE.vertices + (0, level, 0), TABLE.faces))
     if not in_the_air and rng.random() < config.neighbours:
         parts += [_neighbour(mesh, directions[0], rng) for _ in range(rng.integers(1, 4))]
     scene = joined(parts)
@@ -96,7 +114,7 @@ def _scan(mesh: Mesh, config: ScanConfig, zoom: float, rng: np.random.Generator)
             mask &= places[..., 1] > rng.uniform(-0.02, 0.02)
         own.append(places[mask])
         others.append(places[~mask & (faces >= 0)])
-    around = Surroundings(rng.normal(0, noise * distance / 2) if knows_support else None)
+    around = Surroundings(rng.normal(level, noise * distance / 2) if knows_support else None)
     if knows_cameras:
         around.cameras = cameras
     if knows_others:
@@ -121,6 +139,16 @@ def _neighbour(mesh: Mesh, towards: np.ndarray, rng: np.random.Generator) -> Mes
     away = np.array([np.sin(azimuth), 0, np.cos(azimuth)])
     touching = (mesh.vertices @ away).max() - (vertices @ away).min()
     return Mesh(vertices + (touching + rng.exponential(0.05)) * away, thing.faces)
+
+
+def _pedestal(mesh: Mesh, height: float, rng: np.random.Generator) -> Mesh:
+    """A carton or a can under the object, which may overhang it."""
+    thing = _thing(int(rng.choice([CARTON, CARTON, CAN])))
+    low, high = mesh.vertices.min(0), mesh.vertices.max(0)
+    width, length = (high - low).max() * rng.uniform(0.5, 1.6, 2)
+    vertices = thing.vertices / np.ptp(thing.vertices, axis=0) * (width, height, length) - (0, height, 0)
+    shift = ((low + high) / 2 + rng.normal(0, 0.12, 3)) * (1, 0, 1)
+    return Mesh(vertices @ Rotation.from_euler("y", rng.uniform(0, np.pi)).as_matrix() + shift, thing.faces)
 
 
 @cache

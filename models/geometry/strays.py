@@ -6,6 +6,8 @@ from scipy.spatial import cKDTree
 from .components import components
 
 MOST_STRAYS = 0.02  # a larger share of the points is a part of the shape, however far off
+CRUMB_GAP = 0.025  # of the diagonal: about what a depth camera loses at an edge
+CRUMB_SHARE = 0.04  # of the points; a group with more is a part of the body
 FEWEST_POINTS = 32  # a smaller cloud says too little about where its points belong
 
 
@@ -75,3 +77,19 @@ def find_floaters(points: np.ndarray) -> np.ndarray:
     floaters[lone] = (apart & (height > usual)) | ((reach[lone] > 5 * usual) & (height > 0.15 * reach[lone]))
     floaters[lone] |= apart & (reach[lone] > 6 * usual)
     return floaters
+
+
+def find_crumbs(points: np.ndarray) -> np.ndarray:
+    """[N]: small groups that lie apart from the body and beyond its box, such as the background that a mask took in."""
+    low, high = np.quantile(points, [0.05, 0.95], axis=0)
+    link = max(CRUMB_GAP * float(np.linalg.norm(high - low)), 1.5 * _spacing(points))
+    cells, cell_of, counts = np.unique(np.floor(points / link), return_inverse=True, return_counts=True, axis=0)
+    # Points in the air between two surfaces are few, and build no bridge.
+    crowded = counts >= 0.15 * np.median(np.repeat(counts, counts))
+    pairs = cKDTree(cells).query_pairs(1.8, output_type="ndarray")
+    groups = components(len(cells), *pairs[crowded[pairs].all(1)].T)[cell_of.ravel()]
+    sizes = np.bincount(groups)
+    body = sizes[groups] >= min(CRUMB_SHARE * len(points), sizes.max())
+    if body.mean() < 0.75:  # it is all crumbs, as a sparse scan of a plant is
+        return np.zeros(len(points), bool)
+    return ((points < points[body].min(0) - link) | (points > points[body].max(0) + link)).any(1)

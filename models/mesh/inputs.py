@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from tercet.common.errors import UserError
-from tercet.models.geometry.strays import find_floaters, find_strays
+from tercet.models.geometry.strays import find_crumbs, find_floaters, find_strays
 from tercet.models.geometry.triangles import Mesh, has_surface, spread_points
 
 from .completion.grid import Surroundings
@@ -15,6 +15,7 @@ from .sequence.grid import Frame
 
 SURFACE_POINTS = 40_000  # that closing and fitting use, unless the budget calls for more
 MOST_SURFACE_POINTS = 150_000
+POINTS_A_VIEW = 3000
 MOST_OTHERS = 400_000  # a whole frame of a depth camera
 
 
@@ -65,6 +66,17 @@ def read_surroundings(
         others = _checked_points("others", others)
         around.others = frame.to_unit(others[:: len(others) // MOST_OTHERS + 1]) @ turn
     return around
+
+
+def cut_out_cleanly(points: np.ndarray, views: int, count: int) -> np.ndarray:
+    """The rows to keep of an object that a mask cut out of a camera's frames.
+
+    A mask takes in some background. And a depth camera's error is smooth over several pixels, so that it would pass
+    for detail unless the points are further apart than that.
+    """
+    points = _checked_points("points", points)
+    rows = np.random.default_rng(0).permutation(len(points))[: max(POINTS_A_VIEW * max(views, 1), count)]
+    return rows if len(rows) < MIN_POINTS else rows[~find_crumbs(points[rows])]
 
 
 def _checked_points(name: str, points: np.ndarray) -> np.ndarray:

@@ -23,7 +23,7 @@ from .completion.network import CompletionNetwork
 from .config import PredictConfig
 from .drawing import Prompt, draw
 from .images import cut_out, frame_image
-from .inputs import Cloud, read_input, read_surroundings, seems_z_up
+from .inputs import Cloud, cut_out_cleanly, read_input, read_surroundings, seems_z_up
 from .model import MeshModel
 from .result import Result as Result
 from .result import warnings_about
@@ -88,12 +88,17 @@ class MeshPredictor:
         remesher = None
         dropped = 0
         if points is not None:
+            if self.config.texture or colors is not None:
+                original = Original(points, normals, None if faces is None else np.asarray(faces, np.int64), colors)
+            if others is not None and len(others) and faces is None:
+                views = 1 if cameras is None else len(cameras)
+                rows = cut_out_cleanly(points, views, POINTS_PER_FACE * (self.config.faces or 0) // 4)
+                points = np.asarray(points)[rows]
+                normals = None if normals is None else np.asarray(normals)[rows]
             frame, prompt.cloud, given, dropped = read_input(
                 points, normals, faces, turn, self._cloud_size(points, faces), self.seed
             )
             remesher = self._remesher(given, read_surroundings(support, cameras, others, frame, turn))
-            if self.config.texture or colors is not None:
-                original = Original(points, normals, None if faces is None else np.asarray(faces, np.int64), colors)
         elif start is not None and np.abs(start[0]).max() > 1:
             frame = Frame.around(start[0])
         if start is not None:

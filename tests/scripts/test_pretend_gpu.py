@@ -46,6 +46,7 @@ def train(task, out, *words):
         "mesh",
         "mesh model.decoder=token model.window=200 model.checkpointing=true",
         "mesh model.condition=image model.outline_bins=2",
+        "mesh task=complete completion.cells=8 completion.width=8 completion.depth=1 optim.name=muon",
         "mesh model.condition=flow model.decoder=token",
         "mesh model.condition=flow model.decoder=token model.flow.kind=diffusion model.encoder.kind=vecset",
         "cls data.describe=true",

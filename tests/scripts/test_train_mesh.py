@@ -6,7 +6,9 @@ import pytest
 import trimesh
 from PIL import Image
 from safetensors.torch import load_file
+from solids import BOX
 
+import tercet
 from benchmarks.launch import ROOT, launch
 from tercet.common.logs import read_metrics
 from tercet.datasets.io import write_cloud, write_mesh
@@ -143,6 +145,43 @@ def test_a_scan_becomes_closed_quads_and_the_table_says_so(run, tmp_path):
     assert made.is_volume and made.volume == pytest.approx(6, rel=0.03) and int(row["faces"]) == len(made.faces)
     assert int(row["quads"]) == sum(line[0] == "f" and len(line.split()) == 5 for line in lines) >= 4
     assert row["closed"] == "true" and f"closed, route {row['route']}" in output and 901 <= int(row["dropped"]) < 910
+
+
+def test_a_completion_run_learns_is_scored_and_takes_the_shipped_ones_place(data, tmp_path):
+    tiny = ["completion.cells=16", "completion.width=8", "completion.depth=1", "train.batch_size=2", "optim.lr=0.02"]
+    brief = [
+        "train.max_steps=24",
+        "optim.warmup_steps=2",
+        "train.log_every=8",
+        "train.eval_every=99",
+        "eval.pictures=0",
+    ]
+    run = tmp_path / "run"
+    mesh("--config", "mesh/complete", "--data", data, "--out", run, *tiny, *brief, "data.workers=0", ranks=2)
+    losses = [record["loss"] for record in read_metrics(run) if record["split"] == "train"]
+    assert losses[-1] < 0.7 * losses[0]
+    mesh(
+        "eval",
+        "--weights",
+        run,
+        "--data",
+        data,
+        "data.split=val",
+        "eval.mode=generate",
+        "eval.limit=1",
+        "predict.route=classical",
+    )
+    assert {"corners", "creases", "hull_chamfer"} < scores(run).keys() and scores(run)["chamfer"] < 0.1
+
+    points = scan_mesh(*BOX, np.random.default_rng(0), 1000, np.array([[3, 3, 3]]), strays=0).points
+    settings = {"route": "classical", "closed": True}
+    own, named, shipped = (
+        tercet.load(weights, predict=settings | more).predict(points).vertices
+        for weights, more in ((run, {}), ("pretrained/mesh", {"completion": str(run)}), ("pretrained/mesh", {}))
+    )
+    assert np.array_equal(own, named) and not np.array_equal(own, shipped)
+    with pytest.raises(ValueError, match="holds a decoder"):
+        tercet.load("pretrained/mesh", predict={"completion": "pretrained/mesh"})
 
 
 def test_inspect_reports_and_writes_the_round_trip(tmp_path):

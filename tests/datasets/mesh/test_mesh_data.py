@@ -11,16 +11,12 @@ from tercet.datasets.mesh import (
     AugmentConfig,
     DataConfig,
     MeshDataset,
-    ModelSide,
     index,
     index_folder,
     open_source,
     read_image,
 )
-from tercet.models.geometry.decimate import decimate
-from tercet.models.mesh import Frame
-
-MODEL = ModelSide(lambda vertices: Frame.around(vertices).to_unit(vertices), decimate, lambda shape, training: shape)
+from tercet.datasets.mesh.config import SampleConfig
 
 
 @pytest.fixture
@@ -34,7 +30,7 @@ def folder(tmp_path):
 
 def source(*folders, **settings):
     config = DataConfig(path=list(map(str, folders)), points=64, **settings)
-    return open_source(config, "train", [index_folder(path, config.read) for path in folders], decimate)
+    return open_source(config, "train", [index_folder(path, config.read) for path in folders])
 
 
 def test_all_formats_load_and_large_meshes_are_skipped_or_decimated(folder):
@@ -66,28 +62,29 @@ def test_folders_mix_by_weight(folder, tmp_path):
 
 def test_augmentation_is_keyed_scheduled_and_keeps_faces_outwards(folder):
     boxes = source(folder, augmentation=AugmentConfig(shrink=[0, 0, 0.9, 10], tilt=0.5, no_normals=1.0))
-    data = MeshDataset(boxes, boxes.config, MODEL, 0, training=True)
+    data = MeshDataset(boxes, SampleConfig(data=boxes.config), training=True)
     extents = []
     for step in (0, 10):
         data.update_step(Clock(step))
-        extents.append([np.abs(data[epoch, 0].vertices).max() for epoch in range(12)])
+        extents.append([np.abs(data[epoch, 0].shape.vertices).max() for epoch in range(12)])
     assert extents[0] == pytest.approx([0.95] * 12) and min(extents[1]) < 0.5
-    assert np.array_equal(data[3, 1].points, data[3, 1].points) and not np.array_equal(
-        data[3, 1].vertices, data[4, 1].vertices
+    assert np.array_equal(data[3, 1].shape.points, data[3, 1].shape.points) and not np.array_equal(
+        data[3, 1].shape.vertices, data[4, 1].shape.vertices
     )
-    assert all(trimesh.Trimesh(data[epoch, 0].vertices, data[epoch, 0].faces).volume > 0 for epoch in range(12))
-    assert data[0, 0].normals is None
+    assert all(
+        trimesh.Trimesh(data[epoch, 0].shape.vertices, data[epoch, 0].shape.faces).volume > 0 for epoch in range(12)
+    )
+    assert data[0, 0].shape.normals is None
 
 
 def test_shuffling_gives_every_mesh_the_input_of_another():
     config = DataConfig(points=64)
     plain, shuffled = (
-        MeshDataset(open_source(config, "val", [], decimate), config, MODEL, 0, False, 6, flag)
-        for flag in (False, True)
+        MeshDataset(open_source(config, "val", []), SampleConfig(data=config), False, 6, flag) for flag in (False, True)
     )
-    firsts = [[data[0, number].points[0, 0] for number in range(6)] for data in (plain, shuffled)]
+    firsts = [[data[0, number].shape.points[0, 0] for number in range(6)] for data in (plain, shuffled)]
     assert sorted(firsts[0]) == sorted(firsts[1]) and all(np.not_equal(*firsts))
-    assert np.array_equal(plain[0, 2].vertices, shuffled[0, 2].vertices)
+    assert np.array_equal(plain[0, 2].shape.vertices, shuffled[0, 2].shape.vertices)
 
 
 def test_photos_are_turned_upright(tmp_path):
