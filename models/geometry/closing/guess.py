@@ -6,8 +6,10 @@ import numpy as np
 from scipy import ndimage
 
 PROBE = 0.6  # cells to each side of a disc, at which the guess is asked which side is inside
-ANCHOR_REACH = 1.0  # cells over which the guess is bent to meet the seen surface
-MOST_BENDING = 1.0  # cells
+ANCHOR_REACH = 0.7  # cells over which the guess is bent to meet the seen surface
+# In cells. Where the guess is unsure its depths are all near zero, so that raising them would add much volume.
+MOST_RAISED = 0.15
+MOST_LOWERED = 1.0
 
 
 class Guess(NamedTuple):
@@ -49,7 +51,7 @@ class Guess(NamedTuple):
         side = len(self.depths)
         nearest = tuple(np.rint(self._indices(points)).astype(int).clip(0, side - 1).T)
         sums, counts = np.zeros((2, side, side, side), np.float32)
-        np.add.at(sums, nearest, self.at(points).clip(-MOST_BENDING, MOST_BENDING))
+        np.add.at(sums, nearest, self.at(points).clip(-MOST_RAISED, MOST_LOWERED))
         np.add.at(counts, nearest, 1)
         reach = ANCHOR_REACH * side / self.cells
         misses = ndimage.gaussian_filter(sums / counts.clip(1), reach, truncate=3)

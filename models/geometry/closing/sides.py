@@ -17,6 +17,7 @@ GLIMPSE = 0.3  # views, after averaging over neighbours; fewer are chance gaps b
 # Evidence for a side is the log of how much more often it is seen: 4 where the other is shut in, as in a whole scan.
 GUESS_EVIDENCE = 3.0  # so the guess decides wherever both sides lie open
 SURE_SLOPE = 0.3  # cells by which the guess must fall across a disc to be sure of its outside
+FEW_FACING = 0.002  # of the discs; so many face any way by the noise of their normals
 AGREEMENT = 0.9  # given normals are trusted, for discs that nothing sees, if this share of the others bears them out
 
 
@@ -26,6 +27,7 @@ class Sides(NamedTuple):
     hidden: np.ndarray  # [N] neither can be seen from afar
     trusted: bool = False  # whether the normals of hidden discs point the right way too
     inward: bool = False  # the given normals face inwards, as a room's do
+    all_round: bool = False  # it was scanned from every side about the y axis
 
 
 def find_sides(surfels: Surfels, thickness: float, guess: Guess | None) -> Sides:
@@ -69,7 +71,12 @@ def find_sides(surfels: Surfels, thickness: float, guess: Guess | None) -> Sides
     inward = surfels.signed and turned_share > AGREEMENT
     trusted = inward or (surfels.signed and turned_share < 1 - AGREEMENT)
     turned[hidden] = inward
-    return Sides(np.where(turned[:, None], -surfels.normals, surfels.normals), thin, hidden, trusted, inward)
+    normals = np.where(turned[:, None], -surfels.normals, surfels.normals)
+    # One view shows no opposite sides. A disc whose back is shut in has one behind it.
+    backed = normals[~hidden & (least < 0.3 * most)]
+    compass = np.array([[np.cos(angle), 0, np.sin(angle)] for angle in np.radians(np.arange(0, 360, 45))])
+    all_round = bool((backed @ compass.T > 0.6).sum(0).min() > FEW_FACING * len(normals))
+    return Sides(normals, thin, hidden, trusted, inward, all_round)
 
 
 def _views(surfels: Surfels, thickness: float) -> np.ndarray:

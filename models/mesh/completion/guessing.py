@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from scipy import ndimage
 
 from tercet.models.geometry.closing.guess import Guess
 
@@ -10,10 +9,9 @@ from .grid import Box, Surroundings, cell_centres, describe
 from .network import SOFTNESS, CompletionNetwork
 
 FINENESS = 1.5  # places asked about, along the side of a cell
-# A thin wall whose place is unsure is nowhere likelier than not, and would vanish. So where the depth has a ridge
-# below WALL_DEPTH, it is raised by up to MOST_RAISE. Both are in cells, and were chosen on validation scans.
-WALL_DEPTH = 0.2
-MOST_RAISE = 0.3
+# Cells by which the solid is grown where a camera shows which space is free. Elsewhere, growing it would fill the air
+# between legs and leaves. Chosen on validation scans.
+BOLDNESS = 0.1
 
 
 @torch.inference_mode()
@@ -27,5 +25,6 @@ def guess_solid(network: CompletionNetwork, points: np.ndarray, around: Surround
     places = torch.from_numpy(cell_centres(side).astype(np.float32)).to(device)[None]
     logits = network.logits(network.encode(grid, facts), places)
     depths = SOFTNESS * logits.view(side, side, side).cpu().numpy()
-    depths += (WALL_DEPTH - ndimage.maximum_filter(depths, 5)).clip(0, MOST_RAISE)
+    if len(around.cameras):
+        depths += BOLDNESS
     return Guess(depths, box.centre, box.matrix, cells, around.support)
