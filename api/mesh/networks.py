@@ -53,7 +53,8 @@ def build_predictor(own: Network, config: Config, stop: StopSignals | None = Non
         completion = own if config.predict.completion or stop else None
         alone = {"route": "classical", "closed": True}
     else:
-        decoder, trained_on = own, config
+        decoder = own
+        trained_on = config
         if config.predict.completion and config.model.condition == "point" and not stop:
             completion = _other_network(config.predict.completion, "complete", device)[0]
         alone = {"route": "decoder", "closed": False}

@@ -23,7 +23,8 @@ from tercet.models.mesh.result import describe_result, now_and_then, result_tabl
 from .config import Config
 from .networks import build_predictor, load_network
 
-TABLE, PAGE = "meshes.csv", "meshes.html"
+TABLE = "meshes.csv"
+PAGE = "meshes.html"
 
 
 def load_predictor(weights: Weights, config: Config, device: torch.device | str) -> MeshPredictor:
@@ -45,9 +46,11 @@ def predict(weights: Weights, config: Config, inputs: list[Path], outputs: Outpu
     def make(path: Path, folder: Path, stem: str) -> Summary:
         predictor.progress = now_and_then(lambda doing: log.info(f"{path}: {doing}"))
         if config.model.condition == "none":
-            arrays, seed = {}, (config.seed + files.index(path)) % 2**64
+            arrays = {}
+            seed = (config.seed + files.index(path)) % 2**64
         else:
-            arrays, seed = read_input(path, config.model.takes_images, config.data.read), None
+            arrays = read_input(path, config.model.takes_images, config.data.read)
+            seed = None
         result = predictor.predict(**arrays, start=start, seed=seed)
         if len(result.faces) == 0:
             raise UserError(f"{path}: the model made no face for it; is the input a surface, and the model trained?")

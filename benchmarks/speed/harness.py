@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
-from unittest import mock
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
@@ -76,10 +75,7 @@ def matmul_rate(device: torch.device, dtype: torch.dtype = torch.float32) -> flo
 
 
 def count_operations(work: Callable[[], object]) -> FlopCounterMode:
-    with (
-        FlopCounterMode(display=False) as counter,
-        mock.patch("tercet.models.kernels.linear.IS_FASTER", False),
-    ):  # it sees only torch
+    with FlopCounterMode(display=False) as counter:
         work()
     return counter
 

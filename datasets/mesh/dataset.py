@@ -60,7 +60,9 @@ class MeshDataset:
         shape = self.shape(epoch, index)
         if self.donors is not None:
             donor = self.shape(epoch, int(self.donors[index]))
-            shape.points, shape.normals, shape.image = donor.points, donor.normals, donor.image
+            shape.points = donor.points
+            shape.normals = donor.normals
+            shape.image = donor.image
         return make_example(shape, self.training, self.config.model, self.tokenizer)
 
     def load(self, index: int) -> Mesh:

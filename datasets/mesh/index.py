@@ -44,11 +44,13 @@ def index_folder(root: Path, options: ReadOptions, split_by: SplitBy = "content"
     key = digest("mesh index 1", str(root.resolve()), asdict(options))
     known = read_entry("index", key)
     rows = {} if known is None else {stamp: row for row, stamp in enumerate(known["stamps"].tolist())}
-    faces, contents = np.full(len(paths), UNREADABLE), np.zeros(len(paths), "S32")
+    faces = np.full(len(paths), UNREADABLE)
+    contents = np.zeros(len(paths), "S32")
     fresh = []
     for position, stamp in enumerate(stamps.tolist()):
         if known is not None and stamp in rows and known["faces"][rows[stamp]] != UNREADABLE:
-            faces[position], contents[position] = known["faces"][rows[stamp]], known["contents"][rows[stamp]]
+            faces[position] = known["faces"][rows[stamp]]
+            contents[position] = known["contents"][rows[stamp]]
         else:
             fresh.append(position)
     if fresh:

@@ -19,7 +19,8 @@ ATTEMPTS = 6
 FIELD = 0.62  # the radius that a picture takes in, in diagonals: the object, and the space round its outline
 WHOLE_FRAME = 0.85  # how often known cameras come with the other points, and those with a known support
 NEIGHBOUR_KINDS = 44
-CARTON, CAN = KINDS.index("box"), KINDS.index("can")
+CARTON = KINDS.index("box")
+CAN = KINDS.index("can")
 TABLE = Mesh(3.0 * np.array([[-1, 0, -1], [1, 0, -1], [1, 0, 1], [-1, 0, 1]]), np.array([[0, 2, 1], [0, 3, 2]]))
 
 
@@ -103,7 +104,8 @@ def _scan(mesh: Mesh, config: ScanConfig, zoom: float, rng: np.random.Generator)
         parts += [_neighbour(mesh, directions[0], rng) for _ in range(rng.integers(1, 4))]
     scene = joined(parts)
 
-    own, others = [], []
+    own = []
+    others = []
     for position in cameras:
         camera = Pinhole.framing(position, centre, FIELD, pixels)
         depth, faces = measure_depth(camera.look(scene), sensor, distance, rng)

@@ -31,7 +31,8 @@ def read_input(path: Path, is_image: bool, options: ReadOptions) -> dict[str, An
 def match_predictions(files: list[Path], names: list[str], split: str, where: str) -> tuple[dict[Path, int], int]:
     """For each file that shares its stem with one of `names`, that one's index; and how many names have no file."""
     stems = [Path(name).stem for name in names]
-    truths, counts = {stem: index for index, stem in enumerate(stems)}, Counter(stems)
+    truths = {stem: index for index, stem in enumerate(stems)}
+    counts = Counter(stems)
     matched = [path for path in files if path.stem in truths]
     found = {path.stem for path in matched}
     if not matched or len(found) < len(matched):

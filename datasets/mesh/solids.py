@@ -40,7 +40,8 @@ class SolidDataset(MeshDataset):
 
     def _scanned(self, epoch: int, index: int) -> tuple[Shape, Arrays, np.ndarray]:
         """Also returns the solid's `_truth`, and the matrix [4, 3] that takes it to where it was scanned."""
-        rng, config = np.random.default_rng([self.config.seed, epoch, index]), self.config.data.scan
+        rng = np.random.default_rng([self.config.seed, epoch, index])
+        config = self.config.data.scan
         vertices, faces = self.load(index)
         vertices = vertices / np.linalg.norm(np.ptp(vertices, axis=0))
         truth = cached("solids", digest("solid 1", vertices, faces), lambda: _truth(Mesh(vertices, faces)))
@@ -56,7 +57,8 @@ class SolidDataset(MeshDataset):
                 if rng.random() < 0.5
                 else Rotation.from_quat(rng.normal(size=4)).as_matrix()
             )
-            points, pose = points @ turn, pose @ turn
+            points = points @ turn
+            pose = pose @ turn
             around = replace(around, cameras=around.cameras @ turn, others=around.others @ turn)
         faces = faces if np.linalg.det(matrix) > 0 else faces[:, ::-1]
         seed = int(rng.integers(2**31))
@@ -99,7 +101,8 @@ def _labelled_places(
     truth: Arrays, pose: np.ndarray, box: Box, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """PLACES places in the box and their depths, both in the box's own measure."""
-    matrix, shift = pose[:3] @ box.matrix, box.to_places(pose[3])
+    matrix = pose[:3] @ box.matrix
+    shift = box.to_places(pose[3])
     inverse = np.linalg.inv(matrix)
     table = truth["table"].astype(np.float64)
     known = table[:, :3] @ matrix + shift

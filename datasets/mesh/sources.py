@@ -55,7 +55,8 @@ class FolderMeshes:
             int((i.faces[mask] > config.max_faces).sum()) for i, mask in zip(indexes, in_split, strict=True)
         )
         sizes = [len(some) for some in rows]
-        self.rows, self.folders = np.concatenate(rows), np.repeat(np.arange(len(rows)), sizes)
+        self.rows = np.concatenate(rows)
+        self.folders = np.repeat(np.arange(len(rows)), sizes)
         self.faces = np.concatenate([index.faces[some] for index, some in zip(indexes, rows, strict=True)])
         self.costs = self.faces.clip(0, config.max_faces)
         self.weights = None
@@ -75,7 +76,9 @@ class FolderMeshes:
         return str(self.indexes[self.folders[index]].path(self.rows[index]))
 
     def load(self, index: int) -> Arrays:
-        folder, row, config = self.indexes[self.folders[index]], self.rows[index], self.config
+        folder = self.indexes[self.folders[index]]
+        row = self.rows[index]
+        config = self.config
 
         def read() -> dict[str, Any]:
             geometry = read_mesh(folder.path(row), config.read)

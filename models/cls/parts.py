@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from tercet.common.errors import UserError
 from tercet.models.geometry.sampling import interpolate, nearest_neighbours, neighbour_max
-from tercet.models.kernels.linear import Linear
 
 from .backbone import Backbone
 from .classifier import Classifier
@@ -30,10 +29,10 @@ class PartHead(nn.Module):
         super().__init__()
         self.whole = mlp(level_widths[-1], 2 * width)
         self.lift = nn.ModuleList(mlp(2 * width + level_width, 2 * width) for level_width in level_widths)
-        self.narrow = Linear(2 * width, width, bias=False)
-        self.point = Linear(channels + 3 * (1 + 2 * OCTAVES), width, bias=False)
+        self.narrow = nn.Linear(2 * width, width, bias=False)
+        self.point = nn.Linear(channels + 3 * (1 + 2 * OCTAVES), width, bias=False)
         self.fuse = nn.Sequential(BatchNorm(width), nn.ReLU(), mlp(width, width))
-        self.edge = Linear(width + 3, width, bias=False)
+        self.edge = nn.Linear(width + 3, width, bias=False)
         self.out = mlp(2 * width, width)
 
     def forward(self, point_features: Tensor, levels: list[Level]) -> Tensor:
@@ -80,10 +79,10 @@ class PartSegmenter(Classifier):
         self.head: PartHead | PropagationHead
         if config.part_head == "light":
             self.head = PartHead(encoder.channels, encoder.level_widths, config.part_width)
-            self.projection = Linear(config.part_width, backbone.width)
+            self.projection = nn.Linear(config.part_width, backbone.width)
         else:  # PPT leaves its projection at random values
             self.head = PropagationHead(encoder.level_widths, max(part_categories) + 1, config.part_width)
-            self.projection = Linear(config.part_width, backbone.width, bias=False).requires_grad_(False)
+            self.projection = nn.Linear(config.part_width, backbone.width, bias=False).requires_grad_(False)
             nn.init.normal_(self.projection.weight, std=backbone.width**-0.5)
         self.register_buffer("part_categories", torch.tensor(part_categories), persistent=False)
         backbone.projection.requires_grad_(False)

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from tercet.common.errors import UserError
 from tercet.models.geometry.sampling import farthest_points, gather, interpolate, nearest_neighbours
-from tercet.models.kernels.linear import Linear
 
 from .encoders.base import BatchNorm, Level
 
@@ -20,7 +19,7 @@ NORM_GROUPS = 4
 def shared_mlp(*widths: int) -> nn.Sequential:
     layers: list[nn.Module] = []
     for before, after in pairwise(widths):
-        layers += [Linear(before, after), BatchNorm(after), nn.ReLU()]
+        layers += [nn.Linear(before, after), BatchNorm(after), nn.ReLU()]
     return nn.Sequential(*layers)
 
 
@@ -29,7 +28,7 @@ class EdgeConvolution(nn.Module):
 
     def __init__(self, channels: int, width: int) -> None:
         super().__init__()
-        self.linear = Linear(2 * channels, width, bias=False)
+        self.linear = nn.Linear(2 * channels, width, bias=False)
         self.norm = nn.GroupNorm(NORM_GROUPS, width)
 
     def forward(self, source: Level, target: Level) -> Tensor:

@@ -5,7 +5,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tercet.common.errors import UserError
-from tercet.models.kernels.linear import Linear
 
 
 class QuickGELU(nn.Module):
@@ -25,10 +24,10 @@ class Block(nn.Module):
             raise UserError(f"a transformer of width {width} cannot have {self.heads} heads; use a multiple of 64")
         self.norm1 = nn.LayerNorm(width)
         self.norm2 = nn.LayerNorm(width)
-        self.qkv = Linear(width, 3 * width, bias=text)
-        self.proj = Linear(width, width)
+        self.qkv = nn.Linear(width, 3 * width, bias=text)
+        self.proj = nn.Linear(width, width)
         activation = QuickGELU() if text else nn.GELU()
-        self.mlp = nn.Sequential(Linear(width, 4 * width), activation, Linear(4 * width, width))
+        self.mlp = nn.Sequential(nn.Linear(width, 4 * width), activation, nn.Linear(4 * width, width))
 
     def forward(self, x: Tensor, shared: int = 0, rows: int = 0) -> Tensor:
         """x is [B, T, C]. With `shared`, it is [1, shared + rows * T, C]: one opening, then each row's own tokens."""

@@ -57,15 +57,21 @@ def add_textures(result: Result, given: Original | Photo, config: PredictConfig,
 def pictures(result: Result, given: dict[str, Any], up: str) -> dict[str, np.ndarray]:
     """Input, result and wireframe, each from the front above from behind. `given` are `predict`'s arguments."""
     centre = (result.vertices.min(0) + result.vertices.max(0)) / 2
-    radius, turn = 1.03 * np.linalg.norm(result.vertices - centre, axis=1).max(), turn_up(np.eye(3), up, "y")
+    radius = 1.03 * np.linalg.norm(result.vertices - centre, axis=1).max()
+    turn = turn_up(np.eye(3), up, "y")
     cameras = [Camera(turn @ camera_axes(*view), radius, PICTURE_SIZE) for view in VIEWS]
-    mesh, maps, shown = Mesh(result.vertices - centre, result.faces), result.maps, {}
+    mesh = Mesh(result.vertices - centre, result.faces)
+    maps = result.maps
+    shown = {}
     if "image" in given:
-        photo, square = Image.fromarray(cut_out(given["image"], PICTURE_SIZE)), (PICTURE_SIZE, PICTURE_SIZE)
+        photo = Image.fromarray(cut_out(given["image"], PICTURE_SIZE))
+        square = (PICTURE_SIZE, PICTURE_SIZE)
         photo = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo).convert("RGB")
         shown["input"] = [np.asarray(ImageOps.pad(photo, square, color="white"))] * len(VIEWS)
     elif given:
-        points, faces, colors = given["points"] - centre, given["faces"], given["colors"]
+        points = given["points"] - centre
+        faces = given["faces"]
+        colors = given["colors"]
         shown["input"] = [
             camera.cloud(points, colors) if faces is None else camera.mesh(Mesh(points, faces), colors)
             for camera in cameras

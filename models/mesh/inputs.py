@@ -112,7 +112,8 @@ def _framed_cloud(
     if len(kept) < MIN_POINTS:
         raise UserError(f"a cloud needs at least {MIN_POINTS} different points; this one has {len(kept)}")
     floaters = find_floaters(points[kept])
-    kept, dropped = kept[~floaters], dropped + int(floaters.sum())
+    kept = kept[~floaters]
+    dropped = dropped + int(floaters.sum())
     frame = Frame.around(points[kept])
     points = frame.to_unit(points[kept])
     if np.linalg.svd(points - points.mean(0), compute_uv=False)[1] < 1e-6 * len(points) ** 0.5:
@@ -140,8 +141,10 @@ def seems_z_up(points: np.ndarray, up: str) -> bool:
     if up.startswith("-"):  # nobody states that by mistake
         return False
     low, high = points.min(0), points.max(0)
-    side, axis = (high - low).max(), "xyz".index(up)
-    foot, head = (points < low + 0.002 * side).mean(0), (points > high - 0.002 * side).mean(0)
+    side = (high - low).max()
+    axis = "xyz".index(up)
+    foot = (points < low + 0.002 * side).mean(0)
+    head = (points > high - 0.002 * side).mean(0)
     grounded = np.abs(low) < 0.01 * side
     if grounded[axis] or foot[axis] > 0.005:
         return False

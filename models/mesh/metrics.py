@@ -15,7 +15,8 @@ def compare(result: Mesh, truth: Mesh) -> dict[str, float]:
     scores = {"chamfer": 1.0, "hausdorff": 1.0, "normal_consistency": 0.0}
     if has_surface(result):
         diagonal = np.linalg.norm(np.ptp(truth.vertices[truth.faces].reshape(-1, 3), axis=0))
-        distances, agreements = [], []
+        distances = []
+        agreements = []
         for source, target in ((result, truth), (truth, result)):
             points, normals = spread_points(source, SAMPLES)
             theirs = face_normals(target)

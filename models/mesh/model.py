@@ -17,8 +17,10 @@ from .sequence.tokenizer import Tokenizer
 class MeshModel(nn.Module):
     def __init__(self, config: ModelConfig, tokenizer: Tokenizer) -> None:
         super().__init__()
-        self.config, self.tokenizer = config, tokenizer
-        encoder, conditioned = config.encoder, config.condition != "none"
+        self.config = config
+        self.tokenizer = tokenizer
+        encoder = config.encoder
+        conditioned = config.condition != "none"
         point_encoder = VecSetEncoder if encoder.kind == "vecset" else PointEncoder
         self.point_encoder = point_encoder(encoder) if config.condition in ("point", "flow") else None
         self.image_encoder = None

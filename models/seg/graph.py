@@ -9,7 +9,6 @@ from scipy.spatial import cKDTree
 from torch import Tensor, nn
 
 from tercet.models.geometry.voxels import group_means
-from tercet.models.kernels.linear import Linear
 
 from .nodes import group_sum, log_length
 
@@ -70,10 +69,10 @@ class GraphNetwork(nn.Module):
         super().__init__()
         edge_width = width // 2
         self.node_in = two_layers(voxel_width + NODE_MEASURES, width, width)
-        self.edge_in = Linear(voxel_width + EDGE_MEASURES, edge_width)
+        self.edge_in = nn.Linear(voxel_width + EDGE_MEASURES, edge_width)
         self.layers = nn.ModuleList(MessageLayer(width, edge_width) for _ in range(layers))
         self.norm = nn.LayerNorm(width)
-        self.node_out = Linear(width, classes + 3 + EMBEDDING)
+        self.node_out = nn.Linear(width, classes + 3 + EMBEDDING)
         self.edge_out = two_layers(edge_width, edge_width, 1)
         with torch.no_grad():  # it starts out by agreeing with the voxels
             self.node_out.weight *= 0.1
@@ -117,9 +116,9 @@ class MessageLayer(nn.Module):
     def __init__(self, width: int, edge_width: int) -> None:
         super().__init__()
         self.norm = nn.LayerNorm(width)
-        self.ends = Linear(width, 2 * edge_width)
-        self.edge = Linear(edge_width, edge_width)
-        self.gate = Linear(edge_width, 1)
+        self.ends = nn.Linear(width, 2 * edge_width)
+        self.edge = nn.Linear(edge_width, edge_width)
+        self.gate = nn.Linear(edge_width, 1)
         self.update = two_layers(width + 2 * edge_width, 2 * width, width)
 
     def forward(
@@ -135,7 +134,7 @@ class MessageLayer(nn.Module):
 
 
 def two_layers(width_in: int, hidden: int, width_out: int) -> nn.Sequential:
-    return nn.Sequential(Linear(width_in, hidden), nn.ReLU(inplace=True), Linear(hidden, width_out))
+    return nn.Sequential(nn.Linear(width_in, hidden), nn.ReLU(inplace=True), nn.Linear(hidden, width_out))
 
 
 @torch.no_grad()

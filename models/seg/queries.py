@@ -13,7 +13,6 @@ from scipy.sparse import csr_matrix
 from scipy.sparse.csgraph import dijkstra
 from torch import Tensor, nn
 
-from tercet.models.kernels.linear import Linear
 from tercet.models.precision import full_precision
 
 from .graph import Graph, Superpoints, two_layers
@@ -116,11 +115,11 @@ class Round(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.query = nn.Sequential(two_layers(2 * width + 3, width, width), nn.LayerNorm(width))
-        self.from_query = Linear(width, PAIR_WIDTH + width // HEADS * HEADS)
-        self.from_node = Linear(width, PAIR_WIDTH + width // HEADS * HEADS)
-        self.from_pair = Linear(PAIR_MEASURES, PAIR_WIDTH, bias=False)
-        self.hidden = Linear(PAIR_WIDTH, PAIR_WIDTH)
-        self.logit = Linear(PAIR_WIDTH, 1)
+        self.from_query = nn.Linear(width, PAIR_WIDTH + width // HEADS * HEADS)
+        self.from_node = nn.Linear(width, PAIR_WIDTH + width // HEADS * HEADS)
+        self.from_pair = nn.Linear(PAIR_MEASURES, PAIR_WIDTH, bias=False)
+        self.hidden = nn.Linear(PAIR_WIDTH, PAIR_WIDTH)
+        self.logit = nn.Linear(PAIR_WIDTH, 1)
 
     def forward(self, nodes: Superpoints, seed_features: Tensor, masks: Tensor, known: Tensor) -> tuple[Tensor, ...]:
         """Returns the masks' logits [B, Q, C], the queries [B, Q, width], and each pair's hidden features."""

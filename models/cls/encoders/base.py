@@ -11,7 +11,6 @@ from torch.utils.checkpoint import checkpoint
 from tercet.common.errors import UserError
 from tercet.models.cls.config import EncoderConfig
 from tercet.models.geometry.sampling import ball_neighbours, farthest_points, gather, neighbour_max
-from tercet.models.kernels.linear import Linear
 
 Level = tuple[Tensor, Tensor]  # positions [B, M, 3] and their features [B, M, C]
 
@@ -131,7 +130,7 @@ def use_layer_norm(encoder: nn.Module) -> None:
 def mlp(*widths: int, last_relu: bool = True) -> nn.Sequential:
     layers: list[nn.Module] = []
     for before, after in pairwise(widths):
-        layers += [Linear(before, after, bias=False), BatchNorm(after), nn.ReLU()]
+        layers += [nn.Linear(before, after, bias=False), BatchNorm(after), nn.ReLU()]
     return nn.Sequential(*(layers if last_relu else layers[:-1]))
 
 
@@ -139,7 +138,7 @@ def dense_head(*widths: int, dropout: float) -> nn.Sequential:
     """LayerNorm where the papers have BatchNorm: here a batch of one object would have no variance."""
     layers: list[nn.Module] = []
     for before, after in pairwise(widths):
-        layers += [nn.Dropout(dropout), Linear(before, after), nn.LayerNorm(after), nn.ReLU()]
+        layers += [nn.Dropout(dropout), nn.Linear(before, after), nn.LayerNorm(after), nn.ReLU()]
     return nn.Sequential(*layers)
 
 
@@ -154,7 +153,7 @@ class BallPool(nn.Module):
         super().__init__()
         self.radius = radius
         self.neighbours = neighbours
-        self.first = Linear(channels + 3, widths[0], bias=False)
+        self.first = nn.Linear(channels + 3, widths[0], bias=False)
         nn.init.uniform_(self.first.weight[:, -3:], -0.5, 0.5)  # or many channels would drown the three offsets
         self.norm = BatchNorm(widths[0])
         self.rest = mlp(*widths, last_relu=False)

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from tercet.models.cls.config import EncoderConfig
 from tercet.models.cls.transformer import Block
 from tercet.models.geometry.sampling import gather, nearest_neighbours
-from tercet.models.kernels.linear import Linear
 
 from .base import BatchNorm, Encoder, Level, first_centres
 
@@ -19,9 +18,9 @@ class PatchEmbedding(nn.Module):
     def __init__(self, channels: int, width: int) -> None:
         super().__init__()
         half = (width + 1) // 2
-        self.first = nn.Sequential(Linear(channels, half), BatchNorm(half), nn.ReLU(), Linear(half, width))
-        self.join = Linear(2 * width, 2 * width)
-        self.second = nn.Sequential(BatchNorm(2 * width), nn.ReLU(), Linear(2 * width, width))
+        self.first = nn.Sequential(nn.Linear(channels, half), BatchNorm(half), nn.ReLU(), nn.Linear(half, width))
+        self.join = nn.Linear(2 * width, 2 * width)
+        self.second = nn.Sequential(BatchNorm(2 * width), nn.ReLU(), nn.Linear(2 * width, width))
 
     def forward(self, groups: Tensor) -> Tensor:
         x = self.first(groups)  # [B, M, K, C]
@@ -37,8 +36,8 @@ class PointBERT(Encoder):
         width, depth = config.width, config.depth
         self.sampled_centres = max(config.groups, 2)
         self.patches = PatchEmbedding(self.channels, config.patch_width)
-        self.reduce = Linear(config.patch_width, width)
-        self.position = nn.Sequential(Linear(3, 128), nn.GELU(), Linear(128, width))
+        self.reduce = nn.Linear(config.patch_width, width)
+        self.position = nn.Sequential(nn.Linear(3, 128), nn.GELU(), nn.Linear(128, width))
         self.cls_token = nn.Parameter(torch.zeros(1, 1, width))
         self.cls_pos = nn.Parameter(torch.randn(1, 1, width))
         rates = [config.dropout * i / max(depth - 1, 1) for i in range(depth)]

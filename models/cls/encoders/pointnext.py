@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from tercet.models.cls.config import EncoderConfig
 from tercet.models.geometry.sampling import gather
-from tercet.models.kernels.linear import Linear
 
 from .base import BallPool, Pyramid, dense_head, mlp
 
@@ -28,7 +27,7 @@ class Stage(nn.Module):
         super().__init__()
         width = 2 * channels
         self.down = BallPool(channels, [width] if config.depth else [channels, width], radius, config.neighbours)
-        self.shortcut = None if config.depth else Linear(channels, width)
+        self.shortcut = None if config.depth else nn.Linear(channels, width)
         self.blocks = nn.ModuleList(
             InvertedResidual(width, radius * growth, config.neighbours) for _ in range(config.depth)
         )
@@ -48,7 +47,7 @@ class PointNeXt(Pyramid):
         super().__init__(config)
         growth = 1 + config.stride / 4  # the paper's radii grow 1.5 times at stride 2, and 2 times at stride 4
         stages = range(config.stages)
-        self.stem = mlp(self.channels, config.width) if config.depth else Linear(self.channels, config.width)
+        self.stem = mlp(self.channels, config.width) if config.depth else nn.Linear(self.channels, config.width)
         self.stages = nn.ModuleList(Stage(config.width << i, config.radius * growth**i, growth, config) for i in stages)
         self.centres = [max(config.groups // config.stride**i, 2) for i in stages]
         self.level_widths = [config.width << i + 1 for i in stages]

@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tercet.models.jit import jit
+from tercet.models.kernels.layers import inner, linear, pack_linear, relu
 from tercet.models.mesh.networks.face_decoder import ECHOES, REACH, WAVES
 from tercet.models.mesh.proposals.columns import STEP_FEATURES
 from tercet.models.mesh.proposals.shortlists import CHOICES, FREE, SHORTLIST, Shortlists
-
-from .cpu_layers import inner, linear, pack_linear, relu
 
 
 class HeadWeights(NamedTuple):

@@ -10,8 +10,7 @@ import numpy as np
 
 from tercet.models.jit import jit
 from tercet.models.kernels.lanes import LANES
-
-from .cpu_layers import add_to, attend, linear, normalize, pack_linear, pack_norm, relu
+from tercet.models.kernels.layers import add_to, attend, linear, normalize, pack_linear, pack_norm, relu
 
 MAX_WIDTH = 512  # beyond this the products dominate, and torch can give them more threads
 MAX_SEQUENCES = 32  # and likewise beyond this

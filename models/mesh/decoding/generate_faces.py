@@ -67,19 +67,22 @@ def generate_faces(
     start: Mesh | None = None,
 ) -> list[tuple[Mesh, bool]]:
     """For each condition: a tidy mesh, and whether it ended by itself. All continue from the tidy mesh `start`."""
-    sampler, guided = sampler.on_host(), config.guided and surfaces[0].size > 0
+    sampler = sampler.on_host()
+    guided = config.guided and surfaces[0].size > 0
     given = np.zeros(0, int) if start is None else walk(start)[:, 1]
     given = given[: np.nonzero(given >= 0)[0].max(initial=-1) + 1]  # its last open edges stay open
     max_steps = min(len(given) + 3 * max_faces + 64, decoder.transformer.longest)
     stepper = incremental_decoder(decoder, condition, max_steps, generation_dtype(config.precision, condition.device))
     partials = [new_partial_mesh(surface, max_steps) for surface in surfaces]
     completed, stalled = np.zeros(len(partials), bool), np.zeros(len(partials), int)  # steps since one covered a point
-    live, boxes = np.arange(len(partials)), [_allowed_box(surface, guided) for surface in surfaces]
+    live = np.arange(len(partials))
+    boxes = [_allowed_box(surface, guided) for surface in surfaces]
     shortlists = blank_shortlists(0)
 
     for step in range(max_steps):
         if len(shortlists.step) != len(live):
-            shortlists, bias = blank_shortlists(len(live)), np.zeros((len(live), SHORTLIST + 4), np.float32)
+            shortlists = blank_shortlists(len(live))
+            bias = np.zeros((len(live), SHORTLIST + 4), np.float32)
             rows = torch.from_numpy(live)
         for slot, index in enumerate(live):
             _shortlist_with_bias(
@@ -95,12 +98,15 @@ def generate_faces(
 
         going = []
         for slot, index in enumerate(live):
-            surface, box, partial = surfaces[index], boxes[index], partials[index]
+            surface = surfaces[index]
+            box = boxes[index]
+            partial = partials[index]
             covered = partial.now[POINTS_COVERED]
             stuck = guided and fallbacks[slot] >= 0 and stalled[index] > 5 * PATIENCE
             choice = fallbacks[slot] if stuck else choices[slot]  # spelling alone could go on for ever
             ended = _carry_out(surface, box, partial, shortlists, slot, choice, cells[slot], fallbacks[slot], guided)
-            completed[index], stalled[index] = ended, (stalled[index] + 1) * (partial.now[POINTS_COVERED] == covered)
+            completed[index] = ended
+            stalled[index] = (stalled[index] + 1) * (partial.now[POINTS_COVERED] == covered)
             if not ended and partial.front.counts[FACES] < max_faces:
                 going.append(slot)
         if not going or sampler.interrupted():
@@ -116,7 +122,8 @@ def _allowed_box(surface: Surface, guided: bool) -> np.ndarray:
     """[2, 3]: the lowest and highest cell for a vertex."""
     if not guided:
         return np.array([[-np.inf] * 3, [np.inf] * 3])
-    points, margin = surface.points[:3, : surface.size], MARGIN * surface.spacing + surface.tolerance
+    points = surface.points[:3, : surface.size]
+    margin = MARGIN * surface.spacing + surface.tolerance
     return np.array([points.min(1) - margin, points.max(1) + margin], np.float64)
 
 
@@ -193,7 +200,8 @@ def _shortlist_with_bias(
 def _merge_choices(likelihoods: np.ndarray, bias: np.ndarray, at_gate: np.ndarray) -> np.ndarray:
     """Logits over the choices that need no coordinates. A proposal stands in for the places it could be nudged to."""
     merged = likelihoods[:, SHORTLIST:].copy()
-    skip, leave = SKIP_GATE - SHORTLIST, LEAVE_PIECE - SHORTLIST
+    skip = SKIP_GATE - SHORTLIST
+    leave = LEAVE_PIECE - SHORTLIST
     for slot in range(len(merged)):
         for rank in range(SHORTLIST):
             merged[slot, rank] = np.logaddexp(likelihoods[slot, rank], merged[slot, rank])
@@ -202,7 +210,8 @@ def _merge_choices(likelihoods: np.ndarray, bias: np.ndarray, at_gate: np.ndarra
         if at_gate[slot]:
             merged[slot, skip] = np.logaddexp(merged[slot, skip], likelihoods[slot, FREE])
         if merged[slot, leave] < -0.1:  # leaving is hard to undo: unless it is certain, give up one gate only
-            merged[slot, skip], merged[slot, leave] = np.logaddexp(merged[slot, skip], merged[slot, leave]), -np.inf
+            merged[slot, skip] = np.logaddexp(merged[slot, skip], merged[slot, leave])
+            merged[slot, leave] = -np.inf
         best = merged[slot].argmax()
         if not (merged[slot, best] > CERTAIN and bias[slot, best] > -10):
             merged[slot] += bias[slot]

@@ -33,7 +33,9 @@ class GraphedCache:
 
     def __init__(self, transformer: Any, prefix: Tensor, most: int, dtype: torch.dtype) -> None:
         """prefix: the condition's keys and values, [layers, 2, B, heads, prefix, head width]."""
-        self.transformer, self.most, (self.length, self.size) = transformer, most, prefix.shape[4:]
+        self.transformer = transformer
+        self.most = most
+        (self.length, self.size) = prefix.shape[4:]
         self.memory = F.pad(prefix.to(dtype), (0, 8 - self.size % 8))  # the kernels take multiples of 8
         self.position = torch.full((1,), self.length, device=prefix.device)
         self.graph: torch.cuda.CUDAGraph | None = None
@@ -44,12 +46,14 @@ class GraphedCache:
 
     def keep(self, rows: Tensor) -> None:
         """Drop finished sequences, or repeat some."""
-        self.memory, self.graph = self.memory[:, :, rows.to(self.memory.device)], None
+        self.memory = self.memory[:, :, rows.to(self.memory.device)]
+        self.graph = None
 
     def step(self, x: Tensor) -> Tensor:
         """[B, width] -> [B, width]."""
         if self.memory.shape[4] == self.length < self.most:
-            self.memory, self.graph = F.pad(self.memory, (0, 0, 0, min(GROWTH, self.most - self.length))), None
+            self.memory = F.pad(self.memory, (0, 0, 0, min(GROWTH, self.most - self.length)))
+            self.graph = None
             self.memory[:, 0, :, :, self.length :, self.size].fill_(FREE)
         self.length += 1
         if self.graph is None:
@@ -62,7 +66,9 @@ class GraphedCache:
     def _capture(self, x: Tensor) -> torch.cuda.CUDAGraph:
         self.input = x.float().clone()
         self.query = self.memory.new_ones(*self.memory.shape[2:4], 1, self.memory.shape[5])
-        graph, stream, dtype = torch.cuda.CUDAGraph(), _side_stream(x.device), self.memory.dtype
+        graph = torch.cuda.CUDAGraph()
+        stream = _side_stream(x.device)
+        dtype = self.memory.dtype
         autocast = torch.autocast("cuda", dtype, enabled=dtype != torch.float32, cache_enabled=False)
         stream.wait_stream(torch.cuda.current_stream(x.device))
         with torch.cuda.stream(stream), sdpa_kernel(KERNELS), autocast:
@@ -72,7 +78,8 @@ class GraphedCache:
         return graph
 
     def _run(self) -> Tensor:
-        size, slot = self.size, self.transformer._slot(self.position, self)
+        size = self.size
+        slot = self.transformer._slot(self.position, self)
         self.memory[:, 0, ..., size].index_fill_(3, slot, 0)
         x, rotation = self.transformer._place(self.input, self.position)
         for block, memory in zip(self.blocks, self.memory, strict=True):

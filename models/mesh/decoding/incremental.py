@@ -20,7 +20,8 @@ class IncrementalDecoder:
     def __init__(
         self, decoder: FaceDecoder, condition: Tensor, max_steps: int, dtype: torch.dtype = torch.float32
     ) -> None:
-        self.decoder, self.device = decoder, condition.device
+        self.decoder = decoder
+        self.device = condition.device
         self.cache = decoder.transformer.begin_decoding(condition, max_steps, dtype)
 
     def choice_logits(self, shortlists: Shortlists) -> Tensor:
@@ -33,7 +34,8 @@ class IncrementalDecoder:
     def coordinate_logits(self, slots: np.ndarray, choices: np.ndarray, cells: np.ndarray, axis: int) -> Tensor:
         """For some rows of that step, given their choices and their earlier axes: [len(slots), bins]."""
         some, chosen, known = map(self._send, (slots, choices, cells))
-        steps, decoder = {name: tensor[some] for name, tensor in self.steps.items()}, self.decoder
+        steps = {name: tensor[some] for name, tensor in self.steps.items()}
+        decoder = self.decoder
         return decoder.coordinates(self.hidden[some], self.listed[some], steps, chosen, known, decoder.table)[:, axis]
 
     def _send(self, array: np.ndarray) -> Tensor:

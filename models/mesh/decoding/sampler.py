@@ -17,7 +17,10 @@ class Sampler:
         seed: int = 0,
         interrupted: Callable[[], bool] = lambda: False,
     ) -> None:
-        self.temperatures, self.top_k, self.top_p, self.interrupted = temperatures, top_k, top_p, interrupted
+        self.temperatures = temperatures
+        self.top_k = top_k
+        self.top_p = top_p
+        self.interrupted = interrupted
         self.all_greedy = not bool(temperatures.any())
         self.generator = torch.Generator(temperatures.device).manual_seed(seed)
 

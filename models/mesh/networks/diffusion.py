@@ -9,7 +9,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from tercet.models.kernels.linear import Linear
 from tercet.models.mesh.config import ModelConfig
 
 from .encoders import Attention, GatedMLP, ImageFeatures
@@ -52,13 +51,13 @@ class LatentDiffusion(nn.Module):
         self.shape = (config.encoder.latents, config.encoder.latent_width)
         self.checkpointing = config.checkpointing
         self.features = nn.Sequential(ImageFeatures(config.encoder.tower, width), nn.LayerNorm(width))
-        self.embed = Linear(self.shape[1], width)
+        self.embed = nn.Linear(self.shape[1], width)
         self.slots = nn.Parameter(torch.randn(self.shape[0], width) * width**-0.5)
-        self.time = nn.Sequential(Linear(2 * TIME_WAVES, width), nn.SiLU(), Linear(width, width))
-        self.modulation = nn.Sequential(nn.SiLU(), Linear(width, 6 * width))
+        self.time = nn.Sequential(nn.Linear(2 * TIME_WAVES, width), nn.SiLU(), nn.Linear(width, width))
+        self.modulation = nn.Sequential(nn.SiLU(), nn.Linear(width, 6 * width))
         self.blocks = nn.ModuleList(DiffusionBlock(width, config.flow.heads) for _ in range(config.flow.depth))
         self.offsets = nn.Parameter(torch.randn(2, width) * width**-0.5)
-        self.out = Linear(width, self.shape[1])
+        self.out = nn.Linear(width, self.shape[1])
         betas = torch.linspace(BETAS[0] ** 0.5, BETAS[1] ** 0.5, LEVELS) ** 2
         self.register_buffer("signal", (1 - betas).cumprod(0), persistent=False)  # each level's share of the variance
 

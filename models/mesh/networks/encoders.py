@@ -6,7 +6,6 @@ from torch import Tensor, nn
 
 from tercet.common.errors import UserError
 from tercet.models.hub import load_frozen
-from tercet.models.kernels.linear import Linear
 from tercet.models.mesh.config import EncoderConfig
 
 
@@ -17,18 +16,16 @@ def waves(values: Tensor, octaves: int) -> Tensor:
 
 
 def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(Linear(inputs, hidden), nn.ReLU(), Linear(hidden, outputs))
+    return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))
 
 
 class Attention(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
-        self.query, self.key_value, self.out = (
-            Linear(width, width),
-            Linear(width, 2 * width),
-            Linear(width, width),
-        )
+        self.query = nn.Linear(width, width)
+        self.key_value = nn.Linear(width, 2 * width)
+        self.out = nn.Linear(width, width)
 
     def forward(self, x: Tensor, context: Tensor) -> Tensor:
         """[B, L, width] reads [B, N, width]."""
@@ -45,10 +42,11 @@ class Resampler(nn.Module):
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
         self.queries = nn.Parameter(torch.randn(config.latents, config.width))
-        self.context_norm, self.norm = nn.LayerNorm(config.width), nn.LayerNorm(config.width)
+        self.context_norm = nn.LayerNorm(config.width)
+        self.norm = nn.LayerNorm(config.width)
         self.attention = Attention(config.width, config.heads)
         self.mlp = mlp(config.width, 4 * config.width, config.width)
-        self.out = Linear(config.width, config.latent_width)
+        self.out = nn.Linear(config.width, config.latent_width)
 
     def forward(self, context: Tensor) -> Tensor:
         queries = self.queries.expand(len(context), -1, -1)
@@ -73,8 +71,8 @@ class GatedMLP(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.up = Linear(width, 8 * width)
-        self.down = Linear(4 * width, width)
+        self.up = nn.Linear(width, 8 * width)
+        self.down = nn.Linear(4 * width, width)
 
     def forward(self, x: Tensor) -> Tensor:
         values, gates = self.up(x).chunk(2, -1)
@@ -90,13 +88,13 @@ class VecSetEncoder(nn.Module):
         super().__init__()
         width = config.width
         self.used = 6 if config.normals else 3
-        self.embed = nn.Sequential(Linear(6 * self.OCTAVES + self.used, width), nn.LayerNorm(width))
+        self.embed = nn.Sequential(nn.Linear(6 * self.OCTAVES + self.used, width), nn.LayerNorm(width))
         self.queries = nn.Parameter(torch.randn(config.latents, width) * width**-0.5)
         self.query_norm = nn.LayerNorm(width)
         self.attention = Attention(width, config.heads)
         self.norm = nn.LayerNorm(width)
         self.mlp = GatedMLP(width)
-        self.out = Linear(width, config.latent_width)
+        self.out = nn.Linear(width, config.latent_width)
 
     def forward(self, cloud: Tensor) -> Tensor:
         """cloud: [B, N, 6] -> [B, latents, latent_width]."""
@@ -115,7 +113,8 @@ class SmallTower(nn.Module):
         layers: list[nn.Module] = []
         for inputs, outputs, stride in ((5, 16, 2), (16, 32, 2), (32, 64, 2), (64, 64, 1), (64, width, 2)):
             layers += [nn.Conv2d(inputs, outputs, 3, stride, 1), nn.GroupNorm(4, outputs), nn.ReLU()]
-        self.layers, self.width = nn.Sequential(*layers), width
+        self.layers = nn.Sequential(*layers)
+        self.width = width
 
     def forward(self, images: Tensor) -> Tensor:
         ramp = torch.linspace(-1, 1, images.shape[-1], device=images.device)
@@ -139,7 +138,8 @@ class FrozenTower(nn.Module):
             raise UserError(f"model.encoder.tower: '{name}' is a {whole.config.model_type}, not DINOv2, SigLIP or CLIP")
         self.frozen = getattr(whole, "vision_model", whole).requires_grad_(False)
         settings = getattr(whole.config, "vision_config", whole.config)
-        self.width, self.size = settings.hidden_size, 224 if family == "dinov2" else settings.image_size
+        self.width = settings.hidden_size
+        self.size = 224 if family == "dinov2" else settings.image_size
         self.statistics = statistics[family]
 
     @torch.no_grad()
@@ -155,7 +155,7 @@ class ImageFeatures(nn.Module):
     def __init__(self, tower: str, width: int) -> None:
         super().__init__()
         self.tower = SmallTower(128) if tower == "builtin" else FrozenTower(tower)
-        self.out = Linear(self.tower.width, width)
+        self.out = nn.Linear(self.tower.width, width)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.out(self.tower(images.permute(0, 3, 1, 2) / 255))

@@ -4,7 +4,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from tercet.models.kernels.linear import Linear
 from tercet.models.mesh.config import ModelConfig
 from tercet.models.mesh.proposals.columns import STEP_FEATURES, VERTEX_FEATURES
 from tercet.models.mesh.proposals.shortlists import FREE, SHORTLIST
@@ -26,8 +25,9 @@ class CoordinateHead(nn.Module):
     def __init__(self, width: int, listed_width: int, bins: int) -> None:
         super().__init__()
         self.bins = bins
-        self.from_step, self.from_choice = Linear(width, 3 * width), Linear(listed_width + 1, width)
-        self.from_earlier = Linear(2 * (WAVES + ECHOES + 1), width)
+        self.from_step = nn.Linear(width, 3 * width)
+        self.from_choice = nn.Linear(listed_width + 1, width)
+        self.from_earlier = nn.Linear(2 * (WAVES + ECHOES + 1), width)
         self.sizes = [bins, WAVES, 2 * REACH + 1, ECHOES, listed_width]
         self.out = nn.Sequential(nn.ReLU(), mlp(width, width, sum(self.sizes)))
 
@@ -35,11 +35,9 @@ class CoordinateHead(nn.Module):
         self, hidden: Tensor, listed: Tensor, steps: Steps, choices: Tensor, cells: Tensor, table: Tensor
     ) -> Tensor:
         """Logits [S, 3, bins]. Those of an axis depend on `cells` [S, 3] of the earlier axes only."""
-        rows, rank, free = (
-            torch.arange(len(hidden), device=hidden.device),
-            choices % SHORTLIST,
-            choices[:, None] == FREE,
-        )
+        rows = torch.arange(len(hidden), device=hidden.device)
+        rank = choices % SHORTLIST
+        free = choices[:, None] == FREE
         a, b, behind = steps["gate"].unbind(1)
         anchor = torch.where(free, a, steps["cells"][rows, rank])
         echoes = torch.stack([anchor, a, b, behind, a + b - behind, self.bins - a, self.bins - b], -1)  # [S, 3, ECHOES]
@@ -65,11 +63,11 @@ class FaceDecoder(nn.Module):
         super().__init__()
         small = config.head_width
         self.describe = mlp(VERTEX_FEATURES, small, small)
-        self.embed = Linear(STEP_FEATURES + 9 * WAVES + small, config.width)
+        self.embed = nn.Linear(STEP_FEATURES + 9 * WAVES + small, config.width)
         self.transformer = Transformer(config, prefix)
         self.sizes = [small, 3 * WAVES, 4]
-        self.query = Linear(config.width, sum(self.sizes))
-        self.score = Linear(small, 2)
+        self.query = nn.Linear(config.width, sum(self.sizes))
+        self.score = nn.Linear(small, 2)
         self.coordinates = CoordinateHead(config.width, small, bins)
         self.register_buffer("table", waves(torch.arange(bins)[:, None] * (2 / bins) - 1, OCTAVES), persistent=False)
 

@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor, nn
 
-from tercet.models.kernels.linear import Linear
 from tercet.models.mesh.config import ModelConfig
 
 from .encoders import Attention, ImageFeatures, mlp, waves
@@ -13,9 +12,10 @@ class FlowBlock(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.norm = nn.LayerNorm(width, elementwise_affine=False)
-        self.modulation = Linear(width, 6 * width)
+        self.modulation = nn.Linear(width, 6 * width)
         nn.init.zeros_(self.modulation.weight)
-        self.attention, self.cross_attention = Attention(width, heads), Attention(width, heads)
+        self.attention = Attention(width, heads)
+        self.cross_attention = Attention(width, heads)
         self.mlp = mlp(width, 4 * width, width)
 
     def forward(self, x: Tensor, context: Tensor, summary: Tensor) -> Tensor:
@@ -35,13 +35,14 @@ class LatentFlow(nn.Module):
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        width, self.shape = config.flow.width, (config.encoder.latents, config.encoder.latent_width)
+        width = config.flow.width
+        self.shape = (config.encoder.latents, config.encoder.latent_width)
         self.features = ImageFeatures(config.encoder.tower, width)
         self.no_image = nn.Parameter(torch.zeros(1, 1, width))
-        self.embed, self.slots = Linear(self.shape[1], width), nn.Parameter(torch.randn(self.shape[0], width) / 2)
+        self.embed, self.slots = nn.Linear(self.shape[1], width), nn.Parameter(torch.randn(self.shape[0], width) / 2)
         self.time = mlp(12, width, width)
         self.blocks = nn.ModuleList(FlowBlock(width, config.flow.heads) for _ in range(config.flow.depth))
-        self.out = nn.Sequential(nn.LayerNorm(width), Linear(width, self.shape[1]))
+        self.out = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, self.shape[1]))
         self.register_buffer("mean", torch.zeros(self.shape))
         self.register_buffer("deviation", torch.ones(1))
 
@@ -68,7 +69,8 @@ class LatentFlow(nn.Module):
     def sample(self, images: Tensor, noise: Tensor, steps: int, guidance: float) -> Tensor:
         """One latent for each image, from noise [B, L, D], with classifier-free guidance."""
         context = self.features(images).float()
-        context, x = torch.cat([context, self.no_image.expand_as(context)]), noise
+        context = torch.cat([context, self.no_image.expand_as(context)])
+        x = noise
         for step in range(steps):
             seeing, blind = self.velocity(x.repeat(2, 1, 1), x.new_full((len(context),), step / steps), context).chunk(
                 2

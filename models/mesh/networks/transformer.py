@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from tercet.common.errors import UserError
-from tercet.models.kernels.linear import Linear
 from tercet.models.mesh.config import ModelConfig
 from tercet.models.mesh.decoding.cpu_step import (
     MAX_SEQUENCES,
@@ -54,10 +53,16 @@ class Cache:
 class Block(nn.Module):
     def __init__(self, config: ModelConfig, prefix: int) -> None:
         super().__init__()
-        self.heads, self.window, self.prefix, self.dropout = config.heads, config.window, prefix, config.dropout
-        self.attention_norm, self.mlp_norm = nn.LayerNorm(config.width), nn.LayerNorm(config.width)
-        self.qkv, self.out = Linear(config.width, 3 * config.width), Linear(config.width, config.width)
-        self.up, self.down = Linear(config.width, 4 * config.width), Linear(4 * config.width, config.width)
+        self.heads = config.heads
+        self.window = config.window
+        self.prefix = prefix
+        self.dropout = config.dropout
+        self.attention_norm = nn.LayerNorm(config.width)
+        self.mlp_norm = nn.LayerNorm(config.width)
+        self.qkv = nn.Linear(config.width, 3 * config.width)
+        self.out = nn.Linear(config.width, config.width)
+        self.up = nn.Linear(config.width, 4 * config.width)
+        self.down = nn.Linear(4 * config.width, config.width)
         self.around_attention = Block.project, Block.finish
 
     def compile(self, **options: Any) -> None:  # type: ignore[override]
@@ -102,7 +107,8 @@ class Transformer(nn.Module):
 
     def __init__(self, config: ModelConfig, prefix: int) -> None:
         super().__init__()
-        self.config, self.prefix = config, prefix
+        self.config = config
+        self.prefix = prefix
         self.blocks = nn.ModuleList(Block(config, prefix) for _ in range(config.depth))
         self.norm = nn.LayerNorm(config.width)
         self.positions = None
@@ -139,7 +145,8 @@ class Transformer(nn.Module):
 
     def begin(self, condition: Tensor, max_steps: int, static: bool = False) -> Cache:
         """Read the condition [B, prefix, width] into a new cache."""
-        count, config = len(condition), self.config
+        count = len(condition)
+        config = self.config
         position = torch.arange(self.prefix, device=condition.device).repeat(count)
         x, rotation = self._place(condition.flatten(0, 1).float(), position)
         projected = []
@@ -177,12 +184,14 @@ class Transformer(nn.Module):
         if cache.weights is not None:
             return torch.from_numpy(self.compiled_step(x.detach().numpy(), cache))
         position = cache.position if cache.position is not None else torch.full((1,), cache.length, device=x.device)
-        slots, slot = cache.memory.shape[4], self._slot(position, cache)
+        slots = cache.memory.shape[4]
+        slot = self._slot(position, cache)
         cache.length += 1
         mask = None if cache.position is None else (torch.arange(slots, device=x.device) <= position)[None]
         x, rotation = self._place(x.float(), position)
         for layer, block in enumerate(self.blocks):
-            (q, k, v), memory = block.project(x, rotation), cache.memory[layer]
+            (q, k, v) = block.project(x, rotation)
+            memory = cache.memory[layer]
             memory.index_copy_(3, slot, torch.stack([k, v]).unsqueeze(3))
             keys, values = memory if mask is not None else memory[:, :, :, : cache.length]
             x = block.finish(x, F.scaled_dot_product_attention(q.unsqueeze(2), keys, values, mask))
@@ -191,7 +200,8 @@ class Transformer(nn.Module):
 
     def compiled_step(self, x: np.ndarray, cache: Cache) -> np.ndarray:
         """`step` on arrays, for a cache that has `weights`."""
-        position, cache.length = cache.length, cache.length + 1
+        position = cache.length
+        cache.length = cache.length + 1
         slot = self._slot(position, cache)
         return transformer_step(x, cache.weights, cache.memory.numpy(), cache.rows, position, slot)
 
