@@ -1,4 +1,4 @@
-# Partial scan -> the whole solid, from simulated scans of your meshes: about one CPU-hour, whatever the folder's size.
+# Partial scan -> the whole solid, from simulated scans of your meshes: about two CPU-hours, whatever the folder's size.
 # With --weights pretrained and train.max_steps=300, it adapts the shipped network to your objects in minutes.
 task: complete
 data:
@@ -8,7 +8,7 @@ data:
   augmentation:
     stretch: 0.25
 train:
-  max_steps: 3400
+  max_steps: 7000
   batch_size: 8
   save_every: 125
 optim:
