@@ -8,11 +8,14 @@ from tercet.models.geometry.axes import UpAxis
 
 Surface = Literal["table", "floor", "bin", "box", "shelf"]
 SensorKind = Literal["structured_light", "stereo", "time_of_flight"]
+Device = Literal["walk", "headset", "view", "lidar"]
 
 
 @dataclass
 class SimulateConfig:
     enabled: bool = False  # compose scenes from the --data folders that hold unlabelled meshes, or from built-in ones
+    kind: Literal["objects", "rooms"] = "objects"  # things on a surface, or whole rooms of furniture at true size
+    devices: list[Device] = field(default_factory=lambda: ["walk", "headset", "view", "lidar"])  # one scans each room
     size: tuple[float, float] | None = (0.08, 0.32)  # range of an object's longest side; null keeps its true size
     scale: float = 1.0  # multiplies those true sizes: 0.001 for CAD files in millimetres and scans in metres
     stretch: float = 0.35  # largest change of an object's proportions, as a share; none at true size
@@ -25,7 +28,10 @@ class SimulateConfig:
     upright: float = 0.4  # share of objects that stand as they were modelled; the rest lie as they would fall
     classes: bool = True  # sub-folders name the classes; false makes every mesh an `object`
     views: tuple[int, int] = (1, 3)  # fewest and most cameras; few are likelier
-    spacing: tuple[float, float] = (0.025, 0.048)  # range of the distance between points, in typical longest sides
+    spacing: tuple[float, float] = (
+        0.025,
+        0.048,
+    )  # range of the distance between points, in typical sides; rooms: metres
     noise: float = 0.002  # largest deviation of a depth, as a share of the camera's distance; 0 is a perfect camera
     sensors: list[SensorKind] = field(default_factory=lambda: ["structured_light"])  # one is drawn for each view
     room: float = 0.0  # share of scenes that are a camera's raw frame of a room, whose class is `background`
@@ -42,13 +48,22 @@ class SimulateConfig:
         for key, most in limits.items():
             if not 0 <= getattr(self, key) <= most:
                 raise DataError(f"data.simulate.{key} is {getattr(self, key)}, but must be between 0 and {most}")
-        if not self.scale > 0 or (self.scale != 1 and self.size is not None):
+        if not self.scale > 0 or (self.scale != 1 and self.size is not None and self.kind == "objects"):
             raise DataError("data.simulate.scale must be above 0, and is for true sizes; set data.simulate.size=null")
         if not self.room and {"box", "shelf"} & set(self.surface):
             raise DataError("a box or a shelf stands in a room; set data.simulate.room above 0")
+        if self.kind == "rooms" and not 0.015 <= self.spacing[0] <= self.spacing[1] <= 0.25:
+            raise DataError(f"data.simulate.spacing is {list(self.spacing)}, but rooms take 0.015 to 0.25 metres")
         if self.touching + self.stacked > 1:
             raise DataError("data.simulate.touching and data.simulate.stacked add up to more than 1; lower one")
         if self.objects[1] > 200 or self.views[1] > 32 or not 0.005 <= self.spacing[0] <= self.spacing[1] <= 0.5:
             raise DataError("data.simulate takes at most 200 objects and 32 views, and a spacing from 0.005 to 0.5")
-        if not self.surface or not self.sensors or not 1 <= self.scenes[0] <= max(self.scenes) <= 1_000_000:
-            raise DataError("data.simulate needs a surface, a sensor, and from 1 to 1,000,000 training scenes")
+        if (
+            not self.surface
+            or not self.sensors
+            or not self.devices
+            or not 1 <= self.scenes[0] <= max(self.scenes) <= 1_000_000
+        ):
+            raise DataError(
+                "data.simulate needs a surface, a sensor, a device, and from 1 to 1,000,000 training scenes"
+            )

@@ -109,14 +109,14 @@ def _measure(paths: list[Path]) -> dict[str, np.ndarray]:
     rows = []
     for path in paths:
         try:
-            prop = _read_prop(path, "z", 1.0)
+            prop = read_prop(path, "z", 1.0)
             rows.append((prop.size, prop.appearance is not None, blockiness(prop), ""))
         except DataError as error:
             rows.append((0.0, False, 0.0, str(error)))
     return dict(zip((*FACTS, "problems"), map(np.array, zip(*rows, strict=True)), strict=True))
 
 
-def _read_prop(path: Path, up: str, scale: float) -> Prop:
+def read_prop(path: Path, up: str, scale: float) -> Prop:
     geometry = read_geometry(path, ReadOptions(label_field="ignore", instance_field="ignore"), materials=True)
     if geometry.faces is None:
         raise DataError(f"{path}: has no faces; scenes are composed of meshes")
@@ -126,7 +126,7 @@ def _read_prop(path: Path, up: str, scale: float) -> Prop:
 
 @lru_cache(maxsize=3000)  # about 1 GB at most
 def _from_file(path: Path, stamp: int, up: str, scale: float) -> Prop:
-    return _read_prop(path, up, scale)
+    return read_prop(path, up, scale)
 
 
 @cache

@@ -15,10 +15,11 @@ from tercet.models.seg.config import Classes
 from .compose import compose
 from .config import SimulateConfig
 from .library import UNLABELLED, Library, MeshFile, class_folders, list_meshes
+from .rooms.source import room_splits
 
 VERSION = 1  # of the names of scenes, by which a stored run knows its data
 BACKGROUND = "background"
-NOT_IN_A_SCENE = ("scenes", "share", "enabled", "classes")
+NOT_IN_A_SCENE = ("scenes", "share", "enabled", "classes", "kind", "devices")
 FEWEST_POINTS = 20  # an object of which less is seen is left unlabelled
 
 
@@ -26,7 +27,10 @@ def simulated_splits(
     roots: list[Path], config: DataConfig, classes: Classes | None, notes: list[str]
 ) -> tuple[Classes, dict[str, list[Entry]]]:
     """Without `roots`, of built-in things. `classes` are those of the scans or the model that these scenes join."""
-    settings, folders = config.simulate, [list_meshes(root, notes) for root in roots]
+    settings = config.simulate
+    if settings.kind == "rooms":
+        return room_splits(roots, settings, classes, notes)
+    folders = [list_meshes(root, notes) for root in roots]
     for root, files in zip(roots, folders, strict=True):
         if not files:
             raise DataError(f"{root}: holds no readable mesh")
