@@ -1,7 +1,7 @@
 """Train the shipped weights, and pack each into one file that names none of this machine's folders.
 
-python -m benchmarks.pretrained train mesh|complete|cls|seg DATA RUNS    DATA holds the sets of pretrained/CREDITS.md
-python -m benchmarks.pretrained pack RUN                                 writes pretrained/<name>.safetensors
+python -m benchmarks.pretrained train NAME DATA RUNS    NAME is a file's in pretrained/; DATA has the sets of its credits
+python -m benchmarks.pretrained pack RUN               writes pretrained/<name>.safetensors
 """
 
 import shutil
@@ -56,8 +56,16 @@ def completion_folders(data: Path, folder: Path) -> list[Path]:
     return [folder / name for name in ("objects", "artists", "household")]
 
 
+def encoder_folder(data: Path, folder: Path) -> Path:
+    """Every mesh that may be trained on, without its label."""
+    sets = ["meshes/train", "meshes/unlabelled", "things/train", "scans/train", "dense/train"]
+    for name in sets:
+        shutil.copytree(data / name, folder / "unlabelled" / name.replace("/", "-"), dirs_exist_ok=True)
+    return folder
+
+
 def train(task: str, data: Path, runs: Path) -> None:
-    script = "mesh" if task == "complete" else task
+    script = {"complete": "mesh", "encoder": "cls"}.get(task, task)
 
     def run(out: str, *arguments: object) -> None:
         command = [sys.executable, ROOT / f"train_{script}.py", "--out", runs / out, *arguments]
@@ -69,6 +77,8 @@ def train(task: str, data: Path, runs: Path) -> None:
         run(
             "complete", "--config", "mesh/complete", "--data", *completion_folders(data, runs / "solids"), SOLID_WEIGHTS
         )
+    elif task == "encoder":
+        run("encoder", "--config", "cls/encoder", "--data", encoder_folder(data, runs / "unnamed"))
     elif task == "cls":
         add_household(data / "meshes", runs / "objects")
         run("cls", "--config", "cls/pretrained", "--data", runs / "objects")
@@ -90,6 +100,8 @@ def pack(run: Path) -> None:
     if metadata["config"].get("task") == "complete":
         name = "complete"
         data["weights"] = []
+    elif metadata["config"].get("task") == "align":
+        name = "encoder"
     write_weights(ROOT / "pretrained" / f"{name}.safetensors", tensors, metadata)
 
 

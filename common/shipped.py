@@ -7,7 +7,7 @@ from .files import run_task
 
 FOLDER = Path(__file__).resolve().parents[1] / "pretrained"
 TASKS = ("mesh", "cls", "seg")
-SHIPPED = (*TASKS, "complete")
+SHIPPED = (*TASKS, "complete", "encoder")
 
 
 def resolve_name(path: Path, task: str | None = None) -> Path:

@@ -23,17 +23,18 @@ from tercet.common.weights import Weights, write_weights
 from tercet.datasets.cache import cached, digest
 from tercet.datasets.cls.augment import DESCRIPTIVE_WORDS
 from tercet.datasets.cls.items import Catalogue
-from tercet.datasets.cls.objects import AugmentedCopies, CachedFeatures, Objects, RenderedViews, collate
+from tercet.datasets.cls.objects import AugmentedCopies, CachedFeatures, Described, Objects, collate
 from tercet.models.cls.align import Aligner
 from tercet.models.cls.backbone import Backbone
 from tercet.models.cls.classifier import Classifier
+from tercet.models.cls.config import TrustConfig
+from tercet.models.cls.descriptors import Describer
 from tercet.models.cls.frozen import FROZEN_FILE, hash_tensors
-from tercet.models.cls.hub import ImageTower
 from tercet.models.cls.parts import PartSegmenter
 from tercet.models.cls.views import build_preparer
 
 from .config import Config
-from .start import for_classes
+from .start import for_classes, load_encoder
 
 CACHE_BATCH = 16  # fixed, as the disk cache is keyed by whole batches
 
@@ -103,11 +104,27 @@ def alignment_stage(catalogue: Catalogue, start: Weights | None, config: Config)
     model = Aligner(backbone, catalogue.classes, config.align)
     if start:
         warm_start(model, for_classes(start, catalogue.classes), config.warm_start)
+    elif config.align.start:
+        load_encoder(backbone, Path(config.align.start))
+    if config.model.text.words:
+        backbone.store_words(_embedded_words(backbone))
 
     log.info(f"aligning {config.model.encoder.name} with the text tower {config.model.text.name}")
     knows_others = config.align.views and config.model.text.name != "own"  # rendered views teach it more than names
     metadata = {"text_tower": backbone.known, "known_names": None if knows_others else catalogue.classes}
     return Stage(config, model, objects, objects, Objects(catalogue, catalogue.splits["val"], preparer), metadata)
+
+
+@torch.no_grad()
+def _embedded_words(backbone: Backbone) -> torch.Tensor:
+    sentences = [backbone.sentence(word) for word in backbone.config.text.words]
+
+    def compute() -> dict[str, np.ndarray]:
+        return {"rows": backbone.text.embed(sentences).float().numpy()}
+
+    return torch.from_numpy(
+        cached("words", digest(backbone.known, backbone.config.text.positions, sentences), compute)["rows"]
+    )
 
 
 def tuning_stage(
@@ -143,7 +160,8 @@ def tuning_stage(
 
 def build_tunable(catalogue: Catalogue, start: Weights, config: Config, resuming: bool) -> Classifier:
     """When `resuming`, `start` is the run's frozen part, and its checkpoint will bring the rest."""
-    backbone = Backbone(config.model)
+    # A linear probe has no use for a Hugging Face tower.
+    backbone = Backbone(config.model, start.metadata.get("text_tower") if config.mode == "linear" else None)
     backbone.load_vocabulary(start.tensors)
     model: Classifier
     if config.task == "parts":
@@ -173,36 +191,39 @@ def build_tunable(catalogue: Catalogue, start: Weights, config: Config, resuming
 @torch.no_grad()
 def cache_frozen(stage: Stage, model: Classifier, run: Run) -> None:
     """Run the frozen networks once: the encoder on augmented copies of each object, or SigLIP on its rendered views."""
-    config, world, objects = stage.config, run.world, stage.objects
-    network: Any
-    source: AugmentedCopies | RenderedViews
     if isinstance(stage.train_set, CachedFeatures):
-        log.info(f"caching the frozen encoder's features of {stage.train_set.count} augmented views of each object")
-        source = AugmentedCopies(objects, stage.train_set.count)
-        network = model.eval().frozen_features
-        name = None if model.has_adapter else stage.metadata["frozen_hash"]  # an adapter's input is too large for disk
-        centres = model.backbone.encoder.sampled_centres
-        store = stage.train_set.features
-    elif objects.views is not None:
-        log.info(f"embedding {config.align.views} rendered view(s) of {len(objects)} objects")
-        source = RenderedViews(objects, config.align.views, config.align.view_size)
-        network = ImageTower(config.align.image_tower)
-        name = config.align.image_tower
-        centres = 0
-        store = objects.views
-    else:
-        return
+        stage.train_set.features.update(_frozen_features(stage.train_set, model, run))
+    elif stage.objects.views is not None:
+        stage.objects.views.update(_embedded_views(stage.objects, run))
+
+
+def _frozen_features(train_set: CachedFeatures, model: Classifier, run: Run) -> list[tuple[int, np.ndarray]]:
+    log.info(f"caching the frozen encoder's features of {train_set.count} augmented views of each object")
+    copies = AugmentedCopies(train_set.objects, train_set.count)
+    gather = partial(collate, centres=model.backbone.encoder.sampled_centres)
 
     def compute(batch: dict[str, Any]) -> dict[str, np.ndarray]:
-        rows = network(batch["images"]) if "images" in batch else network(batch["cloud"], batch.get("centres"))
-        return {"rows": rows.float().cpu().numpy()}
+        return {"rows": model.eval().frozen_features(batch["cloud"], batch.get("centres")).float().cpu().numpy()}
 
     own: list[tuple[int, np.ndarray]] = []
-    for batch in EvaluationBatches(source, partial(collate, centres=centres), config, world, run.stop, CACHE_BATCH):
-        if name is None:
+    for batch in EvaluationBatches(copies, gather, run.config, run.world, run.stop, CACHE_BATCH):
+        if model.has_adapter:  # its input is too large for the disk
             rows = compute(batch)["rows"]
         else:
-            key = digest([name, str(run.precision)], batch.get("images", batch.get("cloud")).cpu().numpy())
+            key = digest([run.metadata["frozen_hash"], str(run.precision)], batch["cloud"].cpu().numpy())
             rows = cached("features", key, partial(compute, batch))["rows"]
         own += zip(batch["index"].tolist(), rows, strict=True)
-    store.update(world.concatenate(own))
+    return run.world.concatenate(own)
+
+
+def _embedded_views(objects: Objects, run: Run) -> list[tuple[int, np.ndarray]]:
+    """They share their disk cache with the views that calibration looks at."""
+    align = run.config.align
+    log.info(f"embedding {align.views} rendered view(s) of {len(objects)} objects")
+    viewing = TrustConfig(views=align.views, view_size=align.view_size, image_tower=align.image_tower)
+    described = Described(Objects(objects.catalogue, objects.items, None), Describer(viewing, run.world.device))
+    own: list[tuple[int, np.ndarray]] = []
+    with torch.autocast(run.world.device.type, enabled=False):
+        for batch in EvaluationBatches(described, collate, run.config, run.world, run.stop):
+            own += zip(batch["index"].tolist(), [seen["views"].mean(0) for seen in batch["seen"]], strict=True)
+    return run.world.concatenate(own)

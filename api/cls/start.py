@@ -10,6 +10,7 @@ from tercet.common.distributed import World
 from tercet.common.errors import UserError
 from tercet.common.logs import log
 from tercet.common.pickles import load_torch
+from tercet.common.shipped import resolve_name
 from tercet.common.weights import Weights, read_weights
 from tercet.models.cls.backbone import Backbone
 from tercet.models.cls.config import ModelConfig, PromptConfig
@@ -26,6 +27,8 @@ def choose_backbone(
     """The weights that a run starts from, if any. Also settles `config.model`, alike on a first start and a resume."""
     if config.prompt.ppt_file:
         raise UserError("prompt.ppt_file is for eval and predict; to tune, start from ULIP's checkpoint alone")
+    if not start_from and config.align.start and config.align.epochs == 0:
+        start_from = resolve_name(Path(config.align.start))
     if resuming and (out / FROZEN_FILE).exists():
         start: Weights | None = read_weights(out / FROZEN_FILE, "cls")
     elif start_from:
@@ -46,6 +49,21 @@ def choose_backbone(
     if resuming and config.task != "align" and changed:
         raise UserError(f"{out} holds a run with another model ({'; '.join(changed)}); use another --out")
     return start
+
+
+def load_encoder(backbone: Backbone, path: Path) -> None:
+    """Start from the encoder in `path`, unless the config asks for another kind."""
+    weights = read_weights(resolve_name(path), "cls")
+    stored = from_dict(ModelConfig, weights.config["model"]).encoder
+    wanted = replace(backbone.config.encoder, dropout=stored.dropout)
+    if changed := differences(to_dict(stored), to_dict(wanted)):
+        log.info(f"the encoder starts from nothing, as that of {path} is another ({'; '.join(changed)})")
+        return
+    prefix = "backbone.encoder."
+    tensors = frozen_tensors(weights.path.parent, weights.metadata) | weights.tensors
+    own = {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+    backbone.encoder.load_state_dict(own)
+    log.info(f"the encoder starts from {path}")
 
 
 def trained_weights(weights: Weights | None, config: Config, overrides: list[str]) -> Weights:

@@ -229,6 +229,8 @@ def _folder(root: Path, parts: bool, split_by: SplitBy) -> Catalogue:
     kinds = [[name for name in path.parts[:-1] if name.lower() not in SPLIT_FOLDERS] for path in paths]
     by_split = _reclaim_class_folders(paths, kinds)
     while len({tuple(kind[:1]) for kind in kinds}) == 1 and all(len(kind) > 1 for kind in kinds):
+        if kinds[0][0].lower() in UNLABELLED:
+            break
         kinds = [kind[1:] for kind in kinds]  # a folder around everything, as unpacking an archive leaves
     names = [unicodedata.normalize("NFC", kind[0]) if kind else "" for kind in kinds]
     if not any(names) and not parts:

@@ -15,7 +15,6 @@ from tercet.common.errors import DataError
 from tercet.datasets.cache import Arrays, cached, contents_digest, digest
 from tercet.datasets.folders import hash_share
 from tercet.datasets.io import CLOUD_SUFFIXES, Geometry, turn_up
-from tercet.datasets.render import render_mesh, render_points
 from tercet.models.geometry.sampling import farthest_points
 
 from .augment import STRENGTHS, augment, describe_shape
@@ -72,7 +71,7 @@ class Objects:
         self.strengths = {key: value[1] if isinstance(value, list) else value for key, value in settings.items()}
         self.captioned = False
         self.describe = False
-        self.views: dict[int, np.ndarray] | None = None  # index -> [views, width]
+        self.views: dict[int, np.ndarray] | None = None  # index -> [width], the mean embedding of its views
         self._first_part = np.cumsum([0, *map(len, catalogue.parts)])
         self._memory: dict[tuple[int, int], dict[str, np.ndarray]] = {}
 
@@ -125,7 +124,7 @@ class Objects:
         if self.views is not None:
             if index not in self.views:
                 raise DataError(f"{item.name}: could not be rendered")
-            sample["view"] = self.views[index][rng.integers(len(self.views[index]))]
+            sample["view"] = self.views[index]
         return sample
 
     def _caption(self, item: Item, cloud: np.ndarray, rng: np.random.Generator) -> str:
@@ -301,29 +300,3 @@ class CachedFeatures:
             self.objects.pool(index)  # raises the reason
             raise DataError(f"{self.name(index)}: could not be read when the features were cached")
         return {"features": self.features[row], "label": self.objects.items[index].label}
-
-
-class RenderedViews:
-    """Each object from `count` sides, as uint8 [count, size, size, 4]."""
-
-    def __init__(self, objects: Objects, count: int, size: int) -> None:
-        self.objects = objects
-        self.count = count
-        self.size = size
-
-    def __len__(self) -> int:
-        return len(self.objects)
-
-    def name(self, index: int) -> str:
-        return self.objects.name(index)
-
-    def __getitem__(self, key: Key) -> Sample:
-        catalogue = self.objects.catalogue
-        shape = self.objects.items[key[1]].geometry(catalogue.read)
-        images = [
-            render_points(shape.points, shape.colors, self.size, azimuth, up=catalogue.up)
-            if shape.faces is None
-            else render_mesh(shape.points, shape.faces, self.size, azimuth, up=catalogue.up)
-            for azimuth in 30 + 360 * np.arange(self.count) / self.count
-        ]
-        return {"images": np.stack(images), "index": key[1]}

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from tercet.models.precision import full_precision
+
 from .backbone import Backbone
 from .classifier import Classifier
 from .config import AlignConfig
@@ -15,6 +17,7 @@ from .losses import contrastive_loss
 from .text import ClipTower
 
 MAX_REMEMBERED_TEXTS = 100_000
+TEACHER_SCALE = 100.0  # of the logits between views and words; near SigLIP's own
 
 
 class Aligner(Classifier):
@@ -34,7 +37,7 @@ class Aligner(Classifier):
         return set(self.state_dict())
 
     def update_step(self, clock: Any) -> None:
-        for term in ("name", "caption", "view"):
+        for term in ("name", "caption", "view", "word"):
             self.weights[term] = clock.value(getattr(self.config, f"{term}_weight"))
 
     def embed_texts(self, texts: list[str]) -> Tensor:
@@ -71,5 +74,14 @@ class Aligner(Classifier):
         if "view" in batch:
             seen = points if self.view_head is None else self.view_head(features)
             terms["view"] = contrastive_loss(seen, batch["view"], batch["index"], backbone.logits)
+            if self.view_head is None and backbone.config.text.words:
+                terms["word"] = self.word_loss(points, batch["view"])
         loss = torch.stack([self.weights[name] * term for name, term in terms.items()]).sum()
         return {"loss": loss, **{f"loss_{name}": term for name, term in terms.items()}}
+
+    def word_loss(self, points: Tensor, views: Tensor) -> Tensor:
+        """Distillation: the points [B, D] are to rank the stored words as the image tower's `views` [B, D] do."""
+        words = self.backbone.get_buffer("word_embeddings")
+        with full_precision(points.device):
+            taught = (TEACHER_SCALE * F.normalize(views, dim=-1) @ F.normalize(words, dim=-1).T).softmax(-1)
+        return F.kl_div(self.backbone.logits(points, words).log_softmax(-1), taught, reduction="batchmean")

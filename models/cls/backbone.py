@@ -1,6 +1,7 @@
 """A point encoder and a text tower that share one embedding space."""
 
 import math
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -51,6 +52,11 @@ class Backbone(nn.Module):
         self.encoder.checkpointing = config.checkpointing
         self.projection = nn.Identity() if self.sees_views else nn.Linear(self.encoder.width, self.width, bias=False)
         self.log_scale = nn.Parameter(torch.tensor([MAX_LOG_SCALE if self.sees_views else math.log(1 / 0.07)]))
+        if words := config.text.words:
+            if config.text.name == "own":
+                raise UserError("model.text.words needs a pretrained tower as model.text.name; the own one changes")
+            self.register_buffer("word_embeddings", torch.zeros(len(words), self.width))
+            self.register_buffer("word_keys", torch.zeros(len(words), dtype=torch.long))  # of their sentences
 
     @property
     def text(self) -> TextTower:
@@ -84,7 +90,23 @@ class Backbone(nn.Module):
         return self.config.template.replace("{}", spoken(name))
 
     def embed_names(self, names: Sequence[str]) -> Tensor:
-        return self.text.embed([self.sentence(name) for name in names])
+        """[names, width]. The text tower is loaded only if some name is not among the stored words."""
+        sentences = [self.sentence(name) for name in names]
+        if not self.config.text.words:
+            return self.text.embed(sentences)
+        stored = dict(zip(self.get_buffer("word_keys").tolist(), self.get_buffer("word_embeddings"), strict=True))
+        if new := [sentence for sentence in sentences if _key(sentence) not in stored]:
+            try:
+                stored.update(zip(map(_key, new), self.text.embed(new).float(), strict=True))
+            except UserError as error:
+                name = names[sentences.index(new[0])]
+                raise UserError(f"{name!r} is not among the stored model.text.words, and {error}") from None
+        return torch.stack([stored[_key(sentence)] for sentence in sentences])
+
+    def store_words(self, embeddings: Tensor) -> None:
+        """`embeddings` [words, width] are the tower's, of each word in the template."""
+        self.get_buffer("word_embeddings").copy_(embeddings)
+        self.get_buffer("word_keys").copy_(torch.tensor([_key(self.sentence(word)) for word in self.config.text.words]))
 
     def scale(self) -> Tensor:
         # The gradient passes through the clamp, or a scale that touched a bound would stay there for good.
@@ -95,3 +117,7 @@ class Backbone(nn.Module):
         with full_precision(points.device):
             points = F.normalize(points.float(), dim=-1) if self.config.normalize else points.float()
             return self.scale() * points @ F.normalize(texts.float(), dim=-1).T
+
+
+def _key(sentence: str) -> int:
+    return zlib.crc32(sentence.casefold().encode(errors="replace"))

@@ -42,6 +42,7 @@ class TextConfig:
     positions: int = 77  # longest sequence, in tokens; SigLIP pads to this, at most 64
     merges: int = 512  # byte-pair merges of the own tower; learned from the captions unless `vocabulary` is set
     vocabulary: str | None = None  # CLIP's bpe_simple_vocab_16e6.txt.gz or merges.txt; needed for a ULIP checkpoint
+    words: list[str] = field(default_factory=list)  # names whose embeddings are stored, and then need no tower
 
 
 @dataclass
@@ -89,20 +90,24 @@ class PromptConfig:
 
 @dataclass
 class AlignConfig:
-    epochs: int = 20  # of the alignment that precedes tuning without --weights
+    start: str | None = None  # weights whose encoder it starts from, if that has the same model.encoder settings
+    epochs: int = 20  # of the alignment that precedes tuning without --weights; 0 tunes on `start` as it is
     max_steps: int | None = None  # caps its length, as train.max_steps also does
     lr: float | None = None  # its peak learning rate; default: optim.lr
     text_lr_scale: float = 0.1  # the own text tower learns this much slower, or all its sentences fall together
     name_weight: float | list[int | float] = 1.0  # of the loss against all class names
     caption_weight: float | list[int | float] = 1.0  # of the contrastive loss with captions
     view_weight: float | list[int | float] = 1.0  # of the contrastive loss with rendered views
+    word_weight: float | list[int | float] = 1.0  # of the loss on which of model.text.words the views look like
     views: int = 0  # rendered views of each object, unlabelled ones too; 0 uses none
     view_size: int = 224  # their side in pixels, a multiple of 16
     image_tower: str = "google/siglip-base-patch16-224"  # the SigLIP model that embeds them
 
     def __post_init__(self) -> None:
-        if any(value is not None and value <= 0 for value in (self.epochs, self.max_steps, self.lr)):
-            raise UserError("align.epochs, align.max_steps and align.lr must be above 0")
+        if any(value is not None and value <= 0 for value in (self.max_steps, self.lr)):
+            raise UserError("align.max_steps and align.lr must be above 0")
+        if self.epochs < (0 if self.start else 1):
+            raise UserError(f"align.epochs is {self.epochs}, but must be above 0, or 0 with an align.start")
         if self.text_lr_scale < 0:
             raise UserError("align.text_lr_scale must be 0 or more")
         _require_views("align", self.views, 0, self.view_size)

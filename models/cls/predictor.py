@@ -105,7 +105,7 @@ class Predictor:
         self.describer = describer_for(self.trust.needs if self.trust else None, device)
         self.pool = max(self.preparer.pool, self.describer.pool if self.trust else 0)  # points to draw from a mesh
 
-        self.class_names: list[str] = metadata.get("class_names", [])
+        self.class_names: list[str] = metadata.get("class_names") or self.config.text.words
         learned_here = self.config.text.name == "own" and not self.config.text.vocabulary
         self.known_names = metadata.get("known_names", [] if learned_here else None)  # None is any name
         self.part_labels = np.array(metadata.get("part_labels", []))
