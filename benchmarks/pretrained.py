@@ -1,6 +1,6 @@
 """Train the shipped weights, and pack each into one file that names none of this machine's folders.
 
-python -m benchmarks.pretrained train NAME DATA RUNS    NAME is a file's in pretrained/; DATA has the sets of its credits
+python -m benchmarks.pretrained train NAME DATA RUNS    NAME is a file's in pretrained/; DATA has the credited sets
 python -m benchmarks.pretrained pack RUN               writes pretrained/<name>.safetensors
 """
 

@@ -10,10 +10,11 @@ import torch
 from tercet.api.batch import Batch, Summary, write_rows
 from tercet.api.inputs import list_inputs
 from tercet.api.outputs import Outputs
+from tercet.common import shipped
 from tercet.common.config import to_dict
 from tercet.common.config.schedules import restore_clock
 from tercet.common.logs import log
-from tercet.common.weights import Weights
+from tercet.common.weights import Weights, read_weights
 from tercet.datasets.cls.catalogue import SUFFIXES
 from tercet.datasets.cls.predictions import class_list, read_object, write_parts
 from tercet.datasets.io import write_csv
@@ -32,6 +33,11 @@ def load_predictor(weights: Weights, config: Config, device: torch.device | str)
     settings = to_dict(config)
     if isinstance(config.predict.classes, str):
         settings["predict"]["classes"] = class_list(config.predict.classes)
+    is_shipped = weights.path == shipped.FOLDER / "cls.safetensors"
+    if is_shipped and set(settings["predict"]["classes"] or []) - set(weights.metadata["class_names"]):
+        log.info("pretrained/cls does not know all these names, so pretrained/encoder is used")
+        weights = read_weights(shipped.FOLDER / "encoder.safetensors", "cls")
+        settings |= {key: weights.config[key] for key in ("model", "prompt", "trust")}
     predictor = Predictor(settings, weights.tensors, weights.metadata, device, weights.path.parent)
     restore_clock(weights.clock, predictor.model)
     return predictor
