@@ -13,7 +13,8 @@ class Compiler(event.Listener):
     """numba calls this only for a loop that is not in its cache."""
 
     def __init__(self) -> None:
-        self.depth, self.last_busy = 0, float("-inf")
+        self.depth = 0
+        self.last_busy = float("-inf")
         self._said = mmap.mmap(-1, 1)  # shared with forked loader processes
 
     def watch(self, announce: bool) -> None:

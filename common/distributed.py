@@ -90,11 +90,13 @@ class World:
     def together(self, work: Callable[[], T]) -> list[T]:
         """Run `work` on every rank and gather the results. If it fails on one, it fails on all."""
         try:
-            result, failure = work(), None
+            result = work()
+            failure = None
         except Exception as error:
             if self.size == 1 or not explains_itself(error):
                 raise
-            result, failure = None, error
+            result = None
+            failure = error
         outcomes = self.gather((result, failure))
         for _, failure in outcomes:
             if failure is not None:

@@ -84,7 +84,8 @@ class Lock:
                 host, process = _holder(self.lease)
                 if (now := self.lease.stat().st_mtime_ns) != stamp:
                     renewed = stamp is not None
-                    stamp, seen_since = now, time.monotonic()
+                    stamp = now
+                    seen_since = time.monotonic()
                 if host == socket.gethostname() and os.name == "posix":
                     dead = locks_work or not _is_running(process)
                     alive = not dead

@@ -41,7 +41,8 @@ class Muon(torch.optim.AdamW):
         steps = orthogonalise([whole(one).flatten(1) for one in ahead])
         torch._foreach_mul_(matrices, 1 - group["lr"] * group["weight_decay"])
         for matrix, step in zip(matrices, steps, strict=True):
-            size, step = 0.2 * max(step.shape) ** 0.5, step.reshape(matrix.shape)
+            size = 0.2 * max(step.shape) ** 0.5
+            step = step.reshape(matrix.shape)
             if hasattr(matrix, "device_mesh"):
                 from torch.distributed.tensor import distribute_tensor
 
@@ -61,7 +62,8 @@ def orthogonalise(matrices: list[Tensor]) -> list[Tensor]:
         total = identity * norm.rsqrt()
         for _ in range(5):
             factor = (QUINTIC[0] * identity + QUINTIC[1] * gram).baddbmm(gram, gram, alpha=QUINTIC[2])
-            total, gram = factor @ total, factor @ gram @ factor
+            total = factor @ total
+            gram = factor @ gram @ factor
         done |= {place: one @ wide[place] for place, one in zip(places, total.to(wide[0].dtype), strict=True)}
     return [done[place] if done[place].shape == one.shape else done[place].T for place, one in enumerate(matrices)]
 

@@ -25,7 +25,8 @@ class LocalGroup:
 
     def sum(self, values: np.ndarray) -> np.ndarray:
         """Added in the order of the ranks, so that all get the same bits."""
-        message, parts = values.tobytes(), []
+        message = values.tobytes()
+        parts = []
         try:
             for peer in filter(None, self.peers):
                 peer.sendall(message)

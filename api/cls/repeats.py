@@ -35,7 +35,9 @@ class Repeats:
             outputs.world.on_main(self._refuse_known_labels)
 
     def __iter__(self) -> Iterator[tuple[Config, Path, Path | None]]:
-        config, out, world = self.config, self.outputs.out, self.outputs.world
+        config = self.config
+        out = self.outputs.out
+        world = self.outputs.world
         held_out = config.data.holdout or (config.data.builtin_holdout and not config.data.path)
         with open_run(out, "cls", world):
             if world.on_main(lambda: any([*out.glob("checkpoints"), *out.glob("*-*/checkpoints")])):
@@ -71,7 +73,8 @@ class Repeats:
 
     def _pool_folds(self) -> dict:
         """Also writes suspects.csv, and the report's sections."""
-        out, folds = self.outputs.out, self.assessments
+        out = self.outputs.out
+        folds = self.assessments
         catalogue = folds[0].dataset.catalogue
         shared = [prefix for prefix in folds[0].outcomes if all(prefix in fold.outcomes for fold in folds)]
         pooled = {prefix: [outcome for fold in folds for outcome in fold.outcomes[prefix]] for prefix in shared}

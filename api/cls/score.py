@@ -151,7 +151,8 @@ def finish_tuning(run: Run, val_set: Objects) -> None:
                 newly_calibrated = calibrate(read_weights(run.out, "cls"), val_set, run)
         if not validated or not (newly_calibrated or world.on_main(lambda: _lacks_baselines(run.out / "eval.json"))):
             return
-        weights, split = read_weights(run.out, "cls"), "val"
+        weights = read_weights(run.out, "cls")
+        split = "val"
         if "trust" in weights.metadata and val_set.catalogue.splits["test"]:
             split = "test"
         else:
@@ -169,7 +170,9 @@ def _lacks_baselines(path: Path) -> bool:
 
 def calibrate(weights: Weights, val_set: Objects, run: Run) -> bool:
     """Add to the weights file how far its answers can be trusted. False if it says so already."""
-    config, world, catalogue = run.config, run.world, val_set.catalogue
+    config = run.config
+    world = run.world
+    catalogue = val_set.catalogue
     if weights.metadata.get("trust", {}).get("config") == to_dict(config.trust):
         return False
     log.info("describing the objects for calibration" + (", with rendered views" if config.trust.views else ""))

@@ -55,7 +55,8 @@ def parse_args(task: str, description: str | None, argv: Sequence[str] | None = 
     parser.add_argument("--weights", metavar="RUN_OR_FILE", type=Path, help="a run, a weights file, or pretrained")
     parser.add_argument("--input", metavar="PATH", type=Path, help="files or folders to work on", **MANY)
     args = _parse(parser, sys.argv[1:] if argv is None else argv)
-    args.task, args.weights_note = task, None
+    args.task = task
+    args.weights_note = None
     if args.weights:
         args.weights = resolve_name(args.weights, task)
     elif args.stage == "predict" and args.input and not args.config:
@@ -128,7 +129,8 @@ def resolve_config(kind: type[T], args: argparse.Namespace, stored: dict[str, An
 
 
 def _from_files(args: argparse.Namespace, stored: dict[str, Any] | None) -> dict[str, Any]:
-    out, task = out_folder(args), args.task
+    out = out_folder(args)
+    task = args.task
     marker = read_marker(out) if args.stage == "train" else None
     if marker and marker["task"] != task and not args.keys:
         raise UserError(f"{out} holds a run of train_{marker['task']}.py; choose another --out")

@@ -36,23 +36,31 @@ def _move(
     rows: np.ndarray, up: int, angle: float, sign: float, stretch: np.ndarray, shift: np.ndarray, normals: int
 ) -> np.ndarray:
     """Turn, mirror, stretch and shift. `normals` is the column at which they start, or 0 for none."""
-    a, b, cos, sin = (up + 1) % 3, (up + 2) % 3, math.cos(angle), math.sin(angle)
+    a = (up + 1) % 3
+    b = (up + 2) % 3
+    cos = math.cos(angle)
+    sin = math.sin(angle)
     out = np.empty((len(rows), 6 if normals else 3), np.float32)
     for i in range(len(rows)):
         out[i, a] = sign * (cos * rows[i, a] - sin * rows[i, b]) * stretch[a] + shift[a]
         out[i, b] = (sin * rows[i, a] + cos * rows[i, b]) * stretch[b] + shift[b]
         out[i, up] = rows[i, up] * stretch[up] + shift[up]
         if normals:
-            u, v, w = rows[i, normals + a], rows[i, normals + b], rows[i, normals + up]
+            u = rows[i, normals + a]
+            v = rows[i, normals + b]
+            w = rows[i, normals + up]
             u, v, w = sign * (cos * u - sin * v) / stretch[a], (sin * u + cos * v) / stretch[b], w / stretch[up]
             scale = 1 / math.sqrt(u * u + v * v + w * w + 1e-30)
-            out[i, 3 + a], out[i, 3 + b], out[i, 3 + up] = u * scale, v * scale, w * scale
+            out[i, 3 + a] = u * scale
+            out[i, 3 + b] = v * scale
+            out[i, 3 + up] = w * scale
     return out
 
 
 def describe_shape(points: np.ndarray, name: str, up: int) -> str:
     """Such as "a tall thin top-heavy lamp". It gives alignment more to learn than the class alone."""
-    low, size = points.min(0), np.maximum(np.ptp(points, axis=0), 1e-6)
+    low = points.min(0)
+    size = np.maximum(np.ptp(points, axis=0), 1e-6)
     narrow, wide = np.sort(np.delete(size, up))
     box = (points - low) / size  # in 0..1
     sideways = np.abs(np.delete(box, up, 1) - 0.5).max(1)

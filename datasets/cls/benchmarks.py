@@ -54,7 +54,8 @@ def _items(path: Path, clouds: Any, labels: Any, classes: int, first: int = 0) -
         arrays = [np.asarray(cloud, np.float32) for cloud in clouds]
         numbers = np.asarray(labels).reshape(-1).astype(int)
     except (TypeError, ValueError):
-        arrays, numbers = [], np.array([-1])
+        arrays = []
+        numbers = np.array([-1])
     shaped = len(arrays) == len(numbers) and all(array.ndim == 2 and array.shape[1] >= 3 for array in arrays)
     if not shaped or not all(0 <= number < classes for number in numbers):
         raise DataError(
@@ -125,7 +126,8 @@ def _modelnet_episode(path: Path) -> Catalogue:
 def _scanobjectnn(root: Path, variant: str) -> Catalogue:
     official = root / ("main_split_nobg" if variant == "obj_only" else "main_split")
     ending = "_augmentedrot_scale75.h5" if variant == "hardest" else ".h5"
-    classes, splits = SCANOBJECTNN.split(), {}
+    classes = SCANOBJECTNN.split()
+    splits = {}
     for split, prefixes in (("train", ("training", "train")), ("test", ("test",))):
         places = [
             folder / f"{p}_objectdataset{ending}" for folder in (official, root / variant, root) for p in prefixes

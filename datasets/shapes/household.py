@@ -10,7 +10,8 @@ SIDES = 24
 
 
 def make_thing(number: int) -> tuple[str, Geometry]:
-    b, kind = Builder(np.random.default_rng([17, number])), KINDS[number % len(KINDS)]
+    b = Builder(np.random.default_rng([17, number]))
+    kind = KINDS[number % len(KINDS)]
     if kind == "box":
         b.box(0, (0, 0, 0), (b.between(0.06, 0.2), b.between(0.08, 0.26), b.between(0.03, 0.09)))
     elif kind == "book":
@@ -19,7 +20,9 @@ def make_thing(number: int) -> tuple[str, Geometry]:
         radius = b.between(0.03, 0.07)
         b.lathe(0, [(radius, 0), (radius, b.between(0.04, 0.2))], SIDES)
     elif kind == "bottle":
-        radius, neck, height = b.between(0.028, 0.045), b.between(0.012, 0.02), b.between(0.15, 0.28)
+        radius = b.between(0.028, 0.045)
+        neck = b.between(0.012, 0.02)
+        height = b.between(0.15, 0.28)
         shoulder = height * b.between(0.55, 0.75)
         b.lathe(0, [(radius, 0), (radius, shoulder), (neck, shoulder + 0.15 * height), (neck, height)], SIDES)
     elif kind == "ball":
@@ -32,7 +35,8 @@ def make_thing(number: int) -> tuple[str, Geometry]:
 
 
 def _vessel(b: Builder, kind: str) -> None:
-    wide, wall = kind == "bowl", 0.005
+    wide = kind == "bowl"
+    wall = 0.005
     rim = b.between(0.06, 0.11) if wide else b.between(0.035, 0.048)
     height = b.between(0.04, 0.09) if wide else b.between(0.07, 0.12)
     foot = rim * (b.between(0.4, 0.6) if wide else b.between(0.65, 0.9) if kind == "cup" else 1)
@@ -45,6 +49,7 @@ def _vessel(b: Builder, kind: str) -> None:
         rings = []
         for angle in np.linspace(-np.pi / 2, np.pi / 2, 8):
             reach = 0.32 * height + 0.005 * np.cos(across)
-            x, y = rim - wall / 2 + reach * np.cos(angle), height / 2 + reach * np.sin(angle)
+            x = rim - wall / 2 + reach * np.cos(angle)
+            y = height / 2 + reach * np.sin(angle)
             rings.append(np.stack([x, y, 0.007 * np.sin(across)], 1))
         b.loft(0, rings)

@@ -6,7 +6,10 @@ from .solids import Builder
 
 
 def tree(b: Builder) -> None:
-    trunk, radius, sides, girth = b.between(0.15, 0.4), b.between(0.22, 0.4), b.pick(5, 6, 7), b.between(0.05, 0.08)
+    trunk = b.between(0.15, 0.4)
+    radius = b.between(0.22, 0.4)
+    sides = b.pick(5, 6, 7)
+    girth = b.between(0.05, 0.08)
     b.lathe(0, [(girth, 0), (girth * 0.7, trunk + 0.05)], b.pick(4, 5, 6))
     if b.chance(0.5):  # a conifer: stacked cones
         tiers = b.pick(1, 2, 3, 4)
@@ -16,7 +19,8 @@ def tree(b: Builder) -> None:
             b.lathe(1, [(radius * (1 - 0.7 * tier / tiers), bottom), (0, bottom + 1.7 * step)], sides)
         return
     crown = 1 - trunk
-    widest, upper = trunk + crown * b.between(0.25, 0.4), trunk + crown * b.between(0.65, 0.8)
+    widest = trunk + crown * b.between(0.25, 0.4)
+    upper = trunk + crown * b.between(0.65, 0.8)
     top = radius * 0.35 if b.chance(0.5) else 0
     b.lathe(1, [(radius * 0.5, trunk), (radius, widest), (radius * b.between(0.7, 0.95), upper), (top, 1)], sides)
     if trunk > 0.28 and b.chance(0.6):
@@ -26,11 +30,15 @@ def tree(b: Builder) -> None:
 
 
 def cactus(b: Builder) -> None:
-    radius, pot = b.between(0.08, 0.13), b.between(0.15, 0.25) if b.chance(0.5) else 0.0
+    radius = b.between(0.08, 0.13)
+    pot = b.between(0.15, 0.25) if b.chance(0.5) else 0.0
     b.lathe(0, [(radius, max(pot - 0.03, 0)), (radius, 0.92), (radius * 0.5, 1)], b.pick(5, 6, 8))
-    arms, phase = b.pick(1, 2, 2, 3), b.pick(0, 1) * np.pi
+    arms = b.pick(1, 2, 2, 3)
+    phase = b.pick(0, 1) * np.pi
     for index in range(arms):
-        low, reach, thick = b.between(0.33, 0.55), b.between(0.26, 0.36), b.between(0.07, 0.1)
+        low = b.between(0.33, 0.55)
+        reach = b.between(0.26, 0.36)
+        thick = b.between(0.07, 0.1)
         high = low + b.between(0.22, 0.36)
         outline = [(0.03, low), (reach - 0.05, low), (reach, low + 0.06), (reach, high), (reach - thick, high)]
         outline += [(reach - thick, low + thick), (0.03, low + thick)]
@@ -41,7 +49,10 @@ def cactus(b: Builder) -> None:
 
 def mushroom(b: Builder) -> None:
     caps = [(0.0, 1.0)] + ([(b.between(0.36, 0.44), b.between(0.35, 0.45))] if b.chance(0.3) else [])
-    radius, stem, under, sides = b.between(0.3, 0.5), b.between(0.09, 0.16), b.between(0.5, 0.75), b.pick(6, 7, 8)
+    radius = b.between(0.3, 0.5)
+    stem = b.between(0.09, 0.16)
+    under = b.between(0.5, 0.75)
+    sides = b.pick(6, 7, 8)
     stalk = [(stem * b.between(1, 1.4), 0), (stem * 0.85, under + 0.05)]
     cap = [(radius, under), (radius * b.between(0.65, 0.9), (1 + under) / 2 + 0.03), (radius * 0.3 * b.pick(0, 1), 1)]
     for x, scale in caps:

@@ -46,7 +46,8 @@ def contrastive_loss(
 
     Rows with equal `keys` (the same caption) are all right answers for each other. A negative key is no pair.
     """
-    points, others = points.float(), others.float()
+    points = points.float()
+    others = others.float()
     all_points, all_others, all_keys = gather_rows(points, others, keys)
     right = ((keys[:, None] == all_keys) & (all_keys >= 0)).float()
     right = right / right.sum(1, keepdim=True).clamp(min=1)

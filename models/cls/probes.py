@@ -66,6 +66,7 @@ def _distances(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
     """Euclidean between embeddings. Among measurements, summed differences let no single one decide, as in a forest."""
     if not _is_embedding(rows):
         return cdist(rows, centres, "cityblock")
-    rows, centres = rows.astype(np.float32), centres.astype(np.float32)
+    rows = rows.astype(np.float32)
+    centres = centres.astype(np.float32)
     squares = np.square(rows).sum(1)[:, None] + np.square(centres).sum(1) - 2 * rows @ centres.T
     return np.sqrt(squares.clip(0), dtype=np.float64)

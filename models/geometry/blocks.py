@@ -21,7 +21,8 @@ def as_columns(rows: np.ndarray) -> np.ndarray:
 def block_boxes(points: np.ndarray) -> np.ndarray:
     """[6, N / BLOCK, filled up]: the centre and half-size of each block's box."""
     firsts = np.arange(0, len(points), BLOCK)
-    low, high = np.minimum.reduceat(points, firsts), np.maximum.reduceat(points, firsts)
+    low = np.minimum.reduceat(points, firsts)
+    high = np.maximum.reduceat(points, firsts)
     boxes = as_columns(np.hstack([low + high, high - low]) / 2)
     boxes[3:, len(firsts) :] = 0
     return boxes
@@ -44,7 +45,8 @@ def blocks_near(boxes: np.ndarray, a: Vector, b: Vector, c: Vector, reach: float
     inward = cross(up, unit(minus(c, b))), cross(up, unit(minus(a, c))), cross(up, unit(minus(b, a)))
     count = 0
     for first in range(0, boxes.shape[1], LANES):
-        centre, half = load_vectors(boxes, 0, first), load_vectors(boxes, 3, first)
+        centre = load_vectors(boxes, 0, first)
+        half = load_vectors(boxes, 3, first)
         x, y, z = minus(centre, middle)
         near = (abs(x) < half[0] + room[0]) & (abs(y) < half[1] + room[1]) & (abs(z) < half[2] + room[2])
         if not bits(near):
@@ -87,7 +89,8 @@ def nearest_neighbours(points: np.ndarray, boxes: np.ndarray, k: int) -> np.ndar
 @jit
 def _nearest_neighbours(columns: np.ndarray, boxes: np.ndarray, size: int, k: int) -> np.ndarray:
     neighbours = np.empty((columns.shape[1], k), np.int64)
-    gaps, close = np.empty(boxes.shape[1], np.float32), np.empty(min(k + 4, TAGS // BLOCK), np.int64)
+    gaps = np.empty(boxes.shape[1], np.float32)
+    close = np.empty(min(k + 4, TAGS // BLOCK), np.int64)
     squares = np.empty((k, LANES), np.float32)
     tags = squares.view(np.int32)
     for block in range(columns.shape[1] // BLOCK):
@@ -111,7 +114,8 @@ def _closest_blocks(boxes: np.ndarray, block: int, blocks: int, gaps: np.ndarray
             gap = gap + where(clear > 0, clear * clear, 0) + 0.01 * apart * apart
         store(gaps, first, gap)
     # Blocks that follow each other lie close, so any few of them give a bound that leaves little to sort.
-    first, bound = max(min(block - len(close) // 2, blocks - len(close)), 0), 0.0
+    first = max(min(block - len(close) // 2, blocks - len(close)), 0)
+    bound = 0.0
     for other in range(first, min(first + len(close), blocks)):
         bound = max(bound, 1.001 * gaps[other] + 1e-9)
     return cheapest(gaps[:blocks], close, bound)
@@ -120,7 +124,8 @@ def _closest_blocks(boxes: np.ndarray, block: int, blocks: int, gaps: np.ndarray
 @kernel
 def _rank_points(columns: np.ndarray, size: int, block: int, searched: np.ndarray, squares: np.ndarray) -> None:
     """An insertion sort in each lane, for one point of the block. Tags count through the `searched` blocks' points."""
-    own, last = load_vectors(columns, 0, block * BLOCK), (len(squares) - 1) * LANES
+    own = load_vectors(columns, 0, block * BLOCK)
+    last = (len(squares) - 1) * LANES
     for place, other in enumerate(searched):
         for lane in range(min(BLOCK, size - other * BLOCK)):
             point = np.uint64(other * BLOCK + lane)  # unsigned: no wrap-around test

@@ -31,9 +31,12 @@ class Tree(NamedTuple):
 
 def build_tree(mesh: Mesh) -> Tree:
     """The tree has its own copy of the mesh."""
-    vertices, faces = np.array(mesh.vertices, np.float64, order="C"), np.array(mesh.faces, np.int64, order="C")
+    vertices = np.array(mesh.vertices, np.float64, order="C")
+    faces = np.array(mesh.faces, np.int64, order="C")
     count = len(faces)
-    links, order, leaves = np.zeros((2 * count + 1, 4), np.int64), np.arange(count), np.empty(count, np.int64)
+    links = np.zeros((2 * count + 1, 4), np.int64)
+    order = np.arange(count)
+    leaves = np.empty(count, np.int64)
     nodes = _split(vertices, faces, np.empty((count, 3)), links, order, leaves, np.zeros(len(links), np.uint8))
     boxes = np.tile([np.inf] * 3 + [-np.inf] * 3, (nodes, 1))
     tree = Tree(vertices, faces, boxes, links[:nodes], order, leaves, np.empty(STACK, np.int64))
@@ -57,7 +60,10 @@ def _split(
             centres[face, axis] = (
                 vertices[faces[face, 0], axis] + vertices[faces[face, 1], axis] + vertices[faces[face, 2], axis]
             )
-    links[0, 2], links[0, 3], node, nodes = len(faces), -1, 0, 1
+    links[0, 2] = len(faces)
+    links[0, 3] = -1
+    node = 0
+    nodes = 1
     while node < nodes:
         start, end = links[node, 1], links[node, 2]
         if end - start <= LEAF:
@@ -68,9 +74,12 @@ def _split(
             for axis in range(3):
                 low = high = centres[start, axis]
                 for place in range(start, end, 1 + (end - start) // 64):
-                    low, high = min(low, centres[place, axis]), max(high, centres[place, axis])
+                    low = min(low, centres[place, axis])
+                    high = max(high, centres[place, axis])
                 if high - low > widest:
-                    widest, across, middle = high - low, axis, (low + high) / 2
+                    widest = high - low
+                    across = axis
+                    middle = (low + high) / 2
             cut = start
             for place in range(start, end):
                 if centres[place, across] < middle:
@@ -81,7 +90,10 @@ def _split(
             if not start < cut < end or depths[node] >= STACK // 2:
                 cut = (start + end) // 2
             links[node, 0] = nodes
-            links[nodes, 1], links[nodes, 2], links[nodes + 1, 1], links[nodes + 1, 2] = start, cut, cut, end
+            links[nodes, 1] = start
+            links[nodes, 2] = cut
+            links[nodes + 1, 1] = cut
+            links[nodes + 1, 2] = end
             links[nodes, 3] = links[nodes + 1, 3] = node
             depths[nodes] = depths[nodes + 1] = depths[node] + 1
             nodes += 2
@@ -99,14 +111,17 @@ def _wrap(tree: Tree) -> None:
 def grow(tree: Tree, face: int) -> None:
     """Widen the boxes above a face, so that they hold it where it now is."""
     low, high = bounds(*corners_of(tree, face))
-    node, widened = tree.leaves[face], True
+    node = tree.leaves[face]
+    widened = True
     while node >= 0 and widened:
         widened = False
         for axis in range(3):
             if low[axis] < tree.boxes[node, axis]:
-                tree.boxes[node, axis], widened = low[axis], True
+                tree.boxes[node, axis] = low[axis]
+                widened = True
             if high[axis] > tree.boxes[node, 3 + axis]:
-                tree.boxes[node, 3 + axis], widened = high[axis], True
+                tree.boxes[node, 3 + axis] = high[axis]
+                widened = True
         node = tree.links[node, 3]
 
 
@@ -149,14 +164,17 @@ def nearest_in_triangle(point: Vector, a: Vector, b: Vector, c: Vector) -> tuple
     if u >= 0 and v >= 0 and u + v <= whole and whole > 1e-14 * ff * ss:
         u, v = u / whole, v / whole
     else:  # on one of the sides; each is scored by its squared distance less that of `a`
-        s, t = min(max(fo / (ff + 1e-300), 0.0), 1.0), min(max(so / (ss + 1e-300), 0.0), 1.0)
-        third, along = max(ff - 2 * fs + ss, 1e-300), so - fo - fs + ff
+        s = min(max(fo / (ff + 1e-300), 0.0), 1.0)
+        t = min(max(so / (ss + 1e-300), 0.0), 1.0)
+        third = max(ff - 2 * fs + ss, 1e-300)
+        along = so - fo - fs + ff
         w = min(max(along / third, 0.0), 1.0)
         on_first, on_second = s * (s * ff - 2 * fo), t * (t * ss - 2 * so)
         on_third = ff - 2 * fo + w * (w * third - 2 * along)
         u, v = (s, 0.0) if on_first < on_second else (0.0, t)
         if on_third < min(on_first, on_second):
-            u, v = 1 - w, w
+            u = 1 - w
+            v = w
     away = plus(plus(offset, first, -u), second, -v)
     return dot(away, away), u, v
 
@@ -177,8 +195,11 @@ def nearest_face(
 
     The search ends at the first face within `near`.
     """
-    best, stack, size = (guess, np.inf, 0.0, 0.0), tree.stack, 1
-    score, stack[0] = np.inf, 0
+    best = (guess, np.inf, 0.0, 0.0)
+    stack = tree.stack
+    size = 1
+    score = np.inf
+    stack[0] = 0
     start, end = 0, -1  # the guess goes first, as a leaf of its own
     while True:
         for place in range(start, abs(end)):
@@ -190,7 +211,8 @@ def nearest_face(
                 facing = dot(normal, side)
                 own = 16 * squared + margin**2 if facing < 0 and facing**2 > 0.1 * dot(normal, normal) else squared
                 if own < score:
-                    best, score = (face, squared, u, v), own
+                    best = (face, squared, u, v)
+                    score = own
         if size == 0 or score < near**2:
             return best
         node = stack[size - 1]
@@ -227,8 +249,10 @@ def _nearest(tree: Tree, points: np.ndarray, sides: np.ndarray, near: float, mar
     for index in range(len(points)):
         face, squared, u, v = nearest_face(tree, row(points, index), row(sides, index), face, near, margin)
         a, b, c = corners_of(tree, face)
-        place, weights = plus(plus(a, minus(b, a), u), minus(c, a), v), (1 - u - v, u, v)
-        found.faces[index], found.distances[index] = face, squared**0.5
+        place = plus(plus(a, minus(b, a), u), minus(c, a), v)
+        weights = (1 - u - v, u, v)
+        found.faces[index] = face
+        found.distances[index] = squared**0.5
         for axis in range(3):
             found.places[index, axis], found.weights[index, axis] = place[axis], weights[axis]
 
@@ -282,7 +306,9 @@ def _cast(tree: Tree, origins: np.ndarray, directions: np.ndarray, first: bool, 
             for place in range(start, end):
                 a, b, c = corners_of(tree, tree.order[place])
                 a, b, c = minus(a, origin), minus(b, origin), minus(c, origin)
-                u, v, w = dot(direction, cross(b, c)), dot(direction, cross(c, a)), dot(direction, cross(a, b))
+                u = dot(direction, cross(b, c))
+                v = dot(direction, cross(c, a))
+                w = dot(direction, cross(a, b))
                 volume = dot(a, cross(b, c))
                 if (min(u, v, w) >= 0 or max(u, v, w) <= 0) and volume * (u + v + w) > 0:
                     hits.distances[ray] = min(hits.distances[ray], volume / (u + v + w))
@@ -291,7 +317,8 @@ def _cast(tree: Tree, origins: np.ndarray, directions: np.ndarray, first: bool, 
 
 @kernel
 def _ray_meets_box(boxes: np.ndarray, node: int, origin: Vector, inverse: Vector) -> bool:
-    enters, leaves = 0.0, np.inf
+    enters = 0.0
+    leaves = np.inf
     for axis in range(3):
         one = (boxes[node, axis] - origin[axis]) * inverse[axis]
         other = (boxes[node, 3 + axis] - origin[axis]) * inverse[axis]
@@ -302,6 +329,7 @@ def _ray_meets_box(boxes: np.ndarray, node: int, origin: Vector, inverse: Vector
 
 def sphere_directions(count: int) -> np.ndarray:
     """[count, 3] evenly spread, in an order in which neighbours are far apart in azimuth."""
-    heights, angles = 1 - (2 * np.arange(count) + 1) / count, np.arange(count) * np.pi * (3 - 5**0.5)
+    heights = 1 - (2 * np.arange(count) + 1) / count
+    angles = np.arange(count) * np.pi * (3 - 5**0.5)
     radii = np.sqrt(1 - heights**2)
     return np.stack([radii * np.cos(angles), heights, radii * np.sin(angles)], 1)

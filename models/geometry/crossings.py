@@ -70,11 +70,18 @@ def meet(one: Triangle, ids: Ids, other: Triangle, other_ids: Ids, gap: float) -
     for own in range(3):
         for theirs in range(3):
             if ids[own] == other_ids[theirs]:
-                shared, i, j, lone_i, lone_j = shared + 1, own, theirs, lone_i - own, lone_j - theirs
+                shared = shared + 1
+                i = own
+                j = theirs
+                lone_i = lone_i - own
+                lone_j = lone_j - theirs
     if shared == 0:
         return not _are_apart(one, other, gap)
     if shared == 1:  # they meet only if the far side of one reaches the other
-        a, b, c, d = one[(i + 1) % 3], one[(i + 2) % 3], other[(j + 1) % 3], other[(j + 2) % 3]
+        a = one[(i + 1) % 3]
+        b = one[(i + 2) % 3]
+        c = other[(j + 1) % 3]
+        d = other[(j + 2) % 3]
         between = minus(plus(a, b, 1.0), plus(c, d, 1.0))
         level = dot(one[i], between)
         ahead = min(min(dot(a, between), dot(b, between)) - level, level - max(dot(c, between), dot(d, between)))
@@ -83,8 +90,10 @@ def meet(one: Triangle, ids: Ids, other: Triangle, other_ids: Ids, gap: float) -
         return not (_are_apart(other, (a, b, b), gap) and _are_apart(one, (c, d, d), gap))
     if shared == 2:  # only if they are folded flat
         hinge = minus(one[(lone_i + 2) % 3], one[(lone_i + 1) % 3])
-        first, second = cross(hinge, minus(one[lone_i], one[i])), cross(hinge, minus(other[lone_j], one[i]))
-        opening, longer = cross(first, second), max(dot(first, first), dot(second, second))
+        first = cross(hinge, minus(one[lone_i], one[i]))
+        second = cross(hinge, minus(other[lone_j], one[i]))
+        opening = cross(first, second)
+        longer = max(dot(first, first), dot(second, second))
         return dot(first, second) > 0 and dot(opening, opening) <= gap**2 * dot(hinge, hinge) * longer
     return True
 
@@ -94,7 +103,8 @@ def _are_apart(one: Triangle, other: Triangle, gap: float) -> bool:
     """By the separating axis theorem, with the axes that two triangles in one plane need."""
     sides = minus(one[1], one[0]), minus(one[2], one[1]), minus(one[0], one[2])
     other_sides = minus(other[1], other[0]), minus(other[2], other[1]), minus(other[0], other[2])
-    normal, other_normal = cross(sides[0], sides[1]), cross(other_sides[0], other_sides[1])
+    normal = cross(sides[0], sides[1])
+    other_normal = cross(other_sides[0], other_sides[1])
     for i in range(3):
         if _separates(cross(normal, sides[i]), one, other, gap):
             return True

@@ -19,7 +19,8 @@ def distance_to_cloud(mesh: Mesh, tree: cKDTree) -> float:
     """A quick score that ranks meshes by a cloud in random order. It forgives two spacings, so it is no distance."""
     if not has_surface(mesh):
         return 1.0
-    cloud, (samples, _) = tree.data, spread_points(mesh, SAMPLES // 2)
+    cloud = tree.data
+    samples, _ = spread_points(mesh, SAMPLES // 2)
     spacing = np.median(tree.query(cloud[:256], 2)[0][:, 1])  # a true surface is this far from its own points
     away = np.maximum(tree.query(samples)[0] - 2 * spacing, 0)
     missed = distances_to(mesh, cloud[: SAMPLES // 2])[0]

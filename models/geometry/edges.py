@@ -60,7 +60,8 @@ def fans_of(faces: np.ndarray) -> np.ndarray:
 
 def keep_faces(mesh: Mesh, kept: np.ndarray | slice = slice(None)) -> Mesh:
     """Some faces, and only the vertices that they use."""
-    faces, used = mesh.faces[kept], np.zeros(len(mesh.vertices), bool)
+    faces = mesh.faces[kept]
+    used = np.zeros(len(mesh.vertices), bool)
     used[faces] = True
     return Mesh(mesh.vertices[used], (np.cumsum(used) - 1)[faces])
 

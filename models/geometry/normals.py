@@ -45,7 +45,8 @@ def _best_planes(points: np.ndarray, neighbours: np.ndarray) -> tuple[np.ndarray
             for axis in range(3):
                 offsets[j, axis] = columns[axis, j] = points[neighbours[i, j], axis] - points[i, axis]
         voters = load_vectors(columns, 0, 0)
-        best, soft = -1.0, (0.03 * length(row(offsets, k - 1))) ** 2 + 1e-12
+        best = -1.0
+        soft = (0.03 * length(row(offsets, k - 1))) ** 2 + 1e-12
         for first in range(1, min(k, 7)):
             for second in range(first + 1, min(k, 10)):
                 one, other = row(offsets, first), row(offsets, second)
@@ -75,14 +76,27 @@ def normal_products(points: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
         count = sx = sy = sz = xx = yy = zz = xy = xz = yz = 0.0
         for other in neighbours[own]:
             if other >= 0:
-                x, y = points[other, 0] - points[own, 0], points[other, 1] - points[own, 1]
+                x = points[other, 0] - points[own, 0]
+                y = points[other, 1] - points[own, 1]
                 z = points[other, 2] - points[own, 2]
-                count, sx, sy, sz = count + 1, sx + x, sy + y, sz + z
-                xx, yy, zz, xy, xz, yz = xx + x * x, yy + y * y, zz + z * z, xy + x * y, xz + x * z, yz + y * z
+                count = count + 1
+                sx = sx + x
+                sy = sy + y
+                sz = sz + z
+                xx = xx + x * x
+                yy = yy + y * y
+                zz = zz + z * z
+                xy = xy + x * y
+                xz = xz + x * z
+                yz = yz + y * z
         if count < 3:
             continue
-        xx, yy, zz = xx - sx * sx / count, yy - sy * sy / count, zz - sz * sz / count
-        xy, xz, yz = xy - sx * sy / count, xz - sx * sz / count, yz - sy * sz / count
+        xx = xx - sx * sx / count
+        yy = yy - sy * sy / count
+        zz = zz - sz * sz / count
+        xy = xy - sx * sy / count
+        xz = xz - sx * sz / count
+        yz = yz - sy * sz / count
         # The covariance's adjugate is largest along the normal, and squaring it fades the other two directions.
         a, b, c = yy * zz - yz * yz, xx * zz - xz * xz, xx * yy - xy * xy
         d, e, f = xz * yz - xy * zz, xy * yz - xz * yy, xy * xz - xx * yz
@@ -98,7 +112,12 @@ def normal_products(points: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
                 d * e + b * f + f * c,
             )
             scale = 1 / max(a + b + c, 1e-300)
-            a, b, c, d, e, f = a * scale, b * scale, c * scale, d * scale, e * scale, f * scale
+            a = a * scale
+            b = b * scale
+            c = c * scale
+            d = d * scale
+            e = e * scale
+            f = f * scale
         for column, value in enumerate((a, b, c, d, e, f)):
             products[own, column] = value
     return products

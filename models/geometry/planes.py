@@ -45,7 +45,8 @@ def find_regions(
 def _bends(normals: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
     bend = np.zeros(len(normals))
     for i in range(len(normals)):
-        normal, own = row(normals, i), 0.0
+        normal = row(normals, i)
+        own = 0.0
         for rank in range(neighbours.shape[1]):
             own += 1 - abs(dot(normal, row(normals, neighbours[i, rank])))
         bend[i] = own
@@ -71,7 +72,8 @@ def _grow(
         regions[seed], queue[0], done, size = made, seed, 0, 1
         normal_sum, point_sum = row(normals, seed), row(points, seed)
         while done < size:
-            normal, centre = unit(normal_sum), scaled(point_sum, 1 / size)
+            normal = unit(normal_sum)
+            centre = scaled(point_sum, 1 / size)
             for j in neighbours[queue[done]]:
                 if regions[j] < 0:
                     agreement = dot(normal, row(normals, j))
@@ -87,7 +89,9 @@ def _grow(
 
 @jit
 def _fit_planes(points: np.ndarray, normals: np.ndarray, regions: np.ndarray, size: int) -> np.ndarray:
-    normal_sums, point_sums, sizes = np.zeros((size, 3)), np.zeros((size, 3)), np.zeros(size)
+    normal_sums = np.zeros((size, 3))
+    point_sums = np.zeros((size, 3))
+    sizes = np.zeros(size)
     signs = np.zeros(size)
     for i, region in enumerate(regions):
         if region >= 0:
@@ -124,7 +128,9 @@ def turn_outwards(points: np.ndarray, regions: np.ndarray, planes: np.ndarray, s
 @jit
 def _inward_votes(columns: np.ndarray, regions: np.ndarray, planes: np.ndarray, spacing: float) -> np.ndarray:
     """`columns` [4, N] are the points and their regions."""
-    votes, rays, seen = np.zeros(len(planes)), np.zeros(len(planes)), np.zeros(len(planes))
+    votes = np.zeros(len(planes))
+    rays = np.zeros(len(planes))
+    seen = np.zeros(len(planes))
     for i, region in enumerate(regions):
         if region < 0:
             continue
@@ -132,13 +138,18 @@ def _inward_votes(columns: np.ndarray, regions: np.ndarray, planes: np.ndarray, 
         if seen[region] < 4 ** rays[region]:  # a few rays a region, spread over it
             continue
         rays[region] += 1
-        origin, normal, ahead, behind = row(columns.T, i), row(planes, region), 0, 0
+        origin = row(columns.T, i)
+        normal = row(planes, region)
+        ahead = 0
+        behind = 0
         for first in range(0, columns.shape[1], LANES):
             offset = minus(load_vectors(columns, 0, first), origin)
-            height, aside = dot(offset, normal), cross(offset, normal)
+            height = dot(offset, normal)
+            aside = cross(offset, normal)
             apart = abs(load(columns, 3 * columns.shape[1] + first) - region)
             met = (dot(aside, aside) < 2 * spacing**2) & (apart > 0) & (apart < len(planes) + 1)  # not the filling
             if bits(met):
-                ahead, behind = ahead + count(met & (height > 0)), behind + count(met & (height < 0))
+                ahead = ahead + count(met & (height > 0))
+                behind = behind + count(met & (height < 0))
         votes[region] += min(ahead, 3) - min(behind, 3) + 0.01 * (ahead - behind)
     return votes

@@ -99,7 +99,10 @@ def interpolate(values: np.ndarray, faces: np.ndarray, weights: np.ndarray) -> n
 @kernel
 def _interpolate(values: np.ndarray, faces: np.ndarray, weights: np.ndarray, mixed: np.ndarray) -> None:
     for index in range(len(faces)):
-        face, a, b, c = faces[index], weights[index, 0], weights[index, 1], weights[index, 2]
+        face = faces[index]
+        a = weights[index, 0]
+        b = weights[index, 1]
+        c = weights[index, 2]
         for axis in range(values.shape[2]):
             mixed[index, axis] = a * values[face, 0, axis] + b * values[face, 1, axis] + c * values[face, 2, axis]
 
@@ -109,6 +112,8 @@ def sample(image: np.ndarray, places: np.ndarray) -> np.ndarray:
     last = np.array(image.shape[1::-1]) - 1
     places = (places - 0.5).clip(0, last)
     first = places.astype(np.int64)
-    (left, top), (right, bottom), (across, down) = first.T, np.minimum(first + 1, last).T, (places - first).T[..., None]
+    left, top = first.T
+    right, bottom = np.minimum(first + 1, last).T
+    across, down = (places - first).T[..., None]
     upper, lower = (image[line, left] * (1 - across) + image[line, right] * across for line in (top, bottom))
     return upper * (1 - down) + lower * down

@@ -220,7 +220,8 @@ def _hull(points: np.ndarray, faces: int) -> Mesh:
     """The last resort, for a budget that no sound edit reaches: the hull of a few points that are far apart."""
     points = points + np.random.default_rng(0).normal(0, 1e-3, points.shape)  # so that a flat shape has a volume
     corners = keep_faces(convex_hull(points)).vertices
-    chosen, away = [0], np.full(len(corners), np.inf)
+    chosen = [0]
+    away = np.full(len(corners), np.inf)
     while len(chosen) < min(faces // 2 + 2, len(corners)):
         away = np.minimum(away, np.linalg.norm(corners - corners[chosen[-1]], axis=1))
         chosen.append(int(away.argmax()))

@@ -55,7 +55,8 @@ def neighbour_max(values: Tensor, index: Tensor) -> Tensor:
     """The maximum of values [B, N, C] over each neighbourhood [B, M, K], without making [B, M, K, C] on the CPU."""
     if values.device.type != "cpu" or values.shape[1] > 2**24:  # a float32 counts no further
         return gather(values, index).amax(2)
-    width, plain = values.shape[2], values.detach().float().contiguous()
+    width = values.shape[2]
+    plain = values.detach().float().contiguous()
     winners = torch.empty(*index.shape[:2], max(width, LANES), dtype=torch.float32)
     _argmax(
         (F.pad(plain, (0, LANES - width)) if width < LANES else plain).numpy(),
@@ -115,7 +116,9 @@ def _by_axis(points: Tensor) -> np.ndarray:
 def _distances(cloud: np.ndarray, x: float, y: float, z: float, out: np.ndarray) -> None:
     xs, ys, zs = cloud[0], cloud[1], cloud[2]
     for i in range(len(xs)):
-        dx, dy, dz = xs[i] - x, ys[i] - y, zs[i] - z
+        dx = xs[i] - x
+        dy = ys[i] - y
+        dz = zs[i] - z
         out[i] = dx * dx + dy * dy + dz * dz
 
 
@@ -124,9 +127,11 @@ def _farthest(clouds: np.ndarray, chosen: np.ndarray) -> None:
     # Non-negative floats are ordered as their bits are, and an integer maximum vectorises where a float one cannot.
     total = clouds.shape[2]
     fresh = np.empty(total, np.float32)
-    fresh_bits, nearest = fresh.view(np.int32), np.empty(total, np.int32)
+    fresh_bits = fresh.view(np.int32)
+    nearest = np.empty(total, np.int32)
     for b in range(len(clouds)):
-        cloud, last = clouds[b], 0
+        cloud = clouds[b]
+        last = 0
         nearest[:] = 2**31 - 1
         for k in range(chosen.shape[1]):
             chosen[b, k] = last
@@ -145,7 +150,8 @@ def _farthest(clouds: np.ndarray, chosen: np.ndarray) -> None:
 def _nearest(clouds: np.ndarray, centres: np.ndarray, found: np.ndarray) -> None:
     # Deal the points into lanes. The k-th smallest of the lanes' minima bounds the k-th distance from above,
     # so only a few more than k points are left to sort.
-    total, count = clouds.shape[2], found.shape[2]
+    total = clouds.shape[2]
+    count = found.shape[2]
     lanes = min(max(2 * count, 32), total)
     rows = -(-total // lanes)
     distances = np.full(rows * lanes, np.inf, np.float32)
@@ -160,7 +166,8 @@ def _nearest(clouds: np.ndarray, centres: np.ndarray, found: np.ndarray) -> None
                     minima[lane] = min(minima[lane], table[row, lane])
             bound = np.int32(-(2**31))
             for lane in range(lanes):
-                value, smaller = minima[lane], 0
+                value = minima[lane]
+                smaller = 0
                 for other in range(lanes):
                     smaller += minima[other] < value
                 bound = max(bound, value if smaller < count else bound)
@@ -190,7 +197,8 @@ def _ball(clouds: np.ndarray, centres: np.ndarray, limit: float, found: np.ndarr
     for b in range(len(clouds)):
         for m in range(centres.shape[2]):
             _distances(clouds[b], centres[b, 0, m], centres[b, 1, m], centres[b, 2, m], distances)
-            row, size = found[b, m], 0
+            row = found[b, m]
+            size = 0
             for i in range(len(distances)):
                 row[size] = i  # overwritten unless it is inside: no branch to mispredict
                 size += distances[i] <= limit
@@ -206,7 +214,9 @@ def _argmax(values: np.ndarray, index: np.ndarray, winners: np.ndarray) -> None:
     for b in range(len(values)):
         for m in range(index.shape[1]):
             for first in range(0, width, LANES):
-                column, best, who = min(first, width - LANES), spread(-np.inf), spread(index[b, m, 0])
+                column = min(first, width - LANES)
+                best = spread(-np.inf)
+                who = spread(index[b, m, 0])
                 for k in range(index.shape[2]):
                     row = load(values, (b * total + index[b, m, k]) * width + column)
                     best, who = where(row > best, row, best), where(row > best, index[b, m, k], who)

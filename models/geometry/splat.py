@@ -26,7 +26,8 @@ def splat_views(
     near = cKDTree(points, balanced_tree=False, compact_nodes=False).query(
         points[:: len(points) // 200 + 1], [min(5, len(points))]
     )
-    spacing, images = float(np.median(near[0])), []
+    spacing = float(np.median(near[0]))
+    images = []
     for azimuth, elevation in angles:
         camera = (camera_axes(azimuth, elevation) * (1, -1, 1)).T.astype(np.float32)
         images.append(_splat(camera @ points.T, None if normals is None else normals @ camera.T, colors, spacing, size))
@@ -47,7 +48,8 @@ def _splat(
     closed = ndimage.grey_closing(depth, side)
     seen = (winner >= 0) & (depth >= closed - 0.6 * side)
     gap, nearest = ndimage.distance_transform_edt(~seen, return_indices=True)
-    covered, shown = (closed > -4 * size) | (gap <= side / 6), winner[nearest[0], nearest[1]]
+    covered = (closed > -4 * size) | (gap <= side / 6)
+    shown = winner[nearest[0], nearest[1]]
     down, across = np.gradient(ndimage.gaussian_filter(z[shown], 0.3 * side))
     facing = np.stack([-across, down, np.ones_like(down)], -1)
     if normals is not None:  # both sides of a face are lit alike; some programs write zeros where they know no normal

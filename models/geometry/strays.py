@@ -39,7 +39,8 @@ def _origin_is_on(points: np.ndarray, repeats: int) -> bool:
 def _far_off(points: np.ndarray, gap: float) -> np.ndarray:
     some = points[np.random.default_rng(0).choice(len(points), min(len(points), 20_000), replace=False)]
     low, high = np.quantile(some, [MOST_STRAYS, 1 - MOST_STRAYS], axis=0)
-    diagonal, spacing = np.linalg.norm(high - low), _spacing(some)
+    diagonal = np.linalg.norm(high - low)
+    spacing = _spacing(some)
     reach = max(gap * diagonal, 3 * spacing)
     if diagonal == 0 or ((points.min(0) > low - reach / 2).all() and (points.max(0) < high + reach / 2).all()):
         return np.zeros(len(points), bool)

@@ -83,7 +83,8 @@ def weld(mesh: Mesh) -> Mesh:
 
 def unpaired_edges(faces: np.ndarray) -> np.ndarray:
     """[3F]: the half-edges that do not have exactly one reverse and no double."""
-    starts, ends = faces.astype(np.int64).ravel(), np.roll(faces, -1, 1).astype(np.int64).ravel()
+    starts = faces.astype(np.int64).ravel()
+    ends = np.roll(faces, -1, 1).astype(np.int64).ravel()
     _, edge, counts = np.unique(
         np.minimum(starts, ends) << 32 | np.maximum(starts, ends), return_inverse=True, return_counts=True
     )

@@ -150,7 +150,8 @@ def _tagged(builder: Any, values: Any, tag: Any) -> Any:
 
 
 def _prefetch(builder: Any, data: Any, offset: Any) -> None:
-    address, word = builder.bitcast(builder.gep(data, [offset]), cgutils.voidptr_t), ir.IntType(32)
+    address = builder.bitcast(builder.gep(data, [offset]), cgutils.voidptr_t)
+    word = ir.IntType(32)
     _call(builder, "prefetch.p0", ir.VoidType(), address, word(0), word(2), word(1))  # to read, into L2, data
 
 
@@ -158,7 +159,9 @@ def _total(builder: Any, values: Any) -> Any:
     return _call(builder, f"vector.reduce.fadd.v{LANES}f32", _FLOAT, _FLOAT(-0.0), values, fastmath=("reassoc",))
 
 
-_ONE, _TWO, _PLACE = (FLOATS,), (FLOATS, FLOATS), (types.Array, types.int64)
+_ONE = (FLOATS,)
+_TWO = (FLOATS, FLOATS)
+_PLACE = (types.Array, types.int64)
 for _name, _emit in (("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), ("truediv", "fdiv")):
     for _function in (getattr(operator, _name), getattr(operator, f"i{_name}")):
         _compile(_function, FLOATS, _TWO, partial(getattr(ir.IRBuilder, _emit), flags=["contract"]))
@@ -183,5 +186,6 @@ _compile(bits, types.int64, (_MASK,), _bits)
 @kernel
 def load_vectors(columns: np.ndarray, first_row: int, offset: int) -> tuple[Lanes, Lanes, Lanes]:
     """Sixteen 3-vectors from three rows of `columns` [rows, N]."""
-    start, stride = first_row * columns.shape[1] + offset, columns.shape[1]
+    start = first_row * columns.shape[1] + offset
+    stride = columns.shape[1]
     return load(columns, start), load(columns, start + stride), load(columns, start + 2 * stride)

@@ -45,7 +45,9 @@ def _weights(layer: np.ndarray, panel: int, column: int) -> Lanes:
 @kernel
 def _multiply(layer: np.ndarray, x: np.ndarray, out: np.ndarray) -> None:
     """Four sums at a time keep a core busy: those of four rows, or of four panels for a row that is left over."""
-    panels, inputs, outputs = len(layer), layer.shape[1] - 1, out.shape[1]
+    panels = len(layer)
+    inputs = layer.shape[1] - 1
+    outputs = out.shape[1]
     lone = len(x) % 4 == 1
     stride = -(-LANES // max((len(x) + 2) // 4, 1))
     for panel in range(panels):
@@ -57,18 +59,25 @@ def _multiply(layer: np.ndarray, x: np.ndarray, out: np.ndarray) -> None:
             for column in range(inputs):
                 weights = _weights(layer, panel, column)
                 prefetch(layer, ahead + column * stride)
-                a, b = a + weights * u[column], b + weights * v[column]
-                c, d = c + weights * w[column], d + weights * z[column]
+                a = a + weights * u[column]
+                b = b + weights * v[column]
+                c = c + weights * w[column]
+                d = d + weights * z[column]
             for index, sums in enumerate((a, b, c, d)):
                 store(out, rows[index] * outputs + panel * LANES, sums)
     for first in range(0, panels * lone, 4):
-        p, q, r, s = first, min(first + 1, panels - 1), min(first + 2, panels - 1), min(first + 3, panels - 1)
+        p = first
+        q = min(first + 1, panels - 1)
+        r = min(first + 2, panels - 1)
+        s = min(first + 3, panels - 1)
         a, b = _weights(layer, p, inputs), _weights(layer, q, inputs)
         c, d = _weights(layer, r, inputs), _weights(layer, s, inputs)
         for column in range(inputs):
             value = x[len(x) - 1, column]
-            a, b = a + value * _weights(layer, p, column), b + value * _weights(layer, q, column)
-            c, d = c + value * _weights(layer, r, column), d + value * _weights(layer, s, column)
+            a = a + value * _weights(layer, p, column)
+            b = b + value * _weights(layer, q, column)
+            c = c + value * _weights(layer, r, column)
+            d = d + value * _weights(layer, s, column)
         for panel, sums in ((p, a), (q, b), (r, c), (s, d)):
             store(out, (len(x) - 1) * outputs + panel * LANES, sums)
 
@@ -114,7 +123,8 @@ def inner(left: np.ndarray, right: np.ndarray) -> float:
 @kernel
 def _falling_exp(x: Lanes) -> Lanes:
     """exp(x) for x <= 0, to 1e-5: a Taylor series of exp(x / 32), squared five times."""
-    step, value = where(x < -30, -30, x) * (1 / 32), spread(1)
+    step = where(x < -30, -30, x) * (1 / 32)
+    value = spread(1)
     for order in (6, 5, 4, 3, 2, 1):
         value = 1 + value * (step * (1 / order))
     for _ in range(5):
@@ -125,7 +135,8 @@ def _falling_exp(x: Lanes) -> Lanes:
 @kernel
 def _exponentiate(scores: np.ndarray, scale: float) -> float:
     """The numerators of a softmax, in place; returns their sum."""
-    peaks, sums = load(scores, 0), spread(0)
+    peaks = load(scores, 0)
+    sums = spread(0)
     for first in range(0, len(scores), LANES):
         peaks = where(load(scores, first) > peaks, load(scores, first), peaks)
     peak = highest(peaks)
@@ -141,7 +152,8 @@ def attend(
     query: np.ndarray, keys: np.ndarray, values: np.ndarray, filled: int, scores: np.ndarray, out: np.ndarray
 ) -> None:
     """One head reads `filled` rows of `keys` and `values` [slots, size]. `scores` is scratch space, in whole lanes."""
-    size, whole = len(query), len(query) - len(query) % LANES
+    size = len(query)
+    whole = len(query) - len(query) % LANES
     for slot in range(len(scores)):
         scores[slot] = 0 if slot < filled else -1e30
     for first in range(0, whole, LANES):

@@ -6,32 +6,39 @@ float32, and `rows` is a tuple of ROWS offsets into one. Nothing checks bounds.
 
 from typing import Any
 
-import numpy as np
+from llvmlite.binding import get_host_cpu_features
 from numba import types
 from numba.core import cgutils
-from numba.core.codegen import get_host_cpu_features
-from numba.cpython.unsafe.tuple import tuple_setitem
 from numba.extending import intrinsic
-
-from tercet.models.jit import kernel
 
 from .lanes import FLOATS, LANES, VECTOR, broadcast
 
 __all__ = ["LANES", "ROWS", "STEPS", "add_outer", "load", "store", "tile_rows"]
 
 # Eight sums in flight keep a core busy. Without AVX-512 a row takes two registers or more, and more rows would spill.
-ROWS = 8 if "+avx512f" in get_host_cpu_features() else 4
+ROWS = 8 if get_host_cpu_features().get("avx512f") else 4
 STEPS = tuple(range(ROWS))
 _TILE = types.UniTuple(FLOATS, ROWS)
 
 
-@kernel
-def tile_rows(index: np.ndarray, at: int, last: int, width: int) -> tuple[int, ...]:
+@intrinsic
+def tile_rows(_: Any, index: Any, at: Any, last: Any, width: Any) -> Any:
     """Offsets of the rows `index[at:]`. Past `last` that row repeats, which stores the same sum twice."""
-    rows = STEPS
-    for row in range(ROWS):
-        rows = tuple_setitem(rows, row, index[min(at + row, last)] * width)
-    return rows
+    if index.layout != "C":
+        return None
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        array, first, final, stride = args
+        start = context.make_array(index)(context, builder, array).data
+        offsets = []
+        for step in STEPS:
+            place = builder.add(first, first.type(step))
+            place = builder.select(builder.icmp_signed("<", place, final), place, final)
+            row = context.cast(builder, builder.load(builder.gep(start, [place])), index.dtype, types.int64)
+            offsets.append(builder.mul(row, stride))
+        return cgutils.pack_array(builder, offsets)
+
+    return types.UniTuple(types.int64, ROWS)(index, types.int64, types.int64, types.int64), emit
 
 
 def _addresses(context: Any, builder: Any, array_type: Any, array: Any, rows: Any, offset: Any) -> list[Any]:

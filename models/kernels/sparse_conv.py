@@ -26,7 +26,8 @@ def list_pairs(table: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         for tap in range(taps):
             starts[block, tap] = at
             for row in range(block * BLOCK, min(count, (block + 1) * BLOCK)):
-                sources[at], targets[at] = table[row, tap], row
+                sources[at] = table[row, tap]
+                targets[at] = row
                 at += table[row, tap] >= 0  # no branch to mispredict
         starts[block, taps] = at
     return sources, targets, starts
@@ -71,9 +72,11 @@ def sum_outer_products(
     starts: np.ndarray, sources: np.ndarray, targets: np.ndarray, x: np.ndarray, grad: np.ndarray, taps: int
 ) -> np.ndarray:
     """The weight gradient [taps, in, out]: sum of outer(x[source], grad[target]). Widths are multiples of 16."""
-    width_in, width_out = x.shape[1], grad.shape[1]
+    width_in = x.shape[1]
+    width_out = grad.shape[1]
     total = np.zeros((taps, width_in, width_out), np.float32)
-    rows, paired = tile_rows(np.arange(ROWS), 0, ROWS, width_out), _paired_lanes(width_out)
+    rows = tile_rows(np.arange(ROWS), 0, ROWS, width_out)
+    paired = _paired_lanes(width_out)
     reads, writes = np.empty(RUN, np.int64), np.empty(RUN, np.int64)
     for block in range(len(starts)):
         for tap in range(taps):
@@ -84,9 +87,11 @@ def sum_outer_products(
                 for channel in range(0, width_in, ROWS):
                     corner = (tap * width_in + channel) * width_out
                     for lane in range(0, paired, 2 * LANES):
-                        tile, other = load(total, rows, corner + lane), load(total, rows, corner + lane + LANES)
+                        tile = load(total, rows, corner + lane)
+                        other = load(total, rows, corner + lane + LANES)
                         for slot in range(np.uint64(count)):
-                            read, write = reads[slot] + channel, writes[slot] + lane
+                            read = reads[slot] + channel
+                            write = writes[slot] + lane
                             tile = add_outer(tile, x, STEPS, read, grad, write)
                             other = add_outer(other, x, STEPS, read, grad, write + LANES)
                         store(total, rows, corner + lane, tile)

@@ -102,12 +102,10 @@ def _target(surfels: Surfels, sides: Sides, reference: Mesh, lids: Mesh, voxel: 
 def _seen_points(surfels: Surfels, sides: Sides) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The points on the outer surface, the side that each holds (zero for either), and its area."""
     seen = ~sides.hidden
-    points, normals, areas, thin = (
-        surfels.points[seen],
-        sides.normals[seen],
-        surfels.spacings[seen] ** 2,
-        sides.thin[seen],
-    )
+    points = surfels.points[seen]
+    normals = sides.normals[seen]
+    areas = surfels.spacings[seen] ** 2
+    thin = sides.thin[seen]
     if surfels.wall:
         return points, normals, areas
     if not surfels.is_clean:
@@ -142,7 +140,8 @@ def own_draft(mesh: Mesh, exact: Mesh, count: int) -> Draft:
 
 def _whole_fans(faces: np.ndarray, kept: np.ndarray) -> np.ndarray:
     """A choice of faces without pinholes, crumbs, or vertices at which its border touches itself."""
-    twins, own = twin_edges(faces) // 3, np.arange(faces.size) // 3
+    twins = twin_edges(faces) // 3
+    own = np.arange(faces.size) // 3
     for flipped in (False, True):
         alike = kept[own] == kept[twins]
         group = components(len(faces), own[alike], twins[alike])

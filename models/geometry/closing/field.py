@@ -155,7 +155,9 @@ def near_field(
 @kernel
 def _splat(centres: np.ndarray, normals: np.ndarray, radii: np.ndarray, thin: np.ndarray, sums: np.ndarray) -> None:
     for index in range(len(centres)):
-        centre, normal, radius = row(centres, index), row(normals, index), radii[index]
+        centre = row(centres, index)
+        normal = row(normals, index)
+        radius = radii[index]
         reach = ((radius + 0.5) ** 2 + BAND**2) ** 0.5
         for i in range(max(int(centre[0] - reach + 1), 0), min(int(centre[0] + reach + 1), sums.shape[0])):
             for j in range(max(int(centre[1] - reach + 1), 0), min(int(centre[1] + reach + 1), sums.shape[1])):
@@ -178,7 +180,10 @@ def _vote(state: np.ndarray, di: int, dj: int, dk: int, met: np.ndarray, votes: 
         i = state.shape[0] - 1 - a if step > 0 else a
         for b in range(1, state.shape[1] - 1):
             j = state.shape[1] - 1 - b if step > 0 else b
-            ahead, carried, own, tally = state[i + di, j + dj], met[i + di, j + dj], met[i, j], votes[i, j]
+            ahead = state[i + di, j + dj]
+            carried = met[i + di, j + dj]
+            own = met[i, j]
+            tally = votes[i, j]
             for c in range(1, state.shape[2] - 1):
                 k = state.shape[2] - 1 - c if step > 0 else c
                 own[k] = carried[k + dk] if ahead[k + dk] < 0 else ahead[k + dk]
@@ -225,7 +230,11 @@ def _fill_once(inside: np.ndarray, cures: np.ndarray) -> bool:
     filled = False
     for i in range(inside.shape[0] - 1):
         for j in range(inside.shape[1] - 1):
-            a, b, c, d, pattern = inside[i, j], inside[i, j + 1], inside[i + 1, j], inside[i + 1, j + 1], 0
+            a = inside[i, j]
+            b = inside[i, j + 1]
+            c = inside[i + 1, j]
+            d = inside[i + 1, j + 1]
+            pattern = 0
             for k in range(inside.shape[2]):
                 pattern = (pattern >> 1 & 0x55) | a[k] << 1 | b[k] << 3 | c[k] << 5 | d[k] << 7
                 corner = cures[pattern]

@@ -38,8 +38,10 @@ def distinct_faces(mesh: Mesh) -> Mesh:
 
 def wind_alike(mesh: Mesh) -> tuple[Mesh, np.ndarray]:
     """Turn faces to agree with most of their piece. Also returns each face's piece."""
-    faces, count = mesh.faces, len(mesh.faces)
-    starts, ends = faces.ravel(), np.roll(faces, -1, 1).ravel()
+    faces = mesh.faces
+    count = len(mesh.faces)
+    starts = faces.ravel()
+    ends = np.roll(faces, -1, 1).ravel()
     keys = np.minimum(starts, ends) * len(mesh.vertices) + np.maximum(starts, ends)
     order = np.argsort(keys)
     same = np.concatenate([[False], np.diff(keys[order]) == 0, [False]])
@@ -134,7 +136,8 @@ def _lid_would_bury(piece: Mesh, mesh: Mesh, others: np.ndarray) -> bool:
         return False
     corners = mesh.vertices[mesh.faces]
     within = others & ((corners >= piece.vertices.min(0)) & (corners <= piece.vertices.max(0))).all((1, 2))
-    contents, lidded = Mesh(mesh.vertices, mesh.faces[within]), _lidded(piece)
+    contents = Mesh(mesh.vertices, mesh.faces[within])
+    lidded = _lidded(piece)
     if not has_surface(contents) or _volume(lidded) <= 0:
         return False
     points, normals = spread_points(contents, PROBES)
@@ -164,7 +167,8 @@ def _closings(piece: Mesh, two_sided: bool) -> Iterator[Mesh]:
     yield _walled(piece)
     allowance = CUT_AWAY * np.linalg.norm(face_normals(piece), axis=1).sum()
     for _ in range(4):  # cut out what is tangled, and put lids on the holes
-        twins, fans = twin_edges(capped.faces).reshape(-1, 3), fans_of(capped.faces)
+        twins = twin_edges(capped.faces).reshape(-1, 3)
+        fans = fans_of(capped.faces)
         flawed = (
             np.bincount(capped.faces.ravel()[np.unique(fans, return_index=True)[1]], minlength=len(capped.vertices)) > 1
         )
@@ -202,7 +206,8 @@ def _borders(faces: np.ndarray) -> list[list[int]]:
 
 def _capped(piece: Mesh) -> Mesh:
     """With a lid on each hole, and facing outwards. A lid is flat if that crosses nothing, and else a low cone."""
-    loops, capped = _borders(piece.faces), piece
+    loops = _borders(piece.faces)
+    capped = piece
     for lid in (_flat_lid, _cone_lid) if loops else ():
         capped = piece
         for loop in loops:
@@ -227,7 +232,8 @@ def _cone_lid(mesh: Mesh, loop: np.ndarray) -> Mesh:
 
 def _vertex_normals(mesh: Mesh) -> np.ndarray:
     """Weighted by angle, so that they do not depend on how flat sides are divided."""
-    normals, sums = face_normals(mesh), np.zeros_like(mesh.vertices)
+    normals = face_normals(mesh)
+    sums = np.zeros_like(mesh.vertices)
     doubled = np.linalg.norm(normals, axis=1, keepdims=True).clip(1e-300)
     for corner in range(3):
         a, b, c = mesh.vertices[np.roll(mesh.faces, -corner, 1)].transpose(1, 0, 2)
@@ -245,7 +251,8 @@ def _walled(piece: Mesh) -> Mesh:
     if len(edges) == 0:
         return piece
     lift = WALL / 2 * _vertex_normals(Mesh(vertices, faces))
-    a, b = faces.ravel()[edges], np.roll(faces, -1, 1).ravel()[edges]
+    a = faces.ravel()[edges]
+    b = np.roll(faces, -1, 1).ravel()[edges]
     rim = np.concatenate([np.stack([b, a, a + count], 1), np.stack([b, a + count, b + count], 1)])
     return Mesh(np.vstack([vertices + lift, vertices - lift]), np.concatenate([faces, faces[:, ::-1] + count, rim]))
 

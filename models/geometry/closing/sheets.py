@@ -31,7 +31,8 @@ def _is_sheet(surfels: Surfels, frame: np.ndarray) -> bool:
     ring = 1.2 * reaches.max(0)[:, None] * np.stack([np.cos(angles), np.sin(angles)], 1)
     outline = tree.query(ring, 3)[1].ravel()
 
-    rise, rim = surfels.centres @ frame[:, 2], surfels.normals[outline] @ frame
+    rise = surfels.centres @ frame[:, 2]
+    rim = surfels.normals[outline] @ frame
     falling = (
         (rim[:, :2] * flat[outline]).sum(1) * np.sign(rim[:, 2]) / np.linalg.norm(flat[outline], axis=1).clip(1e-9)
     )

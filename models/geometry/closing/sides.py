@@ -107,7 +107,9 @@ def _look(
 ) -> None:
     """Draw each disc into a depth image, whose viewer is at +z, and count a view for those that stay in front."""
     for index in range(len(places)):
-        (x, y, z), (nx, ny, nz), radius = row(places, index), row(normals, index), radii[index]
+        x, y, z = row(places, index)
+        nx, ny, nz = row(normals, index)
+        radius = radii[index]
         tilt = -1 / (max(abs(nz), 0.2) * (1 if nz > 0 else -1))
         for i in range(int(x - radius + 0.5), int(x + radius + 0.5)):
             for j in range(int(y - radius + 0.5), int(y + radius + 0.5)):

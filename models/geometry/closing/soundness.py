@@ -33,8 +33,10 @@ def crossing_share(mesh: Mesh) -> float:
 
 def visible_sides(mesh: Mesh, points: np.ndarray, normals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For points on the mesh: whether the front is seen from outside, and whether only the back is."""
-    tree, directions = build_tree(mesh), sphere_directions(LINES_OF_SIGHT)
-    front, back = sees_out(tree, points, normals, directions), np.zeros(len(points), bool)
+    tree = build_tree(mesh)
+    directions = sphere_directions(LINES_OF_SIGHT)
+    front = sees_out(tree, points, normals, directions)
+    back = np.zeros(len(points), bool)
     back[~front] = sees_out(tree, points[~front], -normals[~front], directions)
     return front, back
 
@@ -50,7 +52,8 @@ def inward_share(mesh: Mesh, count: int = 2048) -> float:
     """Of the area that is seen from outside, the share that shows its back more than its front."""
     if not has_surface(mesh):
         return 0.0
-    (points, normals), tree = spread_points(mesh, count), build_tree(mesh)
+    points, normals = spread_points(mesh, count)
+    tree = build_tree(mesh)
     few = np.array_split(sphere_directions(32), 8)
     front, back = (sum(sees_out(tree, points, sign * normals, some).astype(int) for some in few) for sign in (1, -1))
     return float(np.sum(back > front) / max(np.sum(front + back > 0), 1))

@@ -37,17 +37,20 @@ def cloud_surfels(points: np.ndarray, normals: np.ndarray | None = None, most: i
     tree = cKDTree(points, balanced_tree=False)
     noise, count = _noise(points, normals, tree)
     count = min(count, most or count)
-    distances, neighbours = np.empty((len(points), count)), np.empty((len(points), count), np.int64)
+    distances = np.empty((len(points), count))
+    neighbours = np.empty((len(points), count), np.int64)
     distances[tree.indices], neighbours[tree.indices] = tree.query(points[tree.indices], count)
     around = points[neighbours]
     middles = around.mean(1)
     around -= middles[:, None]
     own = np.linalg.eigh(around.transpose(0, 2, 1) @ around)[1][..., 0]
-    spacings, neighbours = distances[:, -1] * (np.pi / count) ** 0.5, neighbours[:, :NEIGHBOURS]
+    spacings = distances[:, -1] * (np.pi / count) ** 0.5
+    neighbours = neighbours[:, :NEIGHBOURS]
     signed = False
     if normals is not None and np.median(np.abs((own * normals).sum(1))) > 0.7:
         agreement = (normals[neighbours[:, 1]] * normals).sum(1)
-        signed, own = noise < 0.02 * np.median(spacings) or (agreement > 0).mean() > 0.8, normals
+        signed = noise < 0.02 * np.median(spacings) or (agreement > 0).mean() > 0.8
+        own = normals
     heights = ((points - middles) * own).sum(1).clip(-2.5 * noise, 2.5 * noise)
     spacings = spacings.clip(1e-9, 6 * np.median(spacings))
     if noise > 0.05 * np.median(spacings) and (walls := find_walls(points, tree, float(np.median(spacings)))):
@@ -62,7 +65,9 @@ def cloud_surfels(points: np.ndarray, normals: np.ndarray | None = None, most: i
 
 def _noise(points: np.ndarray, normals: np.ndarray | None, tree: cKDTree) -> tuple[float, int]:
     """The scatter about a curved patch, and how many neighbours it takes to see a plane through that scatter."""
-    probes, noise, count = points[:600], 0.0, 0
+    probes = points[:600]
+    noise = 0.0
+    count = 0
     for count in (16, 24, 36, 54):
         count = min(count, len(points))
         patches = fit_patches(points[tree.query(probes, count)[1]])
@@ -74,12 +79,14 @@ def _noise(points: np.ndarray, normals: np.ndarray | None, tree: cKDTree) -> tup
     if len(points) < SPARSE:  # whole parts fit between the points, and would pass for noise
         few = points[tree.query(probes, 6)[1]]
         spreads = np.linalg.svd(few - few.mean(1, keepdims=True), compute_uv=False)
-        noise, count = min(noise, 2 * float(np.quantile(spreads[:, 2], 0.05))), min(count, 16)
+        noise = min(noise, 2 * float(np.quantile(spreads[:, 2], 0.05)))
+        count = min(count, 16)
     if normals is not None:  # exact normals show that a cloud is clean even where no patch is smooth
         nearest = points[tree.query(probes, 4)[1][:, 1:]] - probes[:, None]
         heights = np.abs(np.einsum("nkc,nc->nk", nearest, normals[:600]))
         if (clean := float(np.quantile(heights, 0.25)) / 0.45) < 0.5 * noise:
-            noise, count = clean, min(16, len(points))
+            noise = clean
+            count = min(16, len(points))
     return noise, count
 
 
@@ -93,7 +100,8 @@ def mesh_surfels(mesh: Mesh, count: int) -> Surfels:
 def onto_discs(surfels: Surfels, places: np.ndarray, reach: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
     """The nearest place on any disc, whose radius is `reach` spacings, and that disc."""
     discs = cKDTree(surfels.centres, balanced_tree=False).query(places, 4)[1]  # [n, 4]
-    offsets, normals = places[:, None] - surfels.centres[discs], surfels.normals[discs]
+    offsets = places[:, None] - surfels.centres[discs]
+    normals = surfels.normals[discs]
     along = offsets - normals * np.einsum("nkc,nkc->nk", offsets, normals)[..., None]
     along *= np.minimum(1, reach * surfels.spacings[discs] / np.linalg.norm(along, axis=2).clip(1e-300))[..., None]
     best = np.arange(len(places)), np.square(offsets - along).sum(2).argmin(1)

@@ -35,7 +35,9 @@ class CoordinateWeights(NamedTuple):
 
 
 def pack_heads(decoder: Any) -> tuple[HeadWeights, CoordinateWeights]:
-    spelling, table, score = decoder.coordinates, decoder.table.numpy(), decoder.score
+    spelling = decoder.coordinates
+    table = decoder.table.numpy()
+    score = decoder.score
     heads = *decoder.describe[::2], decoder.embed, decoder.query
     coordinates = spelling.from_step, spelling.from_choice, spelling.from_earlier, *spelling.out[1][::2]
     first, second = ([pack_linear(layer)[0] for layer in layers] for layers in (heads, coordinates))
@@ -53,7 +55,8 @@ def _mlp(first: np.ndarray, second: np.ndarray, x: np.ndarray) -> np.ndarray:
 @jit
 def read(weights: HeadWeights, shortlists: Shortlists) -> tuple[np.ndarray, np.ndarray]:
     """As `FaceDecoder.read`, but both results are filled up to whole lanes."""
-    count, small = len(shortlists.step), weights.score.shape[1]
+    count = len(shortlists.step)
+    small = weights.score.shape[1]
     features = shortlists.features.reshape(count * SHORTLIST, -1)
     listed = _mlp(weights.describe_in, weights.describe_out, features).reshape(count, SHORTLIST, -1)
     inputs = np.full((count, STEP_FEATURES + 9 * WAVES + small), -np.inf, np.float32)
@@ -72,8 +75,10 @@ def read(weights: HeadWeights, shortlists: Shortlists) -> tuple[np.ndarray, np.n
 
 @jit
 def choice_logits(weights: HeadWeights, hidden: np.ndarray, listed: np.ndarray, shortlists: Shortlists) -> np.ndarray:
-    small, queries = weights.score.shape[1], linear(weights.query, hidden)
-    logits, mixed = np.empty((len(hidden), CHOICES), np.float32), np.empty(small, np.float32)
+    small = weights.score.shape[1]
+    queries = linear(weights.query, hidden)
+    logits = np.empty((len(hidden), CHOICES), np.float32)
+    mixed = np.empty(small, np.float32)
     for slot, query in enumerate(queries):
         for rank in range(SHORTLIST):
             for column in range(small):
@@ -103,22 +108,25 @@ def coordinate_logits(
     axis: int,
 ) -> np.ndarray:
     """One axis of `CoordinateHead.forward`, [len(slots), bins]. `choices` and `cells` have a row for each slot."""
-    count, width, bins = len(slots), hidden.shape[1], len(weights.table)
+    count = len(slots)
+    width = hidden.shape[1]
+    bins = len(weights.table)
     small = weights.from_choice.shape[1] - 2
-    chosen, earlier = np.zeros((count, small + 1), np.float32), np.zeros((count, 2, WAVES + ECHOES + 1), np.float32)
+    chosen = np.zeros((count, small + 1), np.float32)
+    earlier = np.zeros((count, 2, WAVES + ECHOES + 1), np.float32)
     echoes = np.empty((count, 3, ECHOES), np.int64)
     for index, slot in enumerate(slots):
-        rank, free = choices[index] % SHORTLIST, choices[index] == FREE
+        rank = choices[index] % SHORTLIST
+        free = choices[index] == FREE
         chosen[index, small] = free
         for column in range(0 if free else small):
             chosen[index, column] = listed[slot, rank, column]
         for known in range(3):
-            a, b, behind = (
-                shortlists.gate[slot, 0, known],
-                shortlists.gate[slot, 1, known],
-                shortlists.gate[slot, 2, known],
-            )
-            anchor, cell = a if free else shortlists.cells[slot, rank, known], cells[index, known]
+            a = shortlists.gate[slot, 0, known]
+            b = shortlists.gate[slot, 1, known]
+            behind = shortlists.gate[slot, 2, known]
+            anchor = a if free else shortlists.cells[slot, rank, known]
+            cell = cells[index, known]
             for echo, value in enumerate((anchor, a, b, behind, a + b - behind, bins - a, bins - b)):
                 echoes[index, known, echo] = value
             if known < axis:
@@ -128,13 +136,15 @@ def coordinate_logits(
                     earlier[index, known, WAVES + echo] = echoes[index, known, echo] == cell
                 earlier[index, known, -1] = math.tanh((cell - anchor) / REACH)
 
-    state, from_step = linear(weights.from_choice, chosen), linear(weights.from_step, hidden)
+    state = linear(weights.from_choice, chosen)
+    from_step = linear(weights.from_step, hidden)
     from_earlier = linear(weights.from_earlier, earlier.reshape(count, -1))
     for index in range(count):
         for column in range(width):
             state[index, column] += from_step[index, axis * width + column] + from_earlier[index, column]
     relu(state)
-    outputs, logits = _mlp(weights.hidden, weights.out, state), np.empty((count, bins), np.float32)
+    outputs = _mlp(weights.hidden, weights.out, state)
+    logits = np.empty((count, bins), np.float32)
     relative, repeat = bins + WAVES + REACH, bins + WAVES + 2 * REACH + 1  # where offset 0, and echo 0, have theirs
     for index, slot in enumerate(slots):
         out = outputs[index]

@@ -41,11 +41,14 @@ def transformer_step(
     inputs: np.ndarray, weights: StepWeights, memory: np.ndarray, rows: np.ndarray, position: int, slot: int
 ) -> np.ndarray:
     """[B, width or more] -> [B, width]. `rows` [B] say where each sequence is in the cache's `memory`."""
-    x, angles = inputs[:, : weights.norms.shape[2]].copy(), weights.frequencies * np.float32(position)
+    x = inputs[:, : weights.norms.shape[2]].copy()
+    angles = weights.frequencies * np.float32(position)
     if len(weights.positions):
         x += weights.positions[position]
         angles[:] = 0
-    normed, turn, filled = np.empty_like(x), (np.cos(angles), np.sin(angles)), min(position + 1, memory.shape[4])
+    normed = np.empty_like(x)
+    turn = (np.cos(angles), np.sin(angles))
+    filled = min(position + 1, memory.shape[4])
     for block in range(len(memory)):
         normalize(weights.norms[2 * block], x, normed)
         mixed = _remember_and_attend(linear(weights.qkv[block], normed), memory[block], rows, slot, filled, turn)
@@ -62,13 +65,19 @@ def transformer_step(
 def _remember_and_attend(
     qkv: np.ndarray, memory: np.ndarray, rows: np.ndarray, slot: int, filled: int, turn: tuple[np.ndarray, np.ndarray]
 ) -> np.ndarray:
-    (_, _, heads, _, size), (cos, sin) = memory.shape, turn
+    _, _, heads, _, size = memory.shape
+    cos, sin = turn
     mixed = np.empty((len(rows), heads * size), np.float32)
-    query, scores = np.empty(size, np.float32), np.empty(filled + -filled % LANES, np.float32)
+    query = np.empty(size, np.float32)
+    scores = np.empty(filled + -filled % LANES, np.float32)
     for sequence, row in enumerate(rows):
         for head in range(heads):
-            q, k, v = head * size, (heads + head) * size, (2 * heads + head) * size
-            keys, values, own = memory[0, row, head], memory[1, row, head], qkv[sequence]
+            q = head * size
+            k = (heads + head) * size
+            v = (2 * heads + head) * size
+            keys = memory[0, row, head]
+            values = memory[1, row, head]
+            own = qkv[sequence]
             for column in range(size):
                 partner = column + size // 2 if column < size // 2 else column - size // 2
                 query[column] = own[q + column] * cos[column] + own[q + partner] * sin[column]

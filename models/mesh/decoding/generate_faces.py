@@ -236,7 +236,8 @@ def _carry_out(
     if SHORTLIST <= choice <= FREE:
         good = is_allowed(partial, placed_at(partial, cell)) and in_box(cell, box)
         if good and guided and partial.now[CORNER] == TIP:
-            a, b = row(partial.cells, partial.now[A]), row(partial.cells, partial.now[B])
+            a = row(partial.cells, partial.now[A])
+            b = row(partial.cells, partial.now[B])
             scratch = np.zeros(FACE_SUPPORT, np.float32)
             good = face_support(surface, partial.coverage, a, b, cell, scratch)[0] < OFF_SURFACE
         if good or fallback < 0:

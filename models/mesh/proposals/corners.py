@@ -40,9 +40,11 @@ class Regions(NamedTuple):
 
 
 def outline_regions(points: np.ndarray, regions: np.ndarray, planes: np.ndarray) -> Regions:
-    members, count = np.argsort(regions, kind="stable"), len(planes)
+    members = np.argsort(regions, kind="stable")
+    count = len(planes)
     starts = np.searchsorted(regions[members], np.arange(count + 1))
-    hulls, hull_starts = np.zeros(len(points) + 1, np.int64), np.zeros(count + 1, np.int64)
+    hulls = np.zeros(len(points) + 1, np.int64)
+    hull_starts = np.zeros(count + 1, np.int64)
     shape = Regions(points, planes, members, starts, hulls, hull_starts, np.zeros(count))
     if count:
         sweeps = np.cross(planes[:, :3], ASKEW).take(regions, 0)
@@ -56,7 +58,9 @@ def _outline(shape: Regions, swept: np.ndarray) -> None:
     """Andrew's monotone chain. `swept` is `members` with each region in order along a line in its plane."""
     points, hulls, hull_starts = shape.points, shape.hulls, shape.hull_starts
     for region in range(len(shape.planes)):
-        first, end, normal = shape.member_starts[region], shape.member_starts[region + 1], row(shape.planes, region)
+        first = shape.member_starts[region]
+        end = shape.member_starts[region + 1]
+        normal = row(shape.planes, region)
         size = hull_starts[region]
         for backwards in range(2):
             floor = size
@@ -95,15 +99,21 @@ def plane_meetings(
     shape: Regions, touching: np.ndarray, spacing: float, tolerance: float, min_volume: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Every place where three touching planes meet close to the points of all three: [M, COLUMNS] and witnesses."""
-    proposals, witnesses, count = np.empty((0, COLUMNS)), np.empty((0, WITNESSES), np.int64), 32 * len(touching)
+    proposals = np.empty((0, COLUMNS))
+    witnesses = np.empty((0, WITNESSES), np.int64)
+    count = 32 * len(touching)
     if count:
-        hulls, firsts = shape.points[shape.hulls[: shape.hull_starts[-1]]], shape.hull_starts[:-1]
-        low, high = np.minimum.reduceat(hulls, firsts), np.maximum.reduceat(hulls, firsts)
-        boxes, pairs = np.stack([low - 10 * spacing, high + 10 * spacing], 1), np.nonzero(touching)
+        hulls = shape.points[shape.hulls[: shape.hull_starts[-1]]]
+        firsts = shape.hull_starts[:-1]
+        low = np.minimum.reduceat(hulls, firsts)
+        high = np.maximum.reduceat(hulls, firsts)
+        boxes = np.stack([low - 10 * spacing, high + 10 * spacing], 1)
+        pairs = np.nonzero(touching)
         others = np.ascontiguousarray(pairs[1]), np.searchsorted(pairs[0], np.arange(len(touching) + 1))
         _find_sides(shape, *others, tolerance, sides := np.zeros(touching.shape, np.int8))
     while count > len(proposals):  # again, if there was too little room
-        proposals, witnesses = np.empty((count, COLUMNS)), np.empty((count, WITNESSES), np.int64)
+        proposals = np.empty((count, COLUMNS))
+        witnesses = np.empty((count, WITNESSES), np.int64)
         count = _meet(shape, touching, *others, sides, boxes, spacing, tolerance, min_volume, proposals, witnesses)
     return proposals[:count], witnesses[:count]
 
@@ -149,15 +159,18 @@ def _meet(
                 gap_r, near_r, fill_r = _gap(shape, r, place, spacing)
                 if gap_r > MAX_GAP:
                     continue
-                overshoot, smallest = 0.0, len(shape.points)
+                overshoot = 0.0
+                smallest = len(shape.points)
                 for own in (r, s, t):
                     size = shape.member_starts[own + 1] - shape.member_starts[own]
-                    smallest, beyond = min(smallest, size), 0.0
+                    smallest = min(smallest, size)
+                    beyond = 0.0
                     for other in others[starts[own] : starts[own + 1]]:  # a bounding plane should not cut the corner
                         height = dot(row(shape.planes, other), place) - shape.planes[other, 3]
                         beyond = max(beyond, -sides[own, other] * height - tolerance)
                     overshoot += min(beyond / (0.2 * spacing), 1.0) * size / (size + 3)
-                gap, fill = gap_r + gap_s + gap_t, max(fill_r, fill_s, fill_t)
+                gap = gap_r + gap_s + gap_t
+                fill = max(fill_r, fill_s, fill_t)
                 if count < len(proposals):
                     put(proposals[count], (*place, 0.0, gap, overshoot, 1.0, float(smallest), fill))
                     put(witnesses[count], (near_r, near_s, near_t, near_r))
@@ -181,7 +194,8 @@ def _find_sides(shape: Regions, others: np.ndarray, starts: np.ndarray, toleranc
 def _added_area(shape: Regions, region: int, place: Vector) -> float:
     """How much the region's outline would grow to reach `place`."""
     first, end = shape.hull_starts[region], shape.hull_starts[region + 1]
-    area, previous = 0.0, minus(row(shape.points, shape.hulls[end - 1]), place)
+    area = 0.0
+    previous = minus(row(shape.points, shape.hulls[end - 1]), place)
     for k in range(first, end):
         current = minus(row(shape.points, shape.hulls[k]), place)
         area += max(dot(cross(current, previous), row(shape.planes, region)), 0.0) / 2
@@ -192,15 +206,21 @@ def _added_area(shape: Regions, region: int, place: Vector) -> float:
 @kernel
 def _gap(shape: Regions, region: int, place: Vector, spacing: float) -> tuple[float, int, float]:
     """About how many points are missing if the region does reach `place`; its nearest point; how it surrounds it."""
-    nearest, closest, pull, around = 0, np.inf, (0.0, 0.0, 0.0), 0
+    nearest = 0
+    closest = np.inf
+    pull = (0.0, 0.0, 0.0)
+    around = 0
     for k in range(shape.member_starts[region], shape.member_starts[region + 1]):
         offset = minus(row(shape.points, shape.members[k]), place)
         squared = dot(offset, offset)
         if squared < closest:
-            nearest, closest = shape.members[k], squared
+            nearest = shape.members[k]
+            closest = squared
         if squared < 9 * spacing**2:
-            pull, around = plus(pull, unit(offset), 1.0), around + 1
-    added, away = _added_area(shape, region, place) / spacing**2, math.sqrt(closest) / spacing
+            pull = plus(pull, unit(offset), 1.0)
+            around = around + 1
+    added = _added_area(shape, region, place) / spacing**2
+    away = math.sqrt(closest) / spacing
     outside = added > 0 or shape.areas[region] == 0
     return added / 3 + 0.8 * away if outside else 0.6 * away**2, nearest, (around - length(pull)) / 28
 
@@ -225,7 +245,8 @@ def _merge(
     """`kept` comes with all indices, best first. Returns how many stay, at its start."""
     size = 0
     for index in kept:
-        place, fresh = row(proposals, index), True
+        place = row(proposals, index)
+        fresh = True
         for keeper in kept[:size]:
             offset = minus(place, row(proposals, keeper))
             if dot(offset, offset) < radius**2:
@@ -249,9 +270,12 @@ def outline_corners(
 
     Turns of several regions at one place become one proposal, as near to all their planes as it can be.
     """
-    sums, counts = np.zeros((len(shape.hulls), 3)), np.zeros(len(shape.hulls), np.int64)
-    witnesses, owners = np.zeros((len(sums), WITNESSES), np.int64), np.zeros((len(sums), WITNESSES), np.int64)
-    proposals, scratch = np.zeros((len(sums), COLUMNS)), (np.empty(len(sums), np.int64), np.empty((len(known), 3)))
+    sums = np.zeros((len(shape.hulls), 3))
+    counts = np.zeros(len(shape.hulls), np.int64)
+    witnesses = np.zeros((len(sums), WITNESSES), np.int64)
+    owners = np.zeros((len(sums), WITNESSES), np.int64)
+    proposals = np.zeros((len(sums), COLUMNS))
+    scratch = (np.empty(len(sums), np.int64), np.empty((len(known), 3)))
     size = _group_turns(shape, known, spacing, tolerance, sums, counts, witnesses, owners, *scratch)
     _place_groups(shape, sums, counts[:size], owners, proposals)
     proposals[:size, SMALLEST] = np.diff(shape.member_starts)[owners[:size]].min(1)
@@ -277,10 +301,13 @@ def _group_turns(
     for region in range(len(shape.planes)):
         if shape.member_starts[region + 1] - shape.member_starts[region] < 4:
             continue
-        normal, turns = row(shape.planes, region), hull[: _turns(shape, region, spacing, hull)]
+        normal = row(shape.planes, region)
+        turns = hull[: _turns(shape, region, spacing, hull)]
         first, end = shape.hull_starts[region], shape.hull_starts[region + 1]
         across = row(shape.points, shape.hulls[first + (end - first) // 2])
-        middle, radius, near = scaled(plus(row(shape.points, shape.hulls[first]), across, 1.0), 0.5), 0.0, 0
+        middle = scaled(plus(row(shape.points, shape.hulls[first]), across, 1.0), 0.5)
+        radius = 0.0
+        near = 0
         for point in turns:
             radius = max(radius, distance(middle, row(shape.points, point)) + 10 * spacing)
         for k in range(len(known)):
@@ -292,7 +319,8 @@ def _group_turns(
             place = row(shape.points, point)
             if _is_enclosed(place, normal, on_plane[:near], 2 * spacing):
                 continue
-            group, closest = size, 3 * spacing
+            group = size
+            closest = 3 * spacing
             for other in range(size):
                 away = distance(place, scaled(row(sums, other), 1 / counts[other]))
                 if (
@@ -325,17 +353,20 @@ def _place_groups(
 @jit
 def _turns(shape: Regions, region: int, spacing: float, hull: np.ndarray) -> int:
     """Fill `hull` with the outline, without the points that add little area to it; return how many are left."""
-    first, normal = shape.hull_starts[region], row(shape.planes, region)
+    first = shape.hull_starts[region]
+    normal = row(shape.planes, region)
     size = shape.hull_starts[region + 1] - first
     for k in range(size):
         hull[k] = shape.hulls[first + k]
     least = min(5 * spacing**2 + 0.01 * shape.areas[region], 0.15 * shape.areas[region])
     while size > 3:
-        flattest, smallest = 0, np.inf
+        flattest = 0
+        smallest = np.inf
         for k in range(size):
             area = _turn(shape.points, hull[(k - 2) % size], hull[(k - 1) % size], hull[k], normal)
             if area < smallest:
-                flattest, smallest = (k - 1) % size, area
+                flattest = (k - 1) % size
+                smallest = area
         if smallest > least:
             break
         size -= 1
@@ -348,7 +379,10 @@ def _turns(shape: Regions, region: int, spacing: float, hull: np.ndarray) -> int
 def _is_enclosed(place: Vector, normal: Vector, others: np.ndarray, near: float) -> bool:
     """Whether `place` is near one of `others`, or inside their convex outline."""
     east = unit(cross(normal, ASKEW))
-    north, first, low, high = cross(normal, east), 0.0, 0.0, 0.0
+    north = cross(normal, east)
+    first = 0.0
+    low = 0.0
+    high = 0.0
     for k in range(len(others)):
         offset = minus(row(others, k), place)
         if length(offset) < near:

@@ -40,7 +40,10 @@ def new_partial_mesh(surface: Surface, max_steps: int) -> PartialMesh:
     size = proposals + max_steps
     cells, now = np.zeros((size, 3)), np.zeros(8, np.int64)
     cells[:proposals] = surface.proposals[:, :3]
-    now[A], now[B], now[GATE], now[VERTICES] = -1, -1, -1, proposals
+    now[A] = -1
+    now[B] = -1
+    now[GATE] = -1
+    now[VERTICES] = proposals
     return PartialMesh(
         new_front(max_steps, size),
         cells,
@@ -72,7 +75,8 @@ def is_allowed(partial: PartialMesh, vertex: int) -> bool:
 @jit
 def add_vertex(surface: Surface, partial: PartialMesh, cell: Vector, proposal: int) -> None:
     """Go on with the vertex at `cell`. If there is none yet, `proposal` moves there, or a new one is made (-1)."""
-    now, vertex = partial.now, placed_at(partial, cell)
+    now = partial.now
+    vertex = placed_at(partial, cell)
     now[LAST_WAS_NEW] = vertex < 0
     if vertex < 0:
         vertex = proposal if proposal >= 0 else now[VERTICES]
@@ -109,7 +113,13 @@ def skip_gate(partial: PartialMesh, action: int) -> None:
 
 @jit
 def _next_gate(partial: PartialMesh) -> None:
-    now, gate = partial.now, current_gate(partial.front)
-    now[CORNER], now[GATE], now[A], now[B] = FIRST, gate, -1, -1
+    now = partial.now
+    gate = current_gate(partial.front)
+    now[CORNER] = FIRST
+    now[GATE] = gate
+    now[A] = -1
+    now[B] = -1
     if gate >= 0:
-        now[CORNER], now[A], now[B] = TIP, partial.front.corners[following(gate)], partial.front.corners[gate]
+        now[CORNER] = TIP
+        now[A] = partial.front.corners[following(gate)]
+        now[B] = partial.front.corners[gate]

@@ -68,8 +68,14 @@ def blank_shortlists(steps: int) -> Shortlists:
 @jit
 def fill_shortlist(surface: Surface, partial: PartialMesh, out: Shortlists, index: int) -> None:
     """Describe the mesh's next step in row `index`."""
-    corner, a, b, gate = partial.now[CORNER], partial.now[A], partial.now[B], partial.now[GATE]
-    out.vertices[index], out.cells[index], out.features[index], out.step[index] = -1, 0, 0, 0
+    corner = partial.now[CORNER]
+    a = partial.now[A]
+    b = partial.now[B]
+    gate = partial.now[GATE]
+    out.vertices[index] = -1
+    out.cells[index] = 0
+    out.features[index] = 0
+    out.step[index] = 0
     out.gate[index], out.allowed[index], out.checks[index] = 0, False, 0
     hinges = np.zeros((HINGES, 4))
     if corner == FIRST:
@@ -86,10 +92,13 @@ def fill_shortlist(surface: Surface, partial: PartialMesh, out: Shortlists, inde
     _describe_step(surface, partial, row(out.gate[index], 0), row(out.gate[index], 1), hinges, out.step[index])
 
     for rank, vertex in enumerate(ranked[:SHORTLIST]):
-        features, checks, c = out.features[index, rank], out.checks[index, rank], row(partial.cells, vertex)
+        features = out.features[index, rank]
+        checks = out.checks[index, rank]
+        c = row(partial.cells, vertex)
         out.vertices[index, rank] = vertex
         put(out.cells[index, rank], c)
-        out.allowed[index, rank], out.allowed[index, SHORTLIST + rank] = True, partial.state[vertex] != PLACED
+        out.allowed[index, rank] = True
+        out.allowed[index, SHORTLIST + rank] = partial.state[vertex] != PLACED
         _describe_vertex(surface, partial, vertex, rank, features)
         if corner == FIRST:
             features[col.ABOVE_LOWEST] = math.log1p(c[1] - partial.cells[ranked[0], 1])
@@ -145,17 +154,22 @@ def _lowest_bare(surface: Surface, partial: PartialMesh) -> np.ndarray:
 @kernel
 def _has_open_edge(partial: PartialMesh, vertex: int) -> tuple[bool, int]:
     """And how many faces hold the vertex."""
-    edge, found, faces = partial.front.leaving[vertex], False, 0
+    edge = partial.front.leaving[vertex]
+    found = False
+    faces = 0
     while edge >= 0 and faces < 64:
         found |= partial.front.status[edge] != CLOSED
-        edge, faces = partial.front.same_start[edge], faces + 1
+        edge = partial.front.same_start[edge]
+        faces = faces + 1
     return found, faces
 
 
 @jit
 def _nearest_on_hinges(surface: Surface, partial: PartialMesh, a: int, b: int, hinges: np.ndarray) -> np.ndarray:
     """Rank vertices by nearness to the gate and to a plane that starts at it. Those along the open rim come first."""
-    start, end, front = row(partial.cells, a), row(partial.cells, b), partial.front
+    start = row(partial.cells, a)
+    end = row(partial.cells, b)
+    front = partial.front
     costs = np.full(partial.now[VERTICES], np.inf)
     for vertex in range(len(costs)):
         if partial.state[vertex] == RETIRED or vertex in (a, b):
@@ -186,7 +200,8 @@ def _nearest_on_hinges(surface: Surface, partial: PartialMesh, a: int, b: int, h
             edge = front.same_start[edge]
     if a == b and partial.partner[a] >= 0:
         costs[partial.partner[a]] = np.inf
-    ranked, allowed = _cheapest(costs, 2 * SHORTLIST), 0
+    ranked = _cheapest(costs, 2 * SHORTLIST)
+    allowed = 0
     for vertex in ranked:
         ranked[allowed] = vertex
         allowed += is_allowed(partial, vertex)
@@ -197,32 +212,44 @@ def _nearest_on_hinges(surface: Surface, partial: PartialMesh, a: int, b: int, h
 def _describe_step(
     surface: Surface, partial: PartialMesh, a: Vector, b: Vector, hinges: np.ndarray, out: np.ndarray
 ) -> None:
-    now, points = partial.now, surface.size
-    bare, counts = points - now[POINTS_COVERED], partial.front.counts
+    now = partial.now
+    points = surface.size
+    bare = points - now[POINTS_COVERED]
+    counts = partial.front.counts
     out[col.WHICH_CORNER + now[CORNER]] = 1
-    out[col.NEW_PIECE], out[col.AFTER_NEW_VERTEX] = now[CORNER] == TIP and now[GATE] < 0, now[LAST_WAS_NEW]
-    out[col.GATE_LENGTH], out[col.IDLE] = math.log1p(distance(a, b)) / 3, math.log1p(now[IDLE_STEPS]) / 2
+    out[col.NEW_PIECE] = now[CORNER] == TIP and now[GATE] < 0
+    out[col.AFTER_NEW_VERTEX] = now[LAST_WAS_NEW]
+    out[col.GATE_LENGTH] = math.log1p(distance(a, b)) / 3
+    out[col.IDLE] = math.log1p(now[IDLE_STEPS]) / 2
     likeliest = 0
     for hinge in range(HINGES):
         likeliest = hinge if hinges[hinge, 3] > hinges[likeliest, 3] else likeliest
     put(out[col.GATE_DIRECTION :], unit(minus(b, a)))
     put(out[col.GATE_PLANE :], row(hinges, likeliest))
-    out[col.BARE_SHARE], out[col.BARE_POINTS] = bare / max(points, 1), math.log1p(bare) / 5
-    out[col.FACES_SO_FAR], out[col.OPEN_EDGES] = math.log1p(counts[FACES]) / 5, math.log1p(counts[STACKED]) / 4
+    out[col.BARE_SHARE] = bare / max(points, 1)
+    out[col.BARE_POINTS] = math.log1p(bare) / 5
+    out[col.FACES_SO_FAR] = math.log1p(counts[FACES]) / 5
+    out[col.OPEN_EDGES] = math.log1p(counts[STACKED]) / 4
     out[col.SIGNED] = surface.signed
-    out[col.SPACING], out[col.TOLERANCE] = math.log(surface.spacing), math.log(surface.tolerance)
+    out[col.SPACING] = math.log(surface.spacing)
+    out[col.TOLERANCE] = math.log(surface.tolerance)
 
 
 @kernel
 def _describe_vertex(surface: Surface, partial: PartialMesh, vertex: int, rank: int, out: np.ndarray) -> None:
     is_open, faces = _has_open_edge(partial, vertex)
-    out[col.IS_PLACED], out[col.HAS_OPEN_EDGE] = partial.state[vertex] == PLACED, is_open
-    out[col.VALENCE], out[col.RANK] = math.log1p(faces), math.log1p(rank) / 2
-    out[col.BARE_WITNESSES], out[col.NORMALS_SIGNED] = _bare_share(surface, partial, vertex), surface.signed
+    out[col.IS_PLACED] = partial.state[vertex] == PLACED
+    out[col.HAS_OPEN_EDGE] = is_open
+    out[col.VALENCE] = math.log1p(faces)
+    out[col.RANK] = math.log1p(rank) / 2
+    out[col.BARE_WITNESSES] = _bare_share(surface, partial, vertex)
+    out[col.NORMALS_SIGNED] = surface.signed
     if vertex < len(surface.proposals):
         proposal = surface.proposals[vertex]
-        out[col.IS_OUTLINE], out[col.GAP] = proposal[corners.IS_OUTLINE], proposal[corners.GAP] / 8
-        out[col.OVERSHOOT], out[col.SURROUNDED] = proposal[corners.OVERSHOOT], 2 * proposal[corners.SURROUNDED]
+        out[col.IS_OUTLINE] = proposal[corners.IS_OUTLINE]
+        out[col.GAP] = proposal[corners.GAP] / 8
+        out[col.OVERSHOOT] = proposal[corners.OVERSHOOT]
+        out[col.SURROUNDED] = 2 * proposal[corners.SURROUNDED]
         out[col.MEETINGS] = math.log(proposal[corners.MEETINGS]) / 2
         out[col.SMALLEST] = math.log(proposal[corners.SMALLEST]) / 3
 
@@ -230,8 +257,10 @@ def _describe_vertex(surface: Surface, partial: PartialMesh, vertex: int, rank: 
 @kernel
 def _describe_edge(surface: Surface, partial: PartialMesh, start: int, end: int, out: np.ndarray) -> None:
     step = minus(row(partial.cells, end), row(partial.cells, start))
-    out[col.LENGTH], out[col.SLOPE] = math.log(length(step) / surface.spacing + 0.1) / 2, unit(step)[1]
-    out[col.AXES_KEPT], out[col.IS_LEVEL] = (step[0] == 0) + (step[1] == 0) + (step[2] == 0), step[1] == 0
+    out[col.LENGTH] = math.log(length(step) / surface.spacing + 0.1) / 2
+    out[col.SLOPE] = unit(step)[1]
+    out[col.AXES_KEPT] = (step[0] == 0) + (step[1] == 0) + (step[2] == 0)
+    out[col.IS_LEVEL] = step[1] == 0
     out[col.REPEATS_EDGE] = find_edge(partial.front, start, end, False, -1) >= 0
     out[col.CLOSES_EDGE] = find_edge(partial.front, end, start, True, -1) >= 0
 
@@ -240,15 +269,22 @@ def _describe_edge(surface: Surface, partial: PartialMesh, start: int, end: int,
 def _describe_shape(
     surface: Surface, partial: PartialMesh, tip: int, behind: Vector, others: np.ndarray, out: np.ndarray
 ) -> None:
-    ids, proposals = (partial.now[A], partial.now[B], tip), surface.proposals
-    a, b, c = row(partial.cells, ids[0]), row(partial.cells, ids[1]), row(partial.cells, tip)
+    ids = (partial.now[A], partial.now[B], tip)
+    proposals = surface.proposals
+    a = row(partial.cells, ids[0])
+    b = row(partial.cells, ids[1])
+    c = row(partial.cells, tip)
     ab, bc, ca = unit(minus(b, a)), unit(minus(c, b)), unit(minus(a, c))
     area = cross(minus(b, a), minus(c, a))
     normal, old = unit(area), unit(cross(minus(behind, a), minus(b, a)))
-    out[col.COSINE_A], out[col.COSINE_B], out[col.COSINE_C] = -dot(ab, ca), -dot(ab, bc), -dot(bc, ca)
+    out[col.COSINE_A] = -dot(ab, ca)
+    out[col.COSINE_B] = -dot(ab, bc)
+    out[col.COSINE_C] = -dot(bc, ca)
     out[col.WIDTH] = math.log(0.1 + length(area) / max(distance(a, b), distance(b, c), distance(c, a))) / 2
-    out[col.BEND_COSINE], out[col.BEND_SINE] = dot(normal, old), dot(cross(old, normal), ab)
-    out[col.FACES_AN_AXIS], out[col.FACES_UP] = max(abs(normal[0]), abs(normal[1]), abs(normal[2])) > 0.9999, normal[1]
+    out[col.BEND_COSINE] = dot(normal, old)
+    out[col.BEND_SINE] = dot(cross(old, normal), ab)
+    out[col.FACES_AN_AXIS] = max(abs(normal[0]), abs(normal[1]), abs(normal[2])) > 0.9999
+    out[col.FACES_UP] = normal[1]
     out[col.PARALLELOGRAM] = 1 / (1 + distance(c, minus(plus(a, b, 1.0), behind)))
     out[col.RIGHT_ANGLE] = min(abs(out[col.COSINE_A]), abs(out[col.COSINE_B]), abs(out[col.COSINE_C])) < 0.03
     inward = cross(normal, bc), cross(normal, ca), cross(normal, ab)
@@ -264,7 +300,8 @@ def _describe_shape(
                     column = col.HOLDS_PROPOSAL if depth > 0.6 else col.PASSES_PROPOSAL
                     out[column] = max(out[column], 2 * math.exp(-doubt - 3 * proposals[other, corners.SURROUNDED]))
     for corner in range(3):  # edges of earlier faces that run into this one
-        edge, origin = partial.front.leaving[ids[corner]], row(partial.cells, ids[corner])
+        edge = partial.front.leaving[ids[corner]]
+        origin = row(partial.cells, ids[corner])
         while edge >= 0:
             for other in (partial.front.corners[following(edge)], partial.front.corners[following(following(edge))]):
                 offset = minus(row(partial.cells, other), origin)

@@ -59,13 +59,18 @@ def face_support(
     Returns how badly it lacks points (nats), how many bare points it would cover, and how many are covered already.
     """
     normal = cross(minus(b, a), minus(c, a))
-    area, cell = length(normal) / 2, surface.spacing**2
+    area = length(normal) / 2
+    cell = surface.spacing**2
     if area < 1e-9:
         return 0.0, 0.0, 0.0
-    strip, near, tolerance = STRIP * surface.spacing, 1.5 * surface.tolerance, surface.tolerance
+    strip = STRIP * surface.spacing
+    near = 1.5 * surface.tolerance
+    tolerance = surface.tolerance
     sides = distance(b, c), distance(c, a), distance(a, b)
     half_heights = area / sides[0], area / sides[1], area / sides[2]
-    up, along_bc, along_ca = unit(normal), unit(minus(c, b)), unit(minus(a, c))
+    up = unit(normal)
+    along_bc = unit(minus(c, b))
+    along_ca = unit(minus(a, c))
     inward = cross(up, along_bc), cross(up, along_ca), cross(up, unit(minus(b, a)))
 
     on_face = near_a = near_b = near_c = exact = covered = bare = reverse = other = 0
@@ -73,17 +78,24 @@ def face_support(
     heights = spread(0)
     for slot in range(blocks_near(surface.blocks, a, b, c, max(strip, near), coverage.blocks)):
         first = coverage.blocks[slot] * BLOCK
-        place, facing = load_vectors(surface.points, 0, first), load_vectors(surface.points, 3, first)
+        place = load_vectors(surface.points, 0, first)
+        facing = load_vectors(surface.points, 3, first)
         from_a, from_b, from_c = minus(place, a), minus(place, b), minus(place, c)
-        height, cosine = abs(dot(from_a, up)), dot(facing, up)
-        depth_bc, depth_ca, depth_ab = dot(from_c, inward[0]), dot(from_c, inward[1]), dot(from_a, inward[2])
+        height = abs(dot(from_a, up))
+        cosine = dot(facing, up)
+        depth_bc = dot(from_c, inward[0])
+        depth_ca = dot(from_c, inward[1])
+        depth_ab = dot(from_a, inward[2])
         # Does the point's own plane pass through each corner?
-        holds_a, holds_b = abs(dot(facing, from_a)) < tolerance, abs(dot(facing, from_b)) < tolerance
+        holds_a = abs(dot(facing, from_a)) < tolerance
+        holds_b = abs(dot(facing, from_b)) < tolerance
         holds_c = abs(dot(facing, from_c)) < tolerance
-        on_plane, same_side = holds_a & holds_b & holds_c, (cosine > 0) | (not surface.signed)
+        on_plane = holds_a & holds_b & holds_c
+        same_side = (cosine > 0) | (not surface.signed)
         inside = counts = ~((depth_bc < 0) | (depth_ca < 0) | (depth_ab < 0)) & (height < near)
         if bits(inside):
-            parallel, cover = on_plane | (abs(cosine) > 0.85), load(coverage.cover, first)
+            parallel = on_plane | (abs(cosine) > 0.85)
+            cover = load(coverage.cover, first)
             counts = inside & parallel & same_side
             other += count(inside & ~parallel)
             reverse += count(inside & parallel & ~same_side)
@@ -106,15 +118,19 @@ def face_support(
         rim_bc += count(beside_bc & counts)
         rim_ca += count(beside_ca & counts)
 
-    expected, shortfall = area / cell, 0.0
+    expected = area / cell
+    shortfall = 0.0
     for index, found in enumerate((near_a, near_b, near_c, on_face - near_a - near_b - near_c)):
         out[col.IN_QUARTERS + index] = _ratio(found, expected / 4)
         shortfall += _shortfall(found, expected / 4)
     for column, found in ((col.ON_FACE, on_face), (col.ON_PLANE, exact), (col.STILL_BARE, bare)):
         out[column] = _ratio(found, expected)
-    out[col.OVERLAPPING], out[col.REVERSED] = covered / (on_face + 1), reverse / (expected + reverse + 1)
-    out[col.CROSSING], out[col.HEIGHT] = other / (expected + other + 1), total(heights) / near / (on_face + 1)
-    out[col.EXPECTED], out[col.LACKING] = math.log(1 + expected) / 3, math.log(1 + shortfall)
+    out[col.OVERLAPPING] = covered / (on_face + 1)
+    out[col.REVERSED] = reverse / (expected + reverse + 1)
+    out[col.CROSSING] = other / (expected + other + 1)
+    out[col.HEIGHT] = total(heights) / near / (on_face + 1)
+    out[col.EXPECTED] = math.log(1 + expected) / 3
+    out[col.LACKING] = math.log(1 + shortfall)
     for index, (flat, crease, rim) in enumerate(((flat_bc, crease_bc, rim_bc), (flat_ca, crease_ca, rim_ca))):
         beside = sides[index] * strip / cell
         beyond = max(1 - strip / (2 * half_heights[index]), 0.0) ** 2  # the share of the face outside the strip
@@ -133,14 +149,19 @@ def edge_support(
     `hinges` [HINGES, 4] gets the normal and the number of points of each plane such a face could lie in.
     Returns how badly the edge lacks points (nats), and how many bare ones lie beside it.
     """
-    strip, size, along = 2 * STRIP * surface.spacing, distance(a, b), unit(minus(b, a))
+    strip = 2 * STRIP * surface.spacing
+    size = distance(a, b)
+    along = unit(minus(b, a))
     hinges[:] = 0
     out[: col.COVERED_BESIDE] = 0  # these hold counts at first
     covered = 0.0
     for slot in range(blocks_near(surface.blocks, a, b, b, strip, coverage.blocks)):
         first = coverage.blocks[slot] * BLOCK
-        places, facings = load_vectors(surface.points, 0, first), load_vectors(surface.points, 3, first)
-        from_a, from_b, aside = minus(places, a), minus(places, b), cross(minus(places, a), along)
+        places = load_vectors(surface.points, 0, first)
+        facings = load_vectors(surface.points, 3, first)
+        from_a = minus(places, a)
+        from_b = minus(places, b)
+        aside = cross(minus(places, a), along)
         holds = (abs(dot(facings, from_a)) < surface.tolerance) & (abs(dot(facings, from_b)) < surface.tolerance)
         worth_a_look = bits(holds & (dot(aside, aside) < strip**2))
         for lane in range(LANES if worth_a_look else 0):
@@ -151,7 +172,8 @@ def edge_support(
             gap = to_segment(place, a, b)
             if dot(gap, gap) > strip**2:
                 continue
-            side, share = dot(cross(along, minus(place, a)), facing), dot(minus(place, a), along) / max(size, 1e-9)
+            side = dot(cross(along, minus(place, a)), facing)
+            share = dot(minus(place, a), along) / max(size, 1e-9)
             if size > 0 and 4 * side**2 < dot(gap, gap):  # beyond an end, not beside the edge
                 continue
             left = side >= 0 or not surface.signed
@@ -166,14 +188,19 @@ def edge_support(
                 if dot(normal, row(hinges, hinge)) > 0.998:
                     hinges[hinge, 3] += 1
                     break
-    expected, shortfall, bare, planes = (size + strip / 2) * strip / surface.spacing**2, 0.0, 0.0, 0
+    expected = (size + strip / 2) * strip / surface.spacing**2
+    shortfall = 0.0
+    bare = 0.0
+    planes = 0
     for third in range(3):
         one, other = col.BARE_LEFT + third, col.BARE_RIGHT + third
         shortfall += _shortfall(out[one] + out[other], expected / 15)
         out[one], out[other] = _ratio(out[one], expected / 3) / 2, _ratio(out[other], expected / 3) / 2
     for hinge in range(HINGES):
-        bare, planes = bare + hinges[hinge, 3], planes + (hinges[hinge, 3] > 0)
-    out[col.COVERED_BESIDE], out[col.EXPECTED_BESIDE] = _ratio(covered, expected) / 2, math.log(1 + expected) / 3
+        bare = bare + hinges[hinge, 3]
+        planes = planes + (hinges[hinge, 3] > 0)
+    out[col.COVERED_BESIDE] = _ratio(covered, expected) / 2
+    out[col.EXPECTED_BESIDE] = math.log(1 + expected) / 3
     out[col.PLANES_BESIDE] = planes / 2
     return shortfall, bare
 
@@ -181,18 +208,25 @@ def edge_support(
 @kernel
 def mark_covered(surface: Surface, coverage: Coverage, a: Vector, b: Vector, c: Vector) -> int:
     """Note the points that the new face (a, b, c) accounts for. Returns how many of them were bare."""
-    up, near, fresh = unit(cross(minus(b, a), minus(c, a))), 2 * surface.tolerance, 0
+    up = unit(cross(minus(b, a), minus(c, a)))
+    near = 2 * surface.tolerance
+    fresh = 0
     inward = cross(up, unit(minus(c, b))), cross(up, unit(minus(a, c))), cross(up, unit(minus(b, a)))
     if length(up) == 0:
         return 0
     for slot in range(blocks_near(surface.blocks, a, b, c, near, coverage.blocks)):
-        first, tolerance = coverage.blocks[slot] * BLOCK, surface.tolerance
-        place, facing = load_vectors(surface.points, 0, first), load_vectors(surface.points, 3, first)
+        first = coverage.blocks[slot] * BLOCK
+        tolerance = surface.tolerance
+        place = load_vectors(surface.points, 0, first)
+        facing = load_vectors(surface.points, 3, first)
         from_a, from_b, from_c = minus(place, a), minus(place, b), minus(place, c)
-        depth_bc, depth_ca, depth_ab = dot(from_c, inward[0]), dot(from_c, inward[1]), dot(from_a, inward[2])
+        depth_bc = dot(from_c, inward[0])
+        depth_ca = dot(from_c, inward[1])
+        depth_ab = dot(from_a, inward[2])
         within = (depth_bc > -tolerance) & (depth_ca > -tolerance) & (depth_ab > -tolerance)
         holds_ab = (abs(dot(facing, from_a)) < tolerance) & (abs(dot(facing, from_b)) < tolerance)
-        cosine, cover = dot(facing, up), load(coverage.cover, first)
+        cosine = dot(facing, up)
+        cover = load(coverage.cover, first)
         parallel = (holds_ab & (abs(dot(facing, from_c)) < tolerance)) | (abs(cosine) > 0.8)
         reached = within & (abs(dot(from_a, up)) < near) & parallel & ((cosine > 0) | (not surface.signed))
         earned = where((depth_bc > 0.4) & (depth_ca > 0.4) & (depth_ab > 0.4), COVERED, FRINGE)

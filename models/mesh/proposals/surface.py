@@ -37,7 +37,8 @@ def empty_surface(bins: int) -> Surface:
 
 def analyse_surface(points: np.ndarray, normals: np.ndarray | None, bins: int, max_regions: int) -> Surface:
     """`points` [N, 3] lie in the unit cube, about evenly spread over the surface."""
-    points, signed = unit_to_grid(points.astype(np.float64), bins), normals is not None
+    points = unit_to_grid(points.astype(np.float64), bins)
+    signed = normals is not None
     order = cKDTree(points, BLOCK, compact_nodes=False).indices
     points = points.take(order, 0)
     boxes = block_boxes(points)
@@ -57,7 +58,8 @@ def analyse_surface(points: np.ndarray, normals: np.ndarray | None, bins: int, m
     meetings, witnesses = corners.plane_meetings(shape, touching, spacing, tolerance, 0.002 if exact else 0.15)
     kept = corners.merge_meetings(meetings, witnesses, 0.7 if exact else max(tolerance, spacing), spacing)
     kept = kept[: 2 * len(planes) + 64]
-    meetings, witnesses = meetings[kept], witnesses[kept]
+    meetings = meetings[kept]
+    witnesses = witnesses[kept]
     sure = meetings[meetings[:, corners.OVERSHOOT] < 1]
     turns, turn_witnesses = corners.outline_corners(shape, sure, spacing, tolerance + 0.5)
     proposals = np.concatenate([meetings, turns])

@@ -41,14 +41,19 @@ def _follow(
                 skip_gate(partial, action)
             continue
         cell = row(cells, index)
-        existing, choice, proposal, closest = placed_at(partial, cell), FREE, -1, 3 * surface.spacing
+        existing = placed_at(partial, cell)
+        choice = FREE
+        proposal = -1
+        closest = 3 * surface.spacing
         for rank, vertex in enumerate(shortlists.vertices[index]):
             if vertex >= 0 and vertex == existing:
                 choice = rank
             elif vertex >= 0 and existing < 0 and partial.state[vertex] != PLACED and owners[vertex] == action:
                 away = distance(row(partial.cells, vertex), cell)
                 if away < closest:
-                    choice, proposal, closest = rank + SHORTLIST * (away > 0), vertex, away
+                    choice = rank + SHORTLIST * (away > 0)
+                    proposal = vertex
+                    closest = away
         choices[index] = choice
         add_vertex(surface, partial, cell, proposal)
     return choices

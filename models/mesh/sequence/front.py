@@ -69,7 +69,9 @@ def add_face(front: Front, a: int, b: int, c: int, gate: int) -> None:
     """Add (a, b, c) across `gate`, or as the start of a piece if that is -1."""
     first = 3 * front.counts[FACES]
     front.counts[FACES] += 1
-    front.corners[first], front.corners[first + 1], front.corners[first + 2] = a, b, c
+    front.corners[first] = a
+    front.corners[first + 1] = b
+    front.corners[first + 2] = c
     for edge in (first, first + 2, first + 1):  # b -> c ends on top, so the walk winds around b
         start, end = front.corners[edge], front.corners[following(edge)]
         reverse = gate if edge == first and gate >= 0 else find_edge(front, end, start, True, -1)

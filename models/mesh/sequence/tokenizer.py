@@ -34,7 +34,8 @@ class TokenizerConfig:
 
 class Tokenizer:
     def __init__(self, config: TokenizerConfig) -> None:
-        self.bins, self.plain = config.bins, config.kind == "plain"
+        self.bins = config.bins
+        self.plain = config.kind == "plain"
         self.vocabulary = COORDINATE + config.bins
 
     def encode(self, mesh: Mesh) -> np.ndarray:
@@ -90,7 +91,9 @@ def _spell(steps: np.ndarray, cells: np.ndarray) -> np.ndarray:
             size += passes + 1
         for axis in range(3):
             tokens[size + axis] = COORDINATE + cells[action, axis]
-        size, faces, passes = size + 3, faces + (corner == TIP), 0
+        size = size + 3
+        faces = faces + (corner == TIP)
+        passes = 0
     tokens[size] = END
     return tokens[: size + 1].copy()
 

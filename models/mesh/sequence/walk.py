@@ -41,7 +41,8 @@ def _walk(corners: np.ndarray, by_key: np.ndarray, ends: np.ndarray, starts: np.
             size += 1
         add_face(front, corners[3 * seed], corners[3 * seed + 1], corners[3 * seed + 2], -1)
         while current_gate(front) >= 0:
-            edge, before = -1, size
+            edge = -1
+            before = size
             for depth in range(front.counts[STACKED] - 1, -1, -1):
                 gate = front.stack[depth]
                 if front.status[gate] == OPEN:
@@ -77,7 +78,9 @@ def _face_across(
     visited: np.ndarray,
 ) -> int:
     """The gate's reverse in an unvisited face, or -1. Of several, the face that bends least."""
-    b, a, behind = front.corners[gate], front.corners[following(gate)], front.corners[following(following(gate))]
+    b = front.corners[gate]
+    a = front.corners[following(gate)]
+    behind = front.corners[following(following(gate))]
     slot = starts[a] + np.searchsorted(ends[starts[a] : starts[a + 1]], b)
     best = -1
     while slot < starts[a + 1] and ends[slot] == b:
