@@ -2,6 +2,7 @@
 
 from tercet.models.geometry.axes import turn_up
 
+from .assets import read_asset
 from .cameras import Camera
 from .class_names import read_class_names
 from .files import find_files, is_junk
@@ -11,6 +12,7 @@ from .materials import Appearance, Material, Texture
 from .read import CLOUD_SUFFIXES, MESH_SUFFIXES, describe, read_geometry
 from .textured import write_textured
 from .write import write_cloud, write_csv, write_mesh
+from .write_asset import write_asset
 
 __all__ = [
     "CLOUD_SUFFIXES",
@@ -24,9 +26,11 @@ __all__ = [
     "describe",
     "find_files",
     "is_junk",
+    "read_asset",
     "read_class_names",
     "read_geometry",
     "turn_up",
+    "write_asset",
     "write_cloud",
     "write_csv",
     "write_las",

@@ -1,7 +1,7 @@
 """What every reader returns, the settings that steer it, and the limits on input."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -36,6 +36,22 @@ class ReadOptions:
             raise DataError(f"data.read.depth_scale is {self.depth_scale}, but is in metres: 0.001 for millimetres")
 
 
+class Group(NamedTuple):
+    name: str
+    parent: int = -1
+    matrix: np.ndarray = np.eye(4)  # into the world
+
+
+@dataclass
+class Authoring:
+    """How an OBJ or USD file is built. The arrays have a row for each triangle."""
+
+    groups: list[Group]  # parents first
+    face_groups: np.ndarray  # [F]
+    normals: np.ndarray | None = None  # [F, 3, 3]
+    appearance: Appearance | None = None  # also where it holds no colour
+
+
 @dataclass
 class Geometry:
     """A mesh or a cloud, in the file's own coordinates and order, unwelded."""
@@ -50,6 +66,8 @@ class Geometry:
     appearance: Appearance | None = None  # a mesh's materials, which hold more of its colour than `colors` can
     warnings: list[str] = field(default_factory=list)  # what the file refers to, but could not be had
     cameras: list[Camera] = field(default_factory=list)  # that saw the points, where the file tells
+    polygon_sizes: np.ndarray | None = None  # the corners of each polygon that `faces` were cut from, in order
+    authoring: Authoring | None = None
 
     @property
     def kind(self) -> str:

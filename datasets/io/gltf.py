@@ -13,8 +13,8 @@ from .gltf_buffers import Document
 from .gltf_materials import read_materials
 from .materials import Appearance, Material, to_srgb
 
-_POINTS, _TRIANGLES, _STRIP, _FAN = 0, 4, 5, 6
-_MALFORMED = LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError, struct.error
+POINTS, TRIANGLES, _STRIP, _FAN = 0, 4, 5, 6
+MALFORMED = LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError, struct.error
 
 
 def read_gltf(data: bytes, folder: Path, name: str | None = None) -> Geometry:
@@ -23,16 +23,17 @@ def read_gltf(data: bytes, folder: Path, name: str | None = None) -> Geometry:
         return _read_scene(Document(data, folder), None if name is None else folder / name)
     except DataError:
         raise
-    except _MALFORMED as error:  # the JSON is free-form: any member may be missing or of the wrong type
+    except MALFORMED as error:  # the JSON is free-form: any member may be missing or of the wrong type
         raise DataError(f"is not valid glTF 2 ({type(error).__name__}: {error}); export it again") from None
 
 
-class _Part:
+class Primitive:
     """One primitive of one node's mesh, with all of that node's instances."""
 
     def __init__(self, document: Document, node: dict, primitive: dict, matrices: np.ndarray) -> None:
         self.document, self.node, self.primitive, self.matrices = document, node, primitive, matrices  # [I, 4, 4]
-        self.mode = primitive.get("mode", _TRIANGLES)
+        self.unpacked: dict[int, np.ndarray] = {}
+        self.mode = primitive.get("mode", TRIANGLES)
 
     def declared_size(self) -> int:
         used = self.primitive["attributes"]["POSITION"], self.primitive.get("indices")
@@ -44,14 +45,10 @@ class _Part:
 
     def place(self, world: list[np.ndarray]) -> None:
         """Sets `points` [I, N, 3], `normals` like them or None, and `faces` [I, F, 3] into one instance's points."""
-        document, self.unpacked = self.document, self.document.unpacked(self.primitive)
-        local = np.array(self.attribute("POSITION"), np.float64)
-        weights = self.node.get("weights", document.tree["meshes"][self.node["mesh"]].get("weights", []))
-        for weight, target in zip(weights, self.primitive.get("targets", []), strict=False):
-            if weight and "POSITION" in target:
-                local += weight * document.accessor(target["POSITION"])
-        if "skin" in self.node and "JOINTS_0" in self.primitive["attributes"]:  # its joints alone place it
-            blended = self._skin(world)
+        self.unpacked = self.document.unpacked(self.primitive)
+        local = np.array(self.attribute("POSITION"), np.float64) + self.morph()
+        if self.is_skinned:  # its joints alone place it
+            blended = self.skin(world)
             self.points = (np.einsum("nij,nj->ni", blended[:, :3, :3], local) + blended[:, :3, 3])[None]
             turns = blended[None, :, :3, :3]
             mirrored = np.median(np.linalg.det(blended[:, :3, :3]), keepdims=True) < 0
@@ -65,10 +62,23 @@ class _Part:
             cofactors = np.cross(np.roll(turns, -1, 2), np.roll(turns, -2, 2))
             turned = (cofactors @ normals[..., None])[..., 0] * np.where(mirrored, -1, 1)[:, None, None]
             self.normals = turned / np.linalg.norm(turned, axis=2, keepdims=True).clip(1e-300)
-        triangles = np.empty((0, 3), np.int64) if self.mode == _POINTS else self._triangles(len(local))
+        triangles = np.empty((0, 3), np.int64) if self.mode == POINTS else self.triangles(len(local))
         self.faces = np.where(mirrored[:, None, None], triangles[:, [0, 2, 1]], triangles)  # or it is inside out
 
-    def _skin(self, world: list[np.ndarray]) -> np.ndarray:
+    @property
+    def is_skinned(self) -> bool:
+        return "skin" in self.node and "JOINTS_0" in self.primitive["attributes"]
+
+    def morph(self) -> np.ndarray:
+        """[N or 1, 3]: what the morph targets add to the positions at their default weights."""
+        weights = self.node.get("weights", self.document.tree["meshes"][self.node["mesh"]].get("weights", []))
+        moves = np.zeros((1, 3))
+        for weight, target in zip(weights, self.primitive.get("targets", []), strict=False):
+            if weight and "POSITION" in target:
+                moves = moves + weight * self.document.accessor(target["POSITION"])
+        return moves
+
+    def skin(self, world: list[np.ndarray]) -> np.ndarray:
         """Each vertex's matrix [N, 4, 4]."""
         skin, sums, sets = self.document.tree["skins"][self.node["skin"]], np.zeros((1, 4, 4)), 0
         joints = np.array([world[joint] for joint in skin["joints"]])
@@ -82,10 +92,10 @@ class _Part:
         total = sums[:, 3:, 3:]  # rounded weights do not add up to 1, and a vertex may have none
         return np.where(total > 0, sums / total, joints[0])
 
-    def _triangles(self, vertices: int) -> np.ndarray:
+    def triangles(self, vertices: int) -> np.ndarray:
         index = self.primitive.get("indices", -1)
         if index in self.unpacked:
-            order, mode = self.unpacked[index], _TRIANGLES
+            order, mode = self.unpacked[index], TRIANGLES
         else:
             order, mode = self.document.accessor(index) if index >= 0 else np.arange(vertices), self.mode
         order = np.asarray(order).reshape(-1).astype(np.int64)
@@ -98,10 +108,15 @@ class _Part:
 
 
 def _read_scene(document: Document, path: Path | None) -> Geometry:
-    nodes = document.tree.get("nodes") or [{"mesh": mesh} for mesh in range(len(document.tree.get("meshes", [])))]
-    world, shown = _place_nodes(document.tree, nodes)
-    parts = [part for index in shown if "mesh" in nodes[index] for part in _parts(document, nodes[index], world[index])]
-    parts = [part for part in parts if part.mode >= _TRIANGLES] or [part for part in parts if part.mode == _POINTS]
+    nodes = nodes_of(document.tree)
+    world, shown = place_nodes(document.tree, nodes)
+    parts = [
+        part
+        for index in shown
+        if "mesh" in nodes[index]
+        for part in primitives_of(document, nodes[index], world[index])
+    ]
+    parts = [part for part in parts if part.mode >= TRIANGLES] or [part for part in parts if part.mode == POINTS]
     if not parts:
         raise DataError("its scene has no triangles or points; export it with the object selected")
     if sum(part.declared_size() for part in parts) > MAX_ELEMENTS:
@@ -121,17 +136,17 @@ def _read_scene(document: Document, path: Path | None) -> Geometry:
     normals = [part.normals.reshape(-1, 3) for part in parts if part.normals is not None]
     if len(normals) == len(parts):
         geometry.normals = np.nan_to_num(np.concatenate(normals).astype(np.float32))
-    if path is not None and parts[0].mode != _POINTS and document.tree.get("materials"):
+    if path is not None and parts[0].mode != POINTS and document.tree.get("materials"):
         try:
             geometry.appearance = _appearance(document, path, parts)
-        except _MALFORMED as error:
+        except MALFORMED as error:
             geometry.warnings.append(f"its materials are not valid glTF 2 ({error}), so their colour is left out")
         if geometry.appearance is not None and geometry.colors is not None:
             geometry.appearance.tints, geometry.colors = geometry.colors[geometry.faces], None
     return geometry
 
 
-def _appearance(document: Document, path: Path, parts: list[_Part]) -> Appearance:
+def _appearance(document: Document, path: Path, parts: list[Primitive]) -> Appearance:
     mapped, owners, uvs = read_materials(document, path), [], []
     materials = [one.material for one in mapped]
     for part in parts:
@@ -148,7 +163,12 @@ def _appearance(document: Document, path: Path, parts: list[_Part]) -> Appearanc
     return Appearance(materials, np.concatenate(owners), np.concatenate(uvs).astype(np.float32))
 
 
-def _place_nodes(tree: dict, nodes: list[dict]) -> tuple[list[np.ndarray], list[int]]:
+def nodes_of(tree: dict) -> list[dict]:
+    """A file without nodes shows each mesh once."""
+    return tree.get("nodes") or [{"mesh": mesh} for mesh in range(len(tree.get("meshes", [])))]
+
+
+def place_nodes(tree: dict, nodes: list[dict]) -> tuple[list[np.ndarray], list[int]]:
     """Each node's matrix in the world, and the scene's visible nodes in order. A joint may lie outside the scene."""
     tops = sorted(set(range(len(nodes))) - {child for node in nodes for child in node.get("children", [])})
     scene = tree["scenes"][tree.get("scene", 0)].get("nodes", []) if tree.get("scenes") and tree.get("nodes") else tops
@@ -176,7 +196,7 @@ def _descend(nodes: list[dict], roots: list[int]) -> Iterator[tuple[int, np.ndar
         stack += [(child, matrix) for child in reversed(nodes[index].get("children", []))]
 
 
-def _parts(document: Document, node: dict, matrix: np.ndarray) -> list[_Part]:
+def primitives_of(document: Document, node: dict, matrix: np.ndarray) -> list[Primitive]:
     matrices = matrix[None]
     if instances := node.get("extensions", {}).get("EXT_mesh_gpu_instancing", {}).get("attributes"):
         names = [name for name in ("TRANSLATION", "ROTATION", "SCALE") if name in instances]
@@ -186,7 +206,7 @@ def _parts(document: Document, node: dict, matrix: np.ndarray) -> list[_Part]:
         placed = [matrix @ _local_matrix(dict(zip(map(str.lower, names), row, strict=True))) for row in rows]
         matrices = np.array(placed or matrices)
     primitives = document.tree["meshes"][node["mesh"]]["primitives"]
-    return [_Part(document, node, one, matrices) for one in primitives if "POSITION" in one["attributes"]]
+    return [Primitive(document, node, one, matrices) for one in primitives if "POSITION" in one["attributes"]]
 
 
 def _local_matrix(node: dict) -> np.ndarray:

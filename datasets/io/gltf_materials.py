@@ -1,12 +1,15 @@
-"""The base colours and base-colour textures of a glTF file."""
+"""The materials of a glTF file: their colours alone for any reader, and all their channels for an asset."""
 
 import base64
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
+
+from tercet.models.geometry.parts.asset import PLAIN, Layer, Look
 
 from .gltf_buffers import Document
 from .materials import CLAMP, MIRROR, REPEAT, Material, Texture, read_sidecar, to_srgb
@@ -20,20 +23,21 @@ class Mapped(NamedTuple):
     transform: np.ndarray  # [3, 2] applied to (u, v, 1) from the right
 
 
+def read_images(document: Document, path: Path) -> list[Texture]:
+    return [
+        Texture(_image_name(image, number), partial(_image_bytes, document, path, image))
+        for number, image in enumerate(document.tree.get("images", []))
+    ]
+
+
 def read_materials(document: Document, path: Path) -> list[Mapped]:
     """The file's materials, and last the white one of a primitive that names none."""
     tree = document.tree
-    images = [
-        Texture(_image_name(image, number), partial(_image_bytes, document, path, image))
-        for number, image in enumerate(tree.get("images", []))
-    ]
+    images = read_images(document, path)
     found = []
     for spec in [*tree.get("materials", []), {}]:
-        plain = spec.get("pbrMetallicRoughness", {})
-        plain = spec.get("extensions", {}).get("KHR_materials_pbrSpecularGlossiness", plain)
-        factor = plain.get("baseColorFactor", plain.get("diffuseFactor", [1, 1, 1]))
-        base = _layer(tree, images, factor, plain.get("baseColorTexture", plain.get("diffuseTexture", {})))
-        glow = _layer(tree, images, spec.get("emissiveFactor", [0, 0, 0]), spec.get("emissiveTexture", {}))
+        base = mapped(tree, images, *base_color(spec))
+        glow = mapped(tree, images, spec.get("emissiveFactor", [0, 0, 0]), spec.get("emissiveTexture", {}))
         # A face has one set of coordinates, so of two pictures that lie differently, the base colour's counts.
         if base.material.texture is None or not any(base.material.color):
             base = glow._replace(material=base.material) if glow.material.texture else base
@@ -44,7 +48,67 @@ def read_materials(document: Document, path: Path) -> list[Mapped]:
     return found
 
 
-def _layer(tree: dict, images: list[Texture], factor: list[float], use: dict) -> Mapped:
+def base_color(spec: dict) -> tuple[list[float], dict]:
+    """The linear factor, with alpha, and the use of a texture."""
+    plain = spec.get("pbrMetallicRoughness", {})
+    plain = spec.get("extensions", {}).get("KHR_materials_pbrSpecularGlossiness", plain)
+    factor = plain.get("baseColorFactor", plain.get("diffuseFactor", [1, 1, 1]))
+    return [*factor, 1][:4], plain.get("baseColorTexture", plain.get("diffuseTexture", {}))
+
+
+def read_look(tree: dict, images: list[Texture], spec: dict) -> Look:
+    pbr = spec.get("pbrMetallicRoughness", {})
+    factor, base_use = base_color(spec)
+
+    def layer(linear: list[float], use: dict, finish: Callable[[np.ndarray], np.ndarray] = np.asarray) -> Layer:
+        return _as_layer(mapped(tree, images, linear, use), finish)
+
+    white = [1.0, 1.0, 1.0]
+    amounts = (
+        np.array([1, pbr.get("roughnessFactor", 1), pbr.get("metallicFactor", 1)], float)
+        if spec
+        else PLAIN["rough_metal"]
+    )
+    layers = {"color": layer(factor, base_use)}
+    layers["rough_metal"] = layer(white, pbr.get("metallicRoughnessTexture", {}), lambda texels: texels * amounts)
+    if any(spec.get("emissiveFactor", [])):
+        layers["emission"] = layer(spec["emissiveFactor"], spec.get("emissiveTexture", {}))
+    if use := spec.get("occlusionTexture"):
+        strength = float(use.get("strength", 1))
+        layers["occlusion"] = layer(white, use, lambda texels: 1 + strength * (texels[:, :1] - 1))
+    if use := spec.get("normalTexture"):
+        scale = np.array([use.get("scale", 1), use.get("scale", 1), 1], float)
+        if (bumps := layer(white, use, lambda texels: (2 * texels - 1) * scale)).uv:
+            layers["normal"] = bumps
+    mode = spec.get("alphaMode", "OPAQUE")
+    if mode != "OPAQUE":
+        cutoff = float(spec.get("alphaCutoff", 0.5)) if mode == "MASK" else None
+        layers["alpha"] = _alpha_layer(mapped(tree, images, white, base_use), float(factor[3]), cutoff)
+    is_glass = spec.get("extensions", {}).get("KHR_materials_transmission", {}).get("transmissionFactor", 0) > 0
+    return Look(layers, mode == "MASK", is_glass, bool(spec.get("doubleSided")))
+
+
+def _as_layer(use: Mapped, finish: Callable[[np.ndarray], np.ndarray]) -> Layer:
+    material, attribute, transform = use
+    has_image = material.texture is not None and material.texture.pixels is not None
+    return Layer(
+        lambda uvs: finish(material.color_at(uvs @ transform[:2] + transform[2])), attribute if has_image else None
+    )
+
+
+def _alpha_layer(use: Mapped, factor: float, cutoff: float | None) -> Layer:
+    texture = use.material.texture
+    alpha = None if texture is None else texture.alpha
+    use.material.texture = None if alpha is None else Texture.of_pixels("alpha", alpha[..., None])
+
+    def finish(texels: np.ndarray) -> np.ndarray:
+        alphas = factor * texels[:, :1]
+        return alphas if cutoff is None else (alphas >= cutoff).astype(float)
+
+    return _as_layer(use, finish)
+
+
+def mapped(tree: dict, images: list[Texture], factor: list[float], use: dict) -> Mapped:
     """A linear `factor`, times the texture that `use` names, if any."""
     material = Material(tuple(to_srgb(np.array(factor, float)[[0, 1, 2]]).tolist()))
     if use:

@@ -3,14 +3,16 @@
 import io
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from tercet.common.errors import DataError
+from tercet.models.geometry.texture.colors import to_srgb
 
 MAX_TEXTURE_SIDE = 16384
 MAX_SIDECAR_BYTES = 1 << 30
@@ -18,11 +20,6 @@ REPEAT, CLAMP, MIRROR = "repeat", "clamp", "mirror"
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF", "DDS", "PPM", "TGA")  # none of them calls a program
 _EXR = b"v/1\x01"
 _UDIM = re.compile(r"<udim>|%\(udim\)d", re.I)
-
-
-def to_srgb(linear: np.ndarray) -> np.ndarray:
-    linear = np.nan_to_num(linear).clip(0, 1)
-    return np.where(linear < 0.0031308, 12.92 * linear, 1.055 * linear ** (1 / 2.4) - 0.055).round(9)
 
 
 class Texture:
@@ -60,9 +57,18 @@ class Texture:
         self.problem = f"its texture {self.name!r} {cause}"
         return None
 
+    @cached_property
+    def alpha(self) -> np.ndarray | None:
+        """uint8 [H, W]; None if the image has none."""
+        if self.pixels is None or not (data := self.load()) or data.startswith(_EXR):
+            return None
+        with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
+            has_alpha = "A" in image.getbands() or "transparency" in image.info
+            return np.asarray(image.convert("RGBA"))[..., 3] if has_alpha else None
+
     def __getstate__(self) -> dict:
         """A copy for another process takes the pixels along, and not the way to them."""
-        return {"pixels": self.pixels, "name": self.name, "problem": self.problem}
+        return {"pixels": self.pixels, "name": self.name, "problem": self.problem, "load": bytes}
 
 
 class TiledTexture(Texture):
@@ -97,12 +103,24 @@ def _decode_exr(data: bytes) -> np.ndarray:
     return np.stack([np.rint(255 * to_srgb(channel)).astype(np.uint8) for channel in linear], 2)
 
 
+class Map(NamedTuple):
+    texture: Texture
+    channel: int = 0  # that holds a single number; 3 is alpha
+
+
 @dataclass
 class Material:
     color: tuple[float, ...] = (1.0, 1.0, 1.0)  # multiplies the texture
     texture: Texture | None = None
     wrap: tuple[str, str] = (REPEAT, REPEAT)  # along u and v
     emission: "Material | None" = None  # the light that it gives off, at the same texture coordinates
+    # The rest is read from MTL and USD, for results that keep their materials.
+    name: str = ""
+    numbers: dict[str, float] = field(default_factory=dict)  # alpha, cutoff, roughness, metallic
+    maps: dict[str, Map] = field(default_factory=dict)  # alpha, roughness, metallic, occlusion, normal
+    statements: list[tuple[str, Texture | None]] = field(
+        default_factory=list
+    )  # other lines of an MTL, and their images
 
     @property
     def layers(self) -> list["Material"]:
@@ -172,7 +190,15 @@ class Appearance:
             numbers = (1001 + squares[:, 0] - 10 * squares[:, 1]).astype(np.int64)
             for number in np.unique(numbers).tolist():
                 self.face_materials[rows[numbers == number]] = len(self.materials)
-                self.materials.append(replace(material, texture=material.texture.tile(number), wrap=(CLAMP, CLAMP)))
+                maps = {
+                    name: own._replace(texture=own.texture.tile(number))
+                    if isinstance(own.texture, TiledTexture)
+                    else own
+                    for name, own in material.maps.items()
+                }
+                texture = material.texture.tile(number)
+                name = f"{material.name}.{number}"
+                self.materials.append(replace(material, texture=texture, wrap=(CLAMP, CLAMP), name=name, maps=maps))
             self.materials[owner] = Material()
 
     @property

@@ -1,6 +1,7 @@
-"""Wavefront OBJ. Groups and lines carry no shape and are passed over."""
+"""Wavefront OBJ. Lines carry no shape and are passed over."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from tercet.common.errors import DataError
 
 from .columns import unit_colors
-from .geometry import Geometry, ReadOptions
+from .geometry import Authoring, Geometry, Group, ReadOptions
 from .materials import Appearance, Material, TiledTexture
 from .mtl import read_libraries, without_comment
 from .polygons import triangle_corners, triangulate
@@ -18,7 +19,8 @@ from .text import as_indices, clean_text, leading_columns, parse_numbers, parse_
 _VERTEX, _NORMAL, _UV, _FACE, _LIBRARY, _MATERIAL = (
     re.compile(rb"\n" + key + rb"(?![^ \t\n])([^\n]*)") for key in (b"v", b"vn", b"vt", b"f", b"mtllib", b"usemtl")
 )
-_COMMENT = re.compile(rb"(\n[ \t]*(?:usemtl|mtllib)[^\n]*)|#(?!IND|QNAN|INF)[^\n]*")  # names may hold a #
+_OBJECT, _GROUP = (re.compile(rb"\n" + key + rb"(?![^ \t\n])([^\n]*)") for key in (b"o", b"g"))
+_COMMENT = re.compile(rb"(\n[ \t]*(?:usemtl|mtllib|[og] )[^\n]*)|#(?!IND|QNAN|INF)[^\n]*")  # names may hold a #
 
 
 def read_obj(data: bytes, options: ReadOptions, path: Path | None = None) -> Geometry:
@@ -45,8 +47,13 @@ def read_obj(data: bytes, options: ReadOptions, path: Path | None = None) -> Geo
             raise DataError("ends in the middle of a face; it is truncated, so copy or export it again")
         corners = _from_zero(as_indices(values), text, _VERTEX, counts)
         geometry.faces = triangulate(geometry.points, corners, counts)
-        geometry.normals = _vertex_normals(text, lines, corners, counts, len(table))
+        geometry.polygon_sizes = counts
+        normals = _corner_normals(text, lines, corners, counts)
+        geometry.normals = None if normals is None else _vertex_normals(normals, corners, len(table))
         if path is not None and len(geometry.faces):
+            geometry.authoring = _authoring(text, path.stem, counts)
+            if normals is not None:
+                geometry.authoring.normals = normals[triangle_corners(geometry.points, corners, counts)]
             try:
                 _add_materials(geometry, path, text, lines, corners, counts)
             except DataError as error:
@@ -74,10 +81,8 @@ def _corner_indices(text: bytes, faces: list[bytes], place: int, kind: re.Patter
     return _from_zero(as_indices(parse_numbers(spelled)), text, kind, counts)
 
 
-def _vertex_normals(
-    text: bytes, faces: list[bytes], corners: np.ndarray, counts: np.ndarray, vertices: int
-) -> np.ndarray | None:
-    """The mean over each vertex's corners, if all have one. The shape is still good if they are damaged."""
+def _corner_normals(text: bytes, faces: list[bytes], corners: np.ndarray, counts: np.ndarray) -> np.ndarray | None:
+    """One for each of `corners`, if all have one. The shape is still good if they are damaged."""
     if not (lines := _NORMAL.findall(text)):
         return None
     try:
@@ -87,10 +92,31 @@ def _vertex_normals(
         return None
     if len(rows) != len(corners) or not len(rows) or rows.min() < 0 or rows.max() >= len(table):
         return None
-    if corners.min() < 0 or corners.max() >= vertices:
-        return None
-    sums = np.stack([np.bincount(corners, axis[rows], vertices) for axis in table.T], 1)
+    return table[rows]
+
+
+def _vertex_normals(normals: np.ndarray, corners: np.ndarray, vertices: int) -> np.ndarray:
+    sums = np.stack([np.bincount(corners, axis, vertices) for axis in normals.T], 1)
     return (sums / np.linalg.norm(sums, axis=1, keepdims=True).clip(1e-300)).astype(np.float32)
+
+
+def _of_triangles(text: bytes, kind: re.Pattern, chosen: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """[F]: what the last line of `kind` before each triangle has `chosen`. The first entry holds before any."""
+    polygons = np.searchsorted(_starts(text, kind), _starts(text, _FACE)) if len(chosen) > 1 else 0 * counts
+    return chosen[polygons].repeat(np.maximum(counts - 2, 0))
+
+
+def _authoring(text: bytes, stem: str, counts: np.ndarray) -> Authoring:
+    """Its objects, or its groups where it has no more than one object."""
+    kind = _GROUP if len(_OBJECT.findall(text)) < 2 and _GROUP.search(text) else _OBJECT
+    if kind is _GROUP and len(set(_GROUP.findall(text))) < 2 and _OBJECT.search(text):
+        kind = _OBJECT
+    names = [stem, *(without_comment(line.decode()) or stem for line in kind.findall(text))]
+    numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
+    chosen = _of_triangles(text, kind, np.array([numbers[name] for name in names]), counts)
+    used, face_groups = np.unique(chosen, return_inverse=True)
+    distinct = list(numbers)
+    return Authoring([Group(distinct[number]) for number in used], face_groups)
 
 
 def _add_materials(
@@ -100,34 +126,37 @@ def _add_materials(
         [without_comment(line.decode()) for line in kind.findall(text)] for kind in (_LIBRARY, _MATERIAL)
     )
     known = read_libraries(path, [line for line in libraries if line], geometry.warnings)
-    if not known:
-        return
-    if unknown := sorted(set(names) - {*known, "", "(null)", "None"}):
-        geometry.warnings.append(f"its material {unknown[0]!r} is in none of its libraries; export it again")
+    unknown = [name for name in dict.fromkeys(names) if name not in (*known, "", "(null)", "None")]
+    if known and unknown:
+        geometry.warnings.append(f"its material {min(unknown)!r} is in none of its libraries; export it again")
     # Faces before the first `usemtl` have no material, unless there is only one to be had.
-    numbers = {name: number for number, name in enumerate(known)}
-    chosen = np.array(
-        [0 if len(known) == 1 and not names else len(known), *(numbers.get(n, len(known)) for n in names)]
-    )
-    owners = chosen[np.searchsorted(_starts(text, _MATERIAL), _starts(text, _FACE))].repeat(np.maximum(counts - 2, 0))
-    plain = [*(Material(material.color) for material, _ in known.values()), Material()]
+    before_any = list(known) if len(known) == 1 and not names else [None]
+    unplaced = np.ones(2), np.zeros(2)
+    entries = [*known.values(), *((Material(name=name), unplaced) for name in unknown), (Material(), unplaced)]
+    numbers = {material.name: number for number, (material, _) in enumerate(entries[:-1])}
+    chosen = np.array([numbers.get(name, -1) % len(entries) for name in [*before_any, *names]])  # type: ignore[arg-type]
+    owners = _of_triangles(text, _MATERIAL, chosen, counts)
+    plain = [replace(material, texture=None) for material, _ in entries]
     appearance = Appearance(plain, owners, np.zeros((len(owners), 3, 2), np.float32))
+    assert geometry.authoring is not None
+    geometry.authoring.appearance = appearance
     if geometry.colors is None:  # beside vertex colours, a material's own is only the exporter's default grey
         geometry.appearance = appearance
-    if not any(material.texture for material, _ in known.values()) or not (lines := _UV.findall(text)):
+    if not (lines := _UV.findall(text)):
         return
     table = leading_columns(*parse_rows(lines), 2, "texture coordinate")[:, :2]
     rows = _corner_indices(text, faces, 1, _UV, counts)[triangle_corners(geometry.points, corners, counts)]
     if rows.max() >= len(table):
         raise DataError("a face uses a texture coordinate that is not in the file; export it again")
-    scales, offsets = (np.array([*(placed[i] for _, placed in known.values()), (0, 0)])[owners, None] for i in (0, 1))
+    scales, offsets = (np.array([placement[i] for _, placement in entries])[owners, None] for i in (0, 1))
     appearance.uvs[:] = (table[rows.clip(0)] * scales + offsets) * (1, -1) + (0, 1)
     # A texture replaces Kd, as in Blender and MeshLab; Kd stays for faces without coordinates, and if it is missing.
     mapped = (rows >= 0).all(1)
-    for number, (material, _) in enumerate(known.values()):
+    for number, (material, _) in enumerate(entries):
         if material.texture is not None and (own := mapped & (owners == number)).any():
             if not isinstance(material.texture, TiledTexture) and material.texture.pixels is None:
                 geometry.warnings.append(material.texture.problem)
                 continue
-            owners[own], geometry.appearance = len(plain), appearance
-            plain.append(Material(texture=material.texture, wrap=material.wrap))
+            owners[own] = len(plain)
+            geometry.appearance = appearance
+            plain.append(replace(material, color=(1.0, 1.0, 1.0)))

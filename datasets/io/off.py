@@ -38,4 +38,5 @@ def read_off(data: bytes, options: ReadOptions) -> Geometry:
     if (short := (counts < 0) | (counts >= lengths)).any():
         raise DataError(f"face {short.argmax() + 1} has fewer corners than it declares; export the file again")
     geometry.faces = triangulate(geometry.points, as_indices(values[ranges(starts + 1, counts)]), counts)
+    geometry.polygon_sizes = counts
     return geometry

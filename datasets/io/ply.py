@@ -72,6 +72,7 @@ def read_ply(data: bytes, options: ReadOptions, path: Path | None = None) -> Geo
         return geometry
     corners, counts = as_indices(polygons[0]), polygons[1]
     geometry.faces = triangulate(geometry.points, corners, counts)
+    geometry.polygon_sizes = counts
     if on_faces and "tristrips" not in read and len(corners):
         try:
             _spread_to_vertices(geometry, on_faces, corners, counts, options)

@@ -2,12 +2,9 @@
 
 import hashlib
 import io
-import json
 import os
 import re
-import struct
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -15,10 +12,13 @@ import numpy as np
 from PIL import Image
 
 from tercet.common.errors import DataError
+from tercet.models.geometry.texture.colors import to_linear
 
+from .glb import VERTICES, Glb
 from .write import float32_centre, save, vertex_lines, write_mesh
 
 GREY, ROUGHNESS = 0.8, 0.7
+SOFT = 0.02  # with a larger share of half-transparent texels, a material is blended and not cut out
 
 
 class Maps(Protocol):
@@ -29,6 +29,7 @@ class Maps(Protocol):
     tangents: np.ndarray  # [F, 3, 4]
     base_color: np.ndarray | None  # uint8 [N, N, 3]
     normal_map: np.ndarray | None
+    others: dict[str, np.ndarray]  # alpha, rough_metal, occlusion, emission: uint8 [N, N, C], or [1, 1, C] if even
 
     def vertex_colors(self, vertices: np.ndarray, faces: np.ndarray) -> np.ndarray | None: ...
 
@@ -83,59 +84,73 @@ def distinct_corners(corners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def write_glb(path: Path, nodes: Sequence[Node], extras: dict[str, Any] | None = None) -> None:
     """Written here, since trimesh stores no tangents. `extras` are the scene's."""
-    tables: dict[str, list[Any]] = defaultdict(list)
-    body = bytearray()
-
-    def add(table: str, entry: dict[str, Any]) -> int:
-        tables[table].append(entry)
-        return len(tables[table]) - 1
-
-    def view(blob: bytes, **more: int) -> int:
-        number = add("bufferViews", {"buffer": 0, "byteOffset": len(body), "byteLength": len(blob), **more})
-        body.extend(blob + bytes(-len(blob) % 4))
-        return number
-
+    glb = Glb({"scene": 0})
     for node in nodes:
-        _add_node(node, add, view)
-    if "textures" in tables:
-        add("samplers", {"magFilter": 9729, "minFilter": 9987, "wrapS": 33071, "wrapT": 33071})  # trilinear, clamped
-    add("scenes", {"nodes": list(range(len(nodes)))} | ({"extras": extras} if extras else {}))
-    add("buffers", {"byteLength": len(body)})
-    text = json.dumps({"asset": {"version": "2.0", "generator": "Tercet"}, "scene": 0, **tables}).encode()
-    text += b" " * (-len(text) % 4)
-    header = struct.pack("<4sIII4s", b"glTF", 2, 28 + len(text) + len(body), len(text), b"JSON")
-    save(path, [header, text, struct.pack("<I4s", len(body), b"BIN\0"), bytes(body)])
+        _add_node(glb, node)
+    if "textures" in glb.tree:
+        glb.add(
+            "samplers", {"magFilter": 9729, "minFilter": 9987, "wrapS": 33071, "wrapT": 33071}
+        )  # trilinear, clamped
+    glb.add("scenes", {"nodes": list(range(len(nodes)))} | ({"extras": extras} if extras else {}))
+    glb.save(path)
 
 
-def _add_node(node: Node, add: Callable[[str, dict[str, Any]], int], view: Callable[..., int]) -> None:
-    """`add` appends to one of glTF's tables and `view` to its buffer; both return the new index."""
-    name, maps, centre = node.name.encode(errors="replace").decode(), node.maps, float32_centre(node.vertices)
-    columns, images = {"POSITION": node.vertices[node.faces] - centre}, {}
+def _add_node(glb: Glb, node: Node) -> None:
+    name = node.name.encode(errors="replace").decode()
+    maps = node.maps
+    centre = float32_centre(node.vertices)
+    columns = {"POSITION": node.vertices[node.faces] - centre}
     if maps is not None:
         columns |= {"NORMAL": maps.normals, "TEXCOORD_0": maps.uvs}
         columns |= {} if maps.normal_map is None else {"TANGENT": maps.tangents}
-        images = {"baseColorTexture": maps.base_color, "normalTexture": maps.normal_map}
-    rows, index = distinct_corners(np.dstack([*columns.values()]).astype("<f4"))
-    attributes, ends = {}, np.cumsum([values.shape[2] for values in columns.values()])
-    for key, values in zip(columns, np.split(rows, ends[:-1], 1), strict=True):
-        accessor = {"componentType": 5126, "count": len(rows), "type": f"VEC{values.shape[1]}"}
-        accessor |= {"min": values.min(0).tolist(), "max": values.max(0).tolist()} if key == "POSITION" else {}
-        attributes[key] = add("accessors", {"bufferView": view(values.tobytes(), target=34962), **accessor})
-    indices = view(index.astype("<u4").tobytes(), target=34963)
-    indices = add("accessors", {"bufferView": indices, "componentType": 5125, "count": index.size, "type": "SCALAR"})
+    rows, index = distinct_corners(np.dstack([*columns.values()]).astype(np.float32))
+    ends = np.cumsum([values.shape[2] for values in columns.values()])
+    attributes = {
+        key: glb.add_accessor(values, VERTICES, with_bounds=key == "POSITION")
+        for key, values in zip(columns, np.split(rows, ends[:-1], 1), strict=True)
+    }
+    material = _material(glb, name, maps)
+    material["doubleSided"] = _has_border(rows[index, :3])
+    primitive = {"attributes": attributes, "indices": glb.add_faces(index), "material": glb.add("materials", material)}
+    entry = {"name": name, "mesh": glb.add("meshes", {"name": name, "primitives": [primitive]})}
+    entry |= {"translation": centre.tolist()} if centre.any() else {}
+    glb.add("nodes", entry | ({"extras": node.extras} if node.extras else {}))
+
+
+def _material(glb: Glb, name: str, maps: Maps | None) -> dict[str, Any]:
+    def use(key: str, pixels: np.ndarray) -> dict[str, Any]:
+        image = {"name": f"{name} {key}", "bufferView": glb.add_view(png(pixels)), "mimeType": "image/png"}
+        return {key: {"index": glb.add("textures", {"source": glb.add("images", image), "sampler": 0})}}
 
     pbr: dict[str, Any] = {"metallicFactor": 0, "roughnessFactor": ROUGHNESS}
-    material = {"name": name, "pbrMetallicRoughness": pbr, "doubleSided": _has_border(rows[index, :3])}
-    for owner, key in ((pbr, "baseColorTexture"), (material, "normalTexture")):
-        if (pixels := images.get(key)) is not None:
-            image = add("images", {"name": f"{name} {key}", "bufferView": view(png(pixels)), "mimeType": "image/png"})
-            owner[key] = {"index": add("textures", {"source": image, "sampler": 0})}
-    if "baseColorTexture" not in pbr:
+    material: dict[str, Any] = {"name": name, "pbrMetallicRoughness": pbr}
+    others = {} if maps is None else maps.others
+    if maps is None or maps.base_color is None:
         pbr["baseColorFactor"] = [GREY, GREY, GREY, 1]
-    primitive = {"attributes": attributes, "indices": indices, "material": add("materials", material)}
-    entry = {"name": name, "mesh": add("meshes", {"name": name, "primitives": [primitive]})}
-    entry |= {"translation": centre.tolist()} if centre.any() else {}
-    add("nodes", entry | ({"extras": node.extras} if node.extras else {}))
+    else:
+        pbr |= use("baseColorTexture", _with_alpha(maps.base_color, others.get("alpha")))
+    if "alpha" in others:  # a cut-out is soft only along its edge
+        material["alphaMode"] = "MASK" if np.mean((others["alpha"] > 25) & (others["alpha"] < 230)) < SOFT else "BLEND"
+    if maps is not None and maps.normal_map is not None:
+        material |= use("normalTexture", maps.normal_map)
+    if (pixels := others.get("rough_metal")) is not None:
+        _, pbr["roughnessFactor"], pbr["metallicFactor"] = _factors(pixels).tolist()
+        pbr |= use("metallicRoughnessTexture", pixels) if len(pixels) > 1 else {}
+    if (pixels := others.get("occlusion")) is not None:
+        material |= use("occlusionTexture", pixels[..., 0])
+    if (pixels := others.get("emission")) is not None:
+        material["emissiveFactor"] = to_linear(_factors(pixels)).tolist()
+        material |= use("emissiveTexture", pixels) if len(pixels) > 1 else {}
+    return material
+
+
+def _factors(pixels: np.ndarray) -> np.ndarray:
+    """[3]: the value of an even map, which needs no image; else ones."""
+    return pixels[0, 0] / 255 if len(pixels) == 1 else np.ones(3)
+
+
+def _with_alpha(colors: np.ndarray, alpha: np.ndarray | None) -> np.ndarray:
+    return colors if alpha is None else np.dstack([colors, np.broadcast_to(alpha, (*colors.shape[:2], 1))])
 
 
 def _has_border(corners: np.ndarray) -> bool:
@@ -150,11 +165,21 @@ def _write_obj(
     library, color, normal = companions(path)
     grey = GREY if maps.base_color is None else 1
     material = [f"newmtl {library.stem}", f"Kd {grey} {grey} {grey}", "Ks 0.04 0.04 0.04", "Ns 90", "illum 2"]
+    others = maps.others
+    base = None if maps.base_color is None else _with_alpha(maps.base_color, others.get("alpha"))
     # Blender takes the normal map from map_Bump, at strength 0 without -bm; the PBR extension calls it norm.
-    for file, pixels, keys in (
-        (color, maps.base_color, ["map_Kd"]),
+    images = [
+        (color, base, ["map_Kd", *["map_d"] * ("alpha" in others)]),
         (normal, maps.normal_map, ["map_Bump -bm 1", "norm"]),
-    ):
+    ]
+    for name, channels, key in (("rough_metal", [1], "Pr"), ("rough_metal", [2], "Pm"), ("emission", [0, 1, 2], "Ke")):
+        if name in others:
+            material.append(" ".join([key, *(f"{value:.4g}" for value in _factors(others[name])[channels])]))
+            if len(others[name]) > 1:
+                images.append(
+                    (library.with_suffix(f".{key}.png"), others[name][..., channels].squeeze(), [f"map_{key}"])
+                )
+    for file, pixels, keys in images:
         if pixels is not None:
             save(file, [png(pixels)])
             material += [f"{key} {file.name}" for key in keys]

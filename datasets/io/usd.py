@@ -1,4 +1,4 @@
-"""USD and USDZ, through usd-core: the visible meshes where the stage places them, with their preview colours."""
+"""USD and USDZ, through usd-core: the visible meshes where the stage places them, with their preview surfaces."""
 
 import zipfile
 from functools import partial
@@ -9,11 +9,16 @@ import numpy as np
 
 from tercet.common.errors import DataError
 
-from .geometry import Geometry
-from .materials import MAX_SIDECAR_BYTES, Appearance, Material, open_texture, read_sidecar, to_srgb
+from .geometry import Authoring, Geometry, Group
+from .materials import MAX_SIDECAR_BYTES, Appearance, Map, Material, Texture, open_texture, read_sidecar, to_srgb
 from .polygons import triangle_corners
 
 SUFFIXES = (".usdz", ".usd", ".usda", ".usdc")
+# A preview surface's inputs, and a texture's outputs.
+_INPUTS = {"opacity": "alpha", "opacityThreshold": "cutoff"} | {
+    name: name for name in ("roughness", "metallic", "occlusion", "normal")
+}
+_CHANNELS = {"g": 1, "b": 2, "a": 3}
 
 
 class _Part(NamedTuple):
@@ -23,6 +28,8 @@ class _Part(NamedTuple):
     face_materials: np.ndarray  # [F]
     uvs: np.ndarray  # [F, 3, 2]
     tints: np.ndarray  # [F, 3, 3]
+    normals: np.ndarray | None  # [F, 3, 3]
+    polygon_sizes: np.ndarray
 
 
 def read_usd(path: Path, materials: bool) -> Geometry:
@@ -40,6 +47,7 @@ def read_usd(path: Path, materials: bool) -> Geometry:
 
     time = Usd.TimeCode.EarliestTime()
     parts = []
+    prims = []
     unread = set()
     for prim in stage.Traverse(Usd.TraverseInstanceProxies()):
         shape = UsdGeom.Imageable(prim)
@@ -47,6 +55,7 @@ def read_usd(path: Path, materials: bool) -> Geometry:
             continue
         if prim.IsA(UsdGeom.Mesh):
             parts.append(_read_mesh(UsdGeom.Mesh(prim), time, path if materials else None))
+            prims.append(prim)
         elif prim.IsA(UsdGeom.Gprim) or prim.IsA(UsdGeom.PointInstancer):
             unread.add(str(prim.GetTypeName()))
     if not any(len(part.faces) for part in parts):
@@ -67,7 +76,29 @@ def read_usd(path: Path, materials: bool) -> Geometry:
         np.concatenate([part.uvs for part in parts]).astype(np.float32),
         tints if (tints < 1).any() else None,
     )
+    geometry.polygon_sizes = np.concatenate([part.polygon_sizes for part in parts])
+    groups, numbers = _hierarchy(prims, time)
+    face_groups = np.repeat(numbers, [len(part.faces) for part in parts])
+    geometry.authoring = Authoring(groups, face_groups, appearance=geometry.appearance)
+    if len(normals := [part.normals for part in parts if part.normals is not None]) == len(parts):
+        geometry.authoring.normals = np.concatenate(normals)
     return geometry
+
+
+def _hierarchy(prims: list[Any], time: Any) -> tuple[list[Group], list[int]]:
+    """The prims and their ancestors, and where each prim stands among those."""
+    from pxr import UsdGeom
+
+    matrices = UsdGeom.XformCache(time)
+    groups: list[Group] = []
+    numbers: dict[Any, int] = {}
+    for prim in prims:
+        for step in prim.GetPath().GetPrefixes():
+            if step not in numbers:
+                matrix = np.array(matrices.GetLocalToWorldTransform(prim.GetStage().GetPrimAtPath(step))).T
+                numbers[step] = len(groups)
+                groups.append(Group(step.name, numbers.get(step.GetParentPath(), -1), matrix))
+    return groups, [numbers[prim.GetPath()] for prim in prims]
 
 
 def _read_mesh(mesh: Any, time: Any, path: Path | None) -> _Part:
@@ -88,12 +119,14 @@ def _read_mesh(mesh: Any, time: Any, path: Path | None) -> _Part:
     def at_corners(name: str, width: int) -> np.ndarray | None:
         """A primvar, as [F, 3, width]."""
         primvar = UsdGeom.PrimvarsAPI(mesh).FindPrimvarWithInheritance(name)
-        values = primvar.ComputeFlattened(time) if primvar else None
+        return spread(primvar.ComputeFlattened(time), primvar.GetInterpolation(), width) if primvar else None
+
+    def spread(values: Any, interpolation: str, width: int) -> np.ndarray | None:
         if not values:
             return None
         table = np.array(values, float).reshape(len(values), -1)
         by_interpolation = {"constant": 0 * slots, "uniform": polygons, "faceVarying": slots}
-        rows = by_interpolation.get(primvar.GetInterpolation(), corners[slots])
+        rows = by_interpolation.get(interpolation, corners[slots])
         return table[rows, :width] if rows.max(initial=0) < len(table) and table.shape[1] >= width else None
 
     materials = []
@@ -112,26 +145,57 @@ def _read_mesh(mesh: Any, time: Any, path: Path | None) -> _Part:
         tints[own] = 1 if display is None else to_srgb(display[own])
         owners[own] = len(materials)
         materials.append(material or Material())
-    return _Part(points, corners[slots], materials, owners, uvs, tints)
+    normals = at_corners("normals", 3)
+    if normals is None:
+        normals = spread(mesh.GetNormalsAttr().Get(time), mesh.GetNormalsInterpolation(), 3)
+    if normals is not None:
+        normals = normals @ np.linalg.pinv(matrix[:3, :3]).T
+    return _Part(points, corners[slots], materials, owners, uvs, tints, normals, counts)
 
 
 def _preview_surface(prim: Any, path: Path) -> tuple[Material | None, str]:
-    """The bound material's diffuse colour, and the primvar of its texture coordinates if that is an image."""
+    """The bound material, and the primvar of its texture coordinates if it has an image."""
     from pxr import UsdShade
 
     bound = UsdShade.MaterialBindingAPI(prim).ComputeBoundMaterial()[0]
     surface = bound.ComputeSurfaceSource()[0] if bound else None
-    if not surface or (source := _source(surface, "diffuseColor")) is None:
+    if not surface:
         return None, ""
-    if UsdShade.Input.IsInput(source):
-        return Material(tuple(to_srgb(np.array(source.Get(), float)).tolist())), ""
-    node = UsdShade.Shader(source.GetPrim())
-    if (file := _source(node, "file")) is None or not file.Get():
+    textures: dict[str, Texture] = {}
+    uv_names = []
+
+    def read(name: str) -> Any:
+        """An input's value, or its Map, or None."""
+        source = _source(surface, name)
+        if source is None or UsdShade.Input.IsInput(source):
+            return source and source.Get()
+        node = UsdShade.Shader(source.GetPrim())
+        if (file := _source(node, "file")) is None or not file.Get():
+            return None
+        reader = _source(node, "st")
+        uv_name = None if reader is None else _source(UsdShade.Shader(reader.GetPrim()), "varname")
+        uv_names.append("st" if uv_name is None else str(uv_name.Get()))
+        texture = textures.setdefault(file.Get().path, open_texture(file.Get().path, partial(_asset_bytes, path)))
+        return Map(texture, _CHANNELS.get(source.GetBaseName(), 0))
+
+    def colored(value: Any) -> Material:
+        if isinstance(value, Map):
+            return Material(texture=value.texture)
+        return Material(tuple(to_srgb(np.array(value, float)).tolist()))
+
+    if (diffuse := read("diffuseColor")) is None:
         return None, ""
-    reader = _source(node, "st")
-    name = None if reader is None else _source(UsdShade.Shader(reader.GetPrim()), "varname")
-    texture = open_texture(file.Get().path, partial(_asset_bytes, path))
-    return Material(texture=texture), "st" if name is None else str(name.Get())
+    material = colored(diffuse)
+    material.name = bound.GetPrim().GetName()
+    if (glow := read("emissiveColor")) is not None and any(glow):
+        material.emission = colored(glow)
+    for key, name in _INPUTS.items():
+        value = read(key)
+        if isinstance(value, Map):
+            material.maps[name] = value
+        elif isinstance(value, float):
+            material.numbers[name] = value
+    return material, uv_names[0] if uv_names else ""
 
 
 def _source(shader: Any, name: str) -> Any:

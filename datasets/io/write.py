@@ -98,7 +98,7 @@ def _ply_mesh(vertices: np.ndarray, faces: list[list[int]], colors: np.ndarray |
 
 
 def vertex_lines(vertices: np.ndarray) -> list[str]:
-    return [f"v {x!r} {y!r} {z!r}\n" for x, y, z in vertices.tolist()]
+    return [f"v {' '.join(map(repr, numbers))}\n" for numbers in vertices.tolist()]
 
 
 def _obj(vertices: np.ndarray, faces: list[list[int]]) -> list:

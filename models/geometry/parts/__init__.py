@@ -1,0 +1,1 @@
+"""Authored assets: parts that keep their names, places, UVs and materials while they lose faces."""
