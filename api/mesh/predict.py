@@ -14,6 +14,7 @@ from tercet.common.logs import log
 from tercet.common.weights import Weights
 from tercet.datasets import io
 from tercet.datasets import mesh as meshes
+from tercet.datasets.io.write_asset import left_out
 from tercet.datasets.mesh.predictions import read_input
 from tercet.datasets.mesh.results import write_result
 from tercet.models.mesh import MeshPredictor
@@ -55,7 +56,10 @@ def predict(weights: Weights, config: Config, inputs: list[Path], outputs: Outpu
         if len(result.faces) == 0:
             raise UserError(f"{path}: the model made no face for it; is the input a surface, and the model trained?")
         name = stem + endings[0]
-        write_result(folder / name, result)
+        write_result(folder / name, result, images=settings.texture != 0)
+        if result.asset is not None and (lost := left_out(result.asset, endings[0])):
+            remedy = "" if settings.format == "glb" else "; set predict.format=glb"
+            result.warnings.append(f"{settings.format.upper()} cannot hold its {', '.join(lost)}{remedy}")
         header, row = result_table([(path, outputs.out / name, result)])
         return {
             "rows": [dict(zip(header, row, strict=True))],

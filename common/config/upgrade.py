@@ -30,6 +30,9 @@ REMOVED: dict[str, list[str]] = {"mesh": [], "cls": [], "seg": []}
 def upgrade_config(task: str, stored: dict[str, Any]) -> dict[str, Any]:
     """`stored` is from a weights file or a run's config.yaml, of any release."""
     values = stored
+    predict = stored.get("predict")
+    if task == "mesh" and isinstance(predict, dict) and predict.get("texture") == 0 and "parts" not in predict:
+        values = merge(values, nested("predict.texture", None))  # 0 was the default then, and nobody's choice
     for key, value in BEFORE_THE_KEY.get(task, {}).items():
         values = merge(nested(key, value), values)
     for key in REMOVED.get(task, []):

@@ -61,14 +61,7 @@ def _write_flattened(path: Path, asset: Asset) -> None:
     welded = welded.ravel()
     rows = np.arange(len(faces)).repeat(3)
     colors = surface.color_at(rows, np.tile(0.05 + 0.85 * np.eye(3), (len(faces), 1)))
-    polygons: list[list[int]] = []
-    start = 0
-    for part in asset.shown:
-        for matrix in part.placements:
-            step = -1 if np.linalg.det(matrix[:3, :3]) < 0 else 1
-            own = welded[start : start + len(part.attributes["POSITION"])].tolist()
-            polygons += [[own[ids[step * k]] for k in range(len(ids))] for ids in part.polygons or part.faces.tolist()]
-            start += len(own)
+    polygons = [welded[ids].tolist() for ids in surface.polygons]
     write_mesh(path, places, welded[faces], polygons, mean_at_vertices(welded[faces].ravel(), colors, len(places)))
 
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from tercet.common.errors import DataError
-from tercet.datasets.io import ReadOptions, read_geometry
+from tercet.datasets.io import ReadOptions, read_asset, read_geometry
+from tercet.datasets.io.assets import polygons_of
 
 from .photos import read_image
 
@@ -21,8 +22,12 @@ def read_input(path: Path, is_image: bool, options: ReadOptions) -> dict[str, An
         return {"image": read_image(path)}
     given = read_geometry(path, options)
     given.refuse_flat(path, options)
+    if (asset := read_asset(path, given)) is not None:
+        return {"asset": asset}
     colors = given.appearance.color_at if given.appearance and given.appearance.has_color else given.colors
     arguments = {"points": given.points, "normals": given.normals, "faces": given.faces, "colors": colors}
+    if given.faces is not None:
+        arguments["polygons"] = polygons_of(given.faces, given.polygon_sizes)
     if given.cameras:
         arguments["cameras"] = np.array([camera.position for camera in given.cameras])
     return arguments

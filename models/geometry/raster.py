@@ -16,10 +16,16 @@ def rasterise(corners: np.ndarray, size: int | tuple[int, int], reach: float = 0
     return draw_over(np.full(shape, -np.inf, np.float32), corners, reach)
 
 
-def draw_over(heights: np.ndarray, corners: np.ndarray, reach: float = 0.0) -> np.ndarray:
-    """As `rasterise`, for faces that rise above `heights` (float32 [H, W]), which is raised to them in place."""
+def draw_over(
+    heights: np.ndarray, corners: np.ndarray, reach: float = 0.0, ceiling: np.ndarray | None = None
+) -> np.ndarray:
+    """As `rasterise`, for faces that rise above `heights` (float32 [H, W]), which is raised to them in place.
+
+    What reaches `ceiling`, an array like it, is not drawn.
+    """
+    ceiling = np.zeros((0, 0), np.float32) if ceiling is None else ceiling
     owners = np.full(heights.shape, -1, np.int32)
-    _draw(np.ascontiguousarray(corners, np.float64), float(reach), owners, heights)
+    _draw(np.ascontiguousarray(corners, np.float64), float(reach), owners, heights, ceiling)
     return owners
 
 
@@ -35,7 +41,7 @@ def rasterise_points(places: np.ndarray, size: tuple[int, int], dot: int = 1) ->
 
 
 @kernel
-def _draw(corners: np.ndarray, reach: float, owners: np.ndarray, heights: np.ndarray) -> None:
+def _draw(corners: np.ndarray, reach: float, owners: np.ndarray, heights: np.ndarray, ceiling: np.ndarray) -> None:
     last_row = owners.shape[0] - 1.0
     last_column = owners.shape[1] - 1.0
     for face in range(len(corners)):
@@ -64,7 +70,7 @@ def _draw(corners: np.ndarray, reach: float, owners: np.ndarray, heights: np.nda
                     height = -away if away < reach**2 else -np.inf
                 else:
                     continue
-                if height > heights[line, column]:
+                if height > heights[line, column] and (not len(ceiling) or height < ceiling[line, column]):
                     owners[line, column] = face
                     heights[line, column] = height
 

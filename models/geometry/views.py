@@ -40,9 +40,14 @@ class Camera:
         self.transparent = transparent
 
     def mesh(
-        self, mesh: Mesh, colors: np.ndarray | ColorAt | None = None, maps: Shading | None = None, wires: bool = False
+        self,
+        mesh: Mesh,
+        colors: np.ndarray | ColorAt | None = None,
+        maps: Shading | None = None,
+        wires: bool = False,
+        polygons: list[list[int]] | None = None,
     ) -> np.ndarray:
-        """`colors` may be one a vertex. Without `maps` the faces are flat."""
+        """`colors` may be one a vertex. Without `maps` the faces are flat. `wires` follow the `polygons`."""
         corners = self._pixels(mesh.vertices)[mesh.faces]
         owners = rasterise(corners, self.size)
         rows, columns = np.nonzero(owners >= 0)
@@ -57,7 +62,9 @@ class Camera:
             colors = interpolate(colors[mesh.faces], faces, weights)
         colors = colors * self._light(normals)[:, None]
         if wires:
-            ink = 0.8 * (1 - 1.2 * _pixels_from_edge(corners, faces, weights)[:, None]).clip(0, 1)
+            ink = 0.8 * (
+                1 - 1.2 * _pixels_from_edge(corners, faces, weights, _diagonals(mesh, polygons))[:, None]
+            ).clip(0, 1)
             colors = colors * (1 - ink) + INK * ink
         return self._picture(owners >= 0, colors)
 
@@ -86,9 +93,16 @@ class Camera:
         return np.dstack([picture, covered * np.uint8(255)]) if self.transparent else picture
 
 
-def _pixels_from_edge(corners: np.ndarray, faces: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _diagonals(mesh: Mesh, polygons: list[list[int]] | None) -> np.ndarray:
+    """[F, 3]: whether the side opposite each corner lies inside a polygon."""
+    count = len(mesh.vertices)
+    inner = [a * count + b for ids in polygons or [] for far in ids[2:-1] for a, b in ((ids[0], far), (far, ids[0]))]
+    return np.isin(np.roll(mesh.faces, 1, 1) * count + np.roll(mesh.faces, -1, 1), inner)
+
+
+def _pixels_from_edge(corners: np.ndarray, faces: np.ndarray, weights: np.ndarray, left_out: np.ndarray) -> np.ndarray:
     """A corner's weight times its height over the opposite side is the distance to that side."""
     flat = corners * (1, 1, 0)
     areas = np.linalg.norm(np.cross(flat[:, 1] - flat[:, 0], flat[:, 2] - flat[:, 0]), axis=1)
     sides = np.linalg.norm(np.roll(flat, 1, 1) - np.roll(flat, -1, 1), axis=2).clip(1e-9)
-    return (weights * (areas[:, None] / sides)[faces]).min(1)
+    return np.where(left_out[faces], np.inf, weights * (areas[:, None] / sides)[faces]).min(1)

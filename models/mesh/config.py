@@ -118,12 +118,15 @@ class PredictConfig:
     count: int = 4  # meshes to make when the model has no condition
     format: Literal["obj", "glb", "ply", "stl"] = "obj"  # of the files written
     closed: bool | Literal["auto"] = "auto"  # make a sound solid; auto does so unless the input is a sheet or terrain
-    quads: bool = False  # write pairs of triangles as quads, in OBJ and PLY; a budget still counts triangles
+    quads: bool = False  # quads in OBJ and PLY, with edge loops on smooth shapes; a budget counts triangles
     route: Literal["auto", "decoder", "classical"] = "auto"  # what makes the mesh; auto keeps the closer result
     completion: str | None = (
         "pretrained"  # the run of mesh/complete that guesses what a scan does not show; null for none
     )
-    texture: int = 0  # side in pixels, 64 to 8192, of the colour and normal maps baked from the input; 0 bakes none
+    parts: Literal["auto", "keep", "merge"] = "auto"  # keep an input's objects, UVs and materials, or make one solid
+    texture: int | None = (
+        None  # side in pixels, 64 to 8192, of maps baked anew; 0 for none; default: as the input needs
+    )
     lods: list[int] = field(default_factory=list)  # face budgets of further levels, written as <stem>.lod<budget>
     precision: Literal["auto", "fp32"] = "auto"  # of a transformer that generates on a GPU; auto takes bf16 if it can
 
@@ -145,6 +148,19 @@ class PredictConfig:
             raise UserError(f"predict.lods is {self.lods}, but must be up to 16 different budgets of 4 faces or more")
         if not 0 < self.top_p <= 1:
             raise UserError(f"predict.top_p is {self.top_p}, but must be above 0 and at most 1")
+        if self.parts == "keep" and self.wants_one_mesh:
+            raise UserError(f"{self.wants_one_mesh} makes one new mesh, so it cannot go with predict.parts=keep")
+
+    @property
+    def wants_one_mesh(self) -> str | None:
+        """The setting that rules out keeping an input's parts, if any does."""
+        settings = {
+            "predict.closed=true": self.closed is True,
+            "predict.route=decoder": self.route == "decoder",
+            "predict.clean=false": not self.clean,
+            "predict.start": self.start is not None,
+        }
+        return next((name for name, is_set in settings.items() if is_set), None)
 
 
 @dataclass

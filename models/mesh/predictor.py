@@ -9,6 +9,8 @@ import torch
 from tercet.common.errors import UserError
 from tercet.models.geometry.axes import turn_up
 from tercet.models.geometry.closing.surfels import cloud_surfels
+from tercet.models.geometry.parts.asset import Asset
+from tercet.models.geometry.parts.surface import Surface
 from tercet.models.geometry.remesh import Remesher, useful_budget
 from tercet.models.geometry.texture.sources import ColorAt
 from tercet.models.geometry.texture.transfer import Original, Photo
@@ -16,7 +18,7 @@ from tercet.models.geometry.triangles import Mesh, has_surface, sample_surface
 from tercet.models.isolation import isolated
 
 from . import routes
-from .assets import add_textures, make_levels
+from .assets import Given, add_textures, compare_looks, make_levels
 from .completion.grid import Surroundings
 from .completion.guessing import guess_solid
 from .completion.network import CompletionNetwork
@@ -25,8 +27,9 @@ from .drawing import Prompt, draw
 from .images import cut_out, frame_image
 from .inputs import Cloud, cut_out_cleanly, read_input, read_surroundings, seems_z_up
 from .model import MeshModel
+from .parts import keeps_parts, may_bake_anew, parts_route
 from .result import Result as Result
-from .result import warnings_about
+from .result import warnings_about, warnings_about_looks
 from .sequence.grid import Frame
 
 POINTS_PER_FACE = 16  # a large budget needs a denser cloud
@@ -66,11 +69,13 @@ class MeshPredictor:
         start: tuple[np.ndarray, np.ndarray] | None = None,
         up: str | None = None,
         seed: int | None = None,
-        colors: np.ndarray | ColorAt | None = None,
+        colors: np.ndarray | ColorAt | Surface | None = None,
         *,
         support: float | None = None,
         cameras: np.ndarray | None = None,
         others: np.ndarray | None = None,
+        polygons: list[list[int]] | None = None,
+        asset: Asset | None = None,
     ) -> Result:
         """A mesh for a cloud, a dense mesh (`points` with `faces`) or an image, in the input's own coordinates.
 
@@ -78,18 +83,20 @@ class MeshPredictor:
         `colors`, for `predict.texture`, are one a point, or a function such as a read mesh's `appearance.color_at`.
         What a cloud hides is guessed better with the height along `up` of the `support` that it stands on, the places
         [K, 3] of the `cameras`, and the `others` [M, 3] among the points that those saw.
+        `polygons` are what `faces` were cut from. An `asset`, from `read_asset`, stands in place of all the arrays.
         """
-        self._check_input(points is not None, image is not None)
+        self._check_input(points is not None or asset is not None, image is not None)
+        if asset is not None:
+            return self._from_asset(asset, start, up, seed)
         up = up or self.up
         turn = turn_up(np.eye(3), up, "y")  # applied from the right
         frame = Frame(np.zeros(3), 1.0)
         prompt = self._prompt(None, None, self.seed if seed is None else seed)
-        original: Original | Photo | None = None
+        original: Given | None = None
         remesher = None
         dropped = 0
         if points is not None:
-            if self.config.texture or colors is not None:
-                original = Original(points, normals, None if faces is None else np.asarray(faces, np.int64), colors)
+            whole = points, normals
             if others is not None and len(others) and faces is None:
                 views = 1 if cameras is None else len(cameras)
                 rows = cut_out_cleanly(points, views, POINTS_PER_FACE * (self.config.faces or 0) // 4)
@@ -98,6 +105,10 @@ class MeshPredictor:
             frame, prompt.cloud, given, dropped = read_input(
                 points, normals, faces, turn, self._cloud_size(points, faces), self.seed
             )
+            if isinstance(colors, Surface):
+                original = colors
+            elif self.config.texture or colors is not None or faces is not None:
+                original = Original(*whole, faces, colors)
             remesher = self._remesher(given, read_surroundings(support, cameras, others, frame, turn))
         elif start is not None and np.abs(start[0]).max() > 1:
             frame = Frame.around(start[0])
@@ -105,9 +116,10 @@ class MeshPredictor:
             prompt.start = Mesh(frame.to_unit(start[0]) @ turn, np.asarray(start[1], np.int64))
         if image is not None:
             prompt.image = frame_image(np.asarray(image), self.image_size)
-            original = Photo(cut_out(np.asarray(image), max(self.config.texture, 1024)), up)
+            original = Photo(cut_out(np.asarray(image), max(self.config.texture or 0, 1024)), up)
 
-        result = self._by_best_route(prompt, remesher)
+        own_quads = routes.own_quads(given, polygons, self.config) if remesher and start is None else None
+        result = own_quads or self._by_best_route(prompt, remesher)
         result.dropped = dropped
         result.warnings += warnings_about(result, self.config)
         if prompt.cloud is not None and support is None and seems_z_up(frame.to_own(prompt.cloud.points @ turn.T), up):
@@ -120,7 +132,32 @@ class MeshPredictor:
             level.raw = Mesh(frame.to_own(level.raw.vertices @ turn.T), level.raw.faces)
         if made and original is not None:
             add_textures(result, original, self.config, self.progress)
+            if faces is not None and not isinstance(original, Photo):
+                compare_looks(result, original)
+                result.warnings += warnings_about_looks(result, isinstance(original, Surface) and original.is_several)
         return result
+
+    def _from_asset(
+        self, asset: Asset, start: tuple[np.ndarray, np.ndarray] | None, up: str | None, seed: int | None
+    ) -> Result:
+        kept = None
+        warnings = []
+        if start is None and keeps_parts(asset, self.config):
+            kept = parts_route(asset, self.config, self.progress)
+            if kept is None:
+                warnings.append("the budget is too small for its parts, so they were merged; raise it to keep them")
+            elif not (kept.is_damaged and may_bake_anew(asset, self.config)):
+                return kept
+        surface = Surface(asset)
+        polygons = surface.polygons if self.config.quads else None
+        vertices, faces = surface.mesh
+        merged = self.predict(vertices, None, faces, None, start, up, seed, surface, polygons=polygons)
+        if kept and kept.difference and merged.difference and kept.difference.picture < merged.difference.picture:
+            return kept
+        if asset.unbaked:
+            warnings.append(f"one new mesh cannot keep its {', '.join(asset.unbaked)}; predict.parts=keep does, in GLB")
+        merged.warnings += warnings
+        return merged
 
     def generate(
         self, points: np.ndarray | None, normals: np.ndarray | None, image: np.ndarray | None, seed: int

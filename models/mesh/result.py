@@ -7,14 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from tercet.models.geometry.difference import Difference
+from tercet.models.geometry.parts.asset import Asset
 from tercet.models.geometry.texture.bake import Maps
 from tercet.models.geometry.triangles import Mesh
 
 from .config import PredictConfig
 
-COLUMNS = "file output faces distance closed route crossing unseen quads dropped warnings buried"
+COLUMNS = "file output faces distance closed route crossing unseen quads dropped warnings buried parts"
+LOOKS = ("difference", "outline", "shading", "color")  # further columns, from `Result.difference`
 NOTHING = Mesh(np.zeros((0, 3)), np.zeros((0, 3), np.int64))
 WORTH_SAYING = 0.005  # a share of the area
+DAMAGED = 0.06  # a result whose pictures differ more from its input's has lost something that anyone would see
 
 
 @dataclass
@@ -35,6 +39,18 @@ class Result:
     maps: Maps | None = None  # with `predict.texture`: UVs, normals, tangents and the images
     buried: float = 0.0  # share of the input's area that lay inside the solid, and was left out
     lods: dict[int, "Result"] = field(default_factory=dict)  # by budget, with `predict.lods`
+    asset: Asset | None = (
+        None  # where parts are kept: the input's, with fewer faces. `vertices` are all of them, placed
+    )
+    difference: Difference | None = None  # between pictures of it and of its input, if that is a mesh
+
+    @property
+    def parts(self) -> int:
+        return 1 if self.asset is None else sum(len(part.placements) for part in self.asset.shown)
+
+    @property
+    def is_damaged(self) -> bool:
+        return self.difference is not None and self.difference.picture > DAMAGED
 
     @property
     def mesh(self) -> Mesh:
@@ -48,13 +64,21 @@ def warnings_about(result: Result, config: PredictConfig) -> list[str]:
         warnings.append(f"{result.dropped:,} stray points or rows of zeros were left out")
     if not result.completed:
         warnings.append("generation was cut off; raise predict.max_faces, or give a budget in predict.faces")
-    if len(result.faces) and not result.closed:
+    is_new = result.asset is None  # an asset's sheets and overlaps are its author's
+    if is_new and len(result.faces) and not result.closed:
         warnings.append(f"the result is open; {remedy}" + (" for a solid" if config.clean else ""))
-    if result.crossing:
+    if is_new and result.crossing:
         warnings.append(f"{result.crossing:.1%} of the faces cross another; {remedy}")
     if (result.distance or 0) > config.warn_distance:
         warnings.append("the result fits its input poorly; try a denser cloud, or more predict.faces")
     return warnings
+
+
+def warnings_about_looks(result: Result, may_keep_parts: bool) -> list[str]:
+    remedy = "raise predict.faces" + ", or keep its parts with predict.parts=keep" * may_keep_parts
+    if result.difference is None or not result.is_damaged:
+        return []
+    return [f"the result is visibly damaged: its pictures differ by {result.difference.picture:.1%}; {remedy}"]
 
 
 def describe_result(result: Result) -> str:
@@ -62,6 +86,10 @@ def describe_result(result: Result) -> str:
     said += ["closed" if result.closed else "open", f"route {result.route}"]
     if result.distance is not None:
         said.append(f"{result.distance:.3%} of the diagonal from its input")
+    if result.difference is not None:
+        said.append(f"its pictures differ by {result.difference.picture:.1%}")
+    if result.parts > 1:
+        said.append(f"{result.parts} parts")
     if result.unseen >= WORTH_SAYING:
         said.append(f"{result.unseen:.0%} of the area is a guess at unseen parts")
     if result.buried >= WORTH_SAYING:
@@ -74,14 +102,14 @@ def describe_result(result: Result) -> str:
 
 def result_table(made: list[tuple[Any, Any, Result]]) -> list[list[Any]]:
     """The rows of meshes.csv, from each input file, its output file and its result."""
-    rows: list[list[Any]] = [COLUMNS.split()]
+    rows: list[list[Any]] = [[*COLUMNS.split(), *LOOKS]]
     for file, output, result in made:
         distance = "" if result.distance is None else round(result.distance, 6)
         row = [str(file), str(output), len(result.faces), distance, str(result.closed).lower(), result.route]
         shares = round(result.crossing, 4), round(result.unseen, 4)
-        rows.append(
-            [*row, *shares, _quads(result), result.dropped, "; ".join(result.warnings), round(result.buried, 4)]
-        )
+        row += [*shares, _quads(result), result.dropped, "; ".join(result.warnings), round(result.buried, 4)]
+        looks = ["" if value is None else round(value, 4) for value in result.difference or [None] * len(LOOKS)]
+        rows.append([*row, result.parts, *looks])
     return rows
 
 

@@ -2,6 +2,8 @@
 
 decoder    the decoder's own faces; for a solid they are closed, united and fitted
 rebuilt    the decoder's surface with new faces, where its own cannot be made sound
+parts      an asset's own parts with fewer faces; see parts.py
+input      the input's own quads
 classical  the input's own surface, simplified and fitted
 Where the completion network has guessed a part of the shape, `completion+` stands before the name.
 """
@@ -11,15 +13,16 @@ from collections.abc import Callable
 import numpy as np
 
 from tercet.models.geometry.closing.mend import mend
-from tercet.models.geometry.closing.soundness import crossing_share
+from tercet.models.geometry.closing.soundness import crossing_share, is_sound
 from tercet.models.geometry.decimate import decimate
 from tercet.models.geometry.remesh import Remesher
-from tercet.models.geometry.simplify.quads import favour_quads, pair_triangles
+from tercet.models.geometry.simplify.quads import favour_quads, pair_triangles, quad_share
 from tercet.models.geometry.simplify.schedule import TINY_PART
 from tercet.models.geometry.simplify.sizes import size_weights
 from tercet.models.geometry.triangles import Mesh, has_surface, is_watertight
 
 from .config import PredictConfig
+from .inputs import Cloud
 from .result import NOTHING, Result
 
 ROUTES = ("decoder", "rebuilt", "classical")
@@ -27,6 +30,7 @@ SIMPLE_FACES = 300  # on a scan or a mesh, the decoder wins no shape that needs 
 MENDED = 3  # of the decoder's candidates, at most this many are tried
 FITTING_GAIN = 1.3  # fitting is not expected to divide a distance by more
 QUAD_REACH = 5.0  # for the sake of quads, a vertex may move this many times the mean distance to the input
+GOOD_QUADS = 0.5  # an input with this share of quads among its polygons was modelled in quads
 FEW_GUESSED = 0.01  # of the area; less only closes the gaps between points
 MOSTLY_SEEN = 0.4  # of the area; where more is guessed, the artist's corners are mostly unknown
 TINY_SHARE = 0.2  # with more of its faces on tiny parts, a shape is finer than the decoder's grid
@@ -46,6 +50,21 @@ def classical_route(remesher: Remesher, tell: Callable[[str], None]) -> Result:
     tell("closing the surface")
     mesh = remesher.compact(lambda faces: tell(f"simplifying: {faces:,} faces"))
     return _measured(Result(*mesh, NOTHING, True, warnings=remesher.warnings, route="classical"), remesher)
+
+
+def own_quads(given: Mesh | Cloud, polygons: list[list[int]] | None, config: PredictConfig) -> Result | None:
+    """The input itself, if quads are asked for and it has them, within the budget."""
+    if not (config.quads and isinstance(given, Mesh) and polygons and quad_share(polygons) >= GOOD_QUADS):
+        return None
+    if len(given.faces) > (config.faces or len(given.faces)) or config.route == "decoder" or not config.clean:
+        return None
+    vertices, welded = np.unique(given.vertices + 0.0, axis=0, return_inverse=True)
+    mesh = Mesh(vertices, welded.ravel()[given.faces])
+    if config.closed is True and not is_sound(mesh):
+        return None
+    result = _measured(Result(*mesh, NOTHING, True, 0.0, route="input"), None)
+    result.polygons = [welded.ravel()[polygon].tolist() for polygon in polygons]
+    return result
 
 
 def decoder_route(drawn: list[Result], remesher: Remesher | None, config: PredictConfig) -> Result:

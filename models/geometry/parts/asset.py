@@ -38,6 +38,12 @@ class Look:
     double_sided: bool = False
 
     @property
+    def is_white(self) -> bool:
+        """As the material of a mesh without colour is."""
+        plain = not self.uv_sets and self.layers.keys() <= {"color", "rough_metal"}
+        return plain and bool((self.layers["color"].sample(np.zeros((1, 2))) == 1).all())
+
+    @property
     def uv_sets(self) -> set[str]:
         return {layer.uv for layer in self.layers.values() if layer.uv}
 
@@ -68,7 +74,7 @@ class Part:
 @dataclass
 class Asset:
     parts: list[Part]
-    looks: list[Look]
+    looks: list[Look]  # the last is that of a part without a material
     document: Any = None  # what only a writer needs: nodes, materials, images, skins and animations
     unbaked: list[str] = field(default_factory=list)  # what one baked mesh cannot hold, such as "its skin"
 

@@ -12,10 +12,14 @@ from tercet.models.geometry.triangles import Mesh, face_normals, joined
 from .asset import PLAIN, Asset, Look, Part, turned
 
 
+def _is_mirrored(part: Part, instance: int) -> bool:
+    return bool(np.median(np.linalg.det(part.matrices(instance)[:, :3, :3])) < 0)
+
+
 def placed_part(part: Part, instance: int) -> tuple[Mesh, dict[str, np.ndarray]]:
     """One instance in the world, wound as a viewer shows it, and its attributes there."""
     turns = part.matrices(instance)[:, :3, :3]
-    handedness = -1.0 if np.median(np.linalg.det(turns)) < 0 else 1.0
+    handedness = -1.0 if _is_mirrored(part, instance) else 1.0
     attributes = dict(part.attributes)
     if "NORMAL" in attributes:
         # The cofactors turn a normal as the inverse transpose does, and exist for a flattening matrix too.
@@ -33,12 +37,28 @@ class Surface:
     def __init__(self, asset: Asset) -> None:
         self.looks = asset.looks
         self.channels = asset.channels
+        self.is_several = asset.has_several_parts
+        self.has_color = any(not self.looks[part.look].is_white or "COLOR_0" in part.attributes for part in asset.shown)
         instances = [(part, number) for part in asset.shown for number in range(len(part.placements))]
         meshes, self._attributes = zip(*(placed_part(*instance) for instance in instances), strict=True)
         self.mesh = joined(list(meshes))
         self.face_looks = np.repeat([part.look for part, _ in instances], [len(mesh.faces) for mesh in meshes])
         self.clear = np.array(["alpha" in look.layers for look in self.looks])[self.face_looks]  # [F]
+        self._instances = instances
         self._joined: dict[str, np.ndarray | None] = {}
+
+    @property
+    def polygons(self) -> list[list[int]]:
+        """The same faces, with the quads that the parts have."""
+        polygons = []
+        start = 0
+        for part, instance in self._instances:
+            step = -1 if _is_mirrored(part, instance) else 1
+            polygons += [
+                [start + ids[step * k] for k in range(len(ids))] for ids in part.polygons or part.faces.tolist()
+            ]
+            start += len(part.attributes["POSITION"])
+        return polygons
 
     def channel_at(
         self, name: str, faces: np.ndarray, weights: np.ndarray, shift: np.ndarray | None = None

@@ -22,6 +22,10 @@ def pair_triangles(mesh: Mesh) -> list[list[int]]:
     return quads[chosen].tolist() + np.delete(mesh.faces, halves[chosen].ravel(), 0).tolist()
 
 
+def quad_share(polygons: list[list[int]] | None) -> float:
+    return float(np.mean([len(polygon) == 4 for polygon in polygons])) if polygons else 0.0
+
+
 def favour_quads(mesh: Mesh, reach: float) -> Mesh:
     """Flip edges and move vertices, by at most `reach` and under the guard, so that more triangles pair."""
     start, rng = mesh.vertices, np.random.default_rng(0)

@@ -1,11 +1,12 @@
-"""Fill a mesh's atlas from a source: a base colour, a normal map, and padding round the charts."""
+"""Fill a mesh's atlas from a source: base colour, normals and any other map, with padding round the charts."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import ndimage
 
+from tercet.models.geometry.parts.asset import PLAIN
 from tercet.models.geometry.raster import interpolate, rasterise, sample, weights_at
 from tercet.models.geometry.triangles import Mesh, face_normals
 
@@ -30,11 +31,22 @@ class Maps:
     base_color: np.ndarray | None  # uint8 [N, N, 3], sRGB; None if the input has no colour
     normal_map: np.ndarray | None  # uint8 [N, N, 3], green up; None for a photograph
     filled: float = 0.0  # share of the texels that the input does not show
+    # Of alpha, rough_metal, occlusion and emission, those that the input has: uint8 [N, N, C], or [1, 1, C] if even.
+    others: dict[str, np.ndarray] = field(default_factory=dict)
 
     def color_at(self, faces: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """[N, 3] in 0..1 on `faces` [N], at the barycentric `weights` [N, 3]."""
         assert self.base_color is not None
-        return self._sample(self.base_color, faces, weights)
+        colors = self._sample(self.base_color, faces, weights)
+        if "emission" in self.others:  # as the readers show it
+            colors = np.maximum(colors, self._sample(self.others["emission"], faces, weights))
+        return colors
+
+    def alpha_at(self, faces: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """[N]"""
+        return (
+            self._sample(self.others["alpha"], faces, weights)[:, 0] if "alpha" in self.others else np.ones(len(faces))
+        )
 
     def normal_at(self, faces: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Unit [N, 3], as a renderer would shade them."""
@@ -69,7 +81,10 @@ def bake(mesh: Mesh, source: Source, size: int, tick: Callable[[float], None] = 
     uvs, normals = unwrap(mesh, size), corner_normals(mesh)
     maps, texels = Maps(uvs, normals, corner_tangents(mesh, normals, uvs), None, None), _Texels(mesh, uvs, size)
     colors, bumps = np.zeros((2, size * size, 3), np.uint8)
-    trust, field, aliased = np.ones(size * size, np.float32), ColorField(), _is_aliased(texels, source)
+    others: dict[str, np.ndarray] = {}
+    trust = np.ones(size * size, np.float32)
+    known = ColorField()
+    aliased = _is_aliased(texels, source)
     for chunk in texels.chunks(texels.used):
         tick(chunk[0] / size**2)
         faces, weights = texels.locate(chunk)
@@ -78,7 +93,11 @@ def bake(mesh: Mesh, source: Source, size: int, tick: Callable[[float], None] = 
         trust[chunk] = seen.trust
         if seen.colors is not None:
             colors[chunk] = _bytes(_mean_of_four(texels, chunk, source) if aliased else seen.colors)
-            field.add(places[::3], seen.colors[::3], seen.trust[::3])
+            known.add(places[::3], seen.colors[::3], seen.trust[::3])
+        for name, values in seen.others.items():
+            if name not in others:
+                others[name] = np.zeros((size * size, values.shape[1]), np.uint8)
+            others[name][chunk] = _bytes(values)
         if seen.normals is not None:
             frame = units(interpolate(normals, faces, weights)), interpolate(maps.tangents, faces, weights)
             local = to_tangent_space(seen.normals, *frame)
@@ -86,7 +105,7 @@ def bake(mesh: Mesh, source: Source, size: int, tick: Callable[[float], None] = 
                 local = units(local * seen.trust[:, None] + np.outer(1 - seen.trust, [0, 0, 1]))
             bumps[chunk] = _bytes(local / 2 + 0.5)
     if seen.colors is not None and trust.min() < 1:
-        spread = field.spread()
+        spread = known.spread()
         for chunk in texels.chunks(np.flatnonzero(trust < 1)):
             around, own = colors_in(spread, texels.on_mesh(*texels.locate(chunk))[0]), trust[chunk, None]
             colors[chunk] = _bytes(own * colors[chunk] / 255 + (1 - own) * around)
@@ -95,6 +114,11 @@ def bake(mesh: Mesh, source: Source, size: int, tick: Callable[[float], None] = 
     donors = rows * size + columns
     maps.base_color = None if seen.colors is None else colors.take(donors, 0)
     maps.normal_map = None if seen.normals is None else bumps.take(donors, 0)
+    for name, values in others.items():
+        if np.ptp(values[texels.used], axis=0).any():
+            maps.others[name] = values.take(donors, 0)
+        elif (values[texels.used[0]] != _bytes(np.array(PLAIN[name]))).any():
+            maps.others[name] = values[None, texels.used[:1]]
     maps.filled = float((trust[texels.used] == 0).mean())
     return maps
 

@@ -1,6 +1,7 @@
 """What a mesh or a cloud shows at places on a result. Both lie in the unit cube."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,18 @@ class Seen(NamedTuple):
     colors: np.ndarray | None  # [N, 3] in 0..1
     normals: np.ndarray | None  # [N, 3] unit
     trust: np.ndarray  # [N] from 1 down to 0, where the source does not show the place
+    others: Mapping[str, np.ndarray] = {}  # [N, C] in 0..1: alpha, rough_metal, occlusion, emission
+
+
+class Found(NamedTuple):
+    """Places on a mesh, in its own order of faces and corners."""
+
+    faces: np.ndarray  # [N]
+    weights: np.ndarray  # [N, 3]
+    distances: np.ndarray  # [N]
+    normals: np.ndarray  # [N, 3] unit, on the side that was asked for
+    trust: np.ndarray  # [N]
+    is_above: np.ndarray  # [N] straight above or below the place that was asked for, and not past a border
 
 
 Source = Callable[[np.ndarray, np.ndarray], Seen]  # places [N, 3] and the unit normals of their faces
@@ -40,6 +53,7 @@ class MeshSource:
         self, mesh: Mesh, normals: np.ndarray | None, colors: np.ndarray | ColorAt | None, result: Mesh
     ) -> None:
         flat = units(face_normals(mesh))
+        self.colors = colors if colors is None or callable(colors) else partial(interpolate, colors[mesh.faces])
         # A scan may be wound either way, or both; the side that is seen from outside is its front.
         front, back = _seen_sides(mesh)
         # Layers under the surface must not show through, unless the result has an inside of its own to colour.
@@ -54,25 +68,28 @@ class MeshSource:
             own = units(np.nan_to_num(normals))[mesh.faces]
             facing = dots(own, self.flat[:, None])[..., None]
             self.normals = np.where(np.abs(facing) > 0.1, own * np.sign(facing), self.normals)
-        self.colors = colors if colors is None or callable(colors) else colors[mesh.faces]
         welded = alike(mesh.vertices)[mesh.faces]
         self.at_border = np.isin(welded, welded.ravel()[twin_edges(welded) == OPEN])  # [F, 3]
         self.margin = _margin(nearest(self.tree, spread_points(result, 2048)[0]).distances)
 
     def __call__(self, places: np.ndarray, sides: np.ndarray) -> Seen:
+        found = self.find(places, sides)
+        return Seen(
+            None if self.colors is None else self.colors(found.faces, found.weights), found.normals, found.trust
+        )
+
+    def find(self, places: np.ndarray, sides: np.ndarray) -> Found:
         found = nearest(self.tree, places, sides, margin=self.margin)
         faces, weights, flat = found.faces, found.weights, self.flat.take(found.faces, 0)
         normals = units(interpolate(self.normals, faces, weights))
         normals[dots(flat, sides) < -0.5] *= -1  # the back of a sheet
-        trust = np.ones(len(places))
+        sideways = np.zeros(len(places))
         if self.at_border.any():  # past a border, the nearest place would be drawn out into a streak
             beyond = np.flatnonzero(dots(self.at_border[faces], weights) > 1 - 1e-6)
-            sideways = np.cross((places - found.places)[beyond], flat[beyond])
-            trust[beyond] = (1.5 - np.linalg.norm(sideways, axis=1) / self.margin).clip(0, 1)
-        if callable(self.colors):
-            as_given = np.where(self.turned[faces, None], weights[:, ::-1], weights)
-            return Seen(self.colors(self.kept[faces], as_given), normals, trust)
-        return Seen(None if self.colors is None else interpolate(self.colors, faces, weights), normals, trust)
+            sideways[beyond] = np.linalg.norm(np.cross((places - found.places)[beyond], flat[beyond]), axis=1)
+        trust = (1.5 - sideways / self.margin).clip(0, 1)
+        as_given = np.where(self.turned[faces, None], weights[:, ::-1], weights)
+        return Found(self.kept[faces], as_given, found.distances, normals, trust, sideways < 1e-6)
 
 
 class CloudSource:

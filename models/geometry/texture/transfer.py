@@ -7,9 +7,11 @@ import numpy as np
 
 from tercet.common.errors import UserError
 from tercet.models.geometry.axes import turn_up
+from tercet.models.geometry.parts.surface import Surface
 from tercet.models.geometry.triangles import Mesh, has_surface
 
 from .bake import Maps, bake
+from .layers import AssetSource
 from .photo import PhotoSource
 from .sources import CloudSource, ColorAt, MeshSource, Source
 
@@ -56,7 +58,7 @@ def check_size(size: int, name: str) -> None:
 
 
 def texture_mesh(
-    mesh: Mesh, given: Original | Photo, size: int, tick: Callable[[float], None] = lambda share: None
+    mesh: Mesh, given: Original | Photo | Surface, size: int, tick: Callable[[float], None] = lambda share: None
 ) -> Maps:
     """Unwrap `mesh`, and bake atlases of `size` pixels a side. `tick` is told often which share is done."""
     check_size(size, "the texture's size")
@@ -70,6 +72,8 @@ def texture_mesh(
         turn = turn_up(np.eye(3), given.up, "y")
         photo = PhotoSource(given.pixels, Mesh(mesh.vertices @ turn, mesh.faces))
         return bake(mesh, lambda places, sides: photo(places @ turn, sides @ turn), size, tick)
+    if isinstance(given, Surface):
+        return bake(mesh, AssetSource(given, (given.mesh.vertices - centre) * scale, mesh), size, tick)
     points = (given.points - centre) * scale
     if given.faces is None:
         source = CloudSource(
