@@ -38,9 +38,9 @@ def _system_environment() -> dict[str, str]:
     return {key: value for key, value in os.environ.items() if not key.startswith("PYTHON")} | {"PATH": os.defpath}
 
 
-def blender(jobs: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """For each job's `file`: its number of `faces`, and the sizes of the `images` that loaded."""
-    program, script = shutil.which("blender") or "blender", str(Path(__file__).with_name("in_blender.py"))
+def blender(jobs: list[dict[str, Any]], name: str = "in_blender.py") -> list[dict[str, Any]]:
+    """What the script `name` found in each job's `file`, such as its `faces` and the sizes of its `images`."""
+    program, script = shutil.which("blender") or "blender", str(Path(__file__).with_name(name))
     command = [program, "--background", "--factory-startup", "--threads", "1", "--python-exit-code", "1", "-P", script]
     clean = _system_environment()
     done = subprocess.run(command, input=json.dumps(jobs, default=str), capture_output=True, text=True, env=clean)

@@ -8,7 +8,7 @@ from tercet.common.errors import DataError
 from tercet.models.geometry.parts.asset import Asset, Part
 
 from .gltf_buffers import Document
-from .gltf_materials import read_look
+from .gltf_materials import material_specs, read_look
 from .materials import Texture
 from .textured import png
 
@@ -27,7 +27,7 @@ class Blueprint:
 
     def asset(self, parts: list[Part]) -> Asset:
         """A part without a material has the look after the last."""
-        looks = [read_look(self.tree, self.images, spec) for spec in [*self.tree.get("materials", []), {}]]
+        looks = [read_look(self.tree, self.images, spec) for spec in material_specs(self.tree)]
         return Asset(parts, looks, self, self.beyond_meshes())
 
     def beyond_meshes(self) -> list[str]:

@@ -23,6 +23,11 @@ class Mapped(NamedTuple):
     transform: np.ndarray  # [3, 2] applied to (u, v, 1) from the right
 
 
+def material_specs(tree: dict) -> list[dict]:
+    """With an empty one at the end, for a primitive that names none."""
+    return [*tree.get("materials", []), {}]
+
+
 def read_images(document: Document, path: Path) -> list[Texture]:
     return [
         Texture(_image_name(image, number), partial(_image_bytes, document, path, image))
@@ -35,7 +40,7 @@ def read_materials(document: Document, path: Path) -> list[Mapped]:
     tree = document.tree
     images = read_images(document, path)
     found = []
-    for spec in [*tree.get("materials", []), {}]:
+    for spec in material_specs(tree):
         base = mapped(tree, images, *base_color(spec))
         glow = mapped(tree, images, spec.get("emissiveFactor", [0, 0, 0]), spec.get("emissiveTexture", {}))
         # A face has one set of coordinates, so of two pictures that lie differently, the base colour's counts.

@@ -91,8 +91,10 @@ def _packed(name: str, channels: list[Map | None]) -> Texture:
     """An image with each of `channels`, and white where there is none. It is as large as the largest."""
     planes = [None if own is None else _plane(own) for own in channels]
     size = max(plane.shape[::-1] for plane in planes if plane is not None)
-    white = Image.new("L", size, 255)
-    pixels = np.dstack([white if plane is None else Image.fromarray(plane).resize(size) for plane in planes])
+    white = np.full(size[::-1], 255, np.uint8)
+    pixels = np.dstack(
+        [white if plane is None else np.asarray(Image.fromarray(plane).resize(size)) for plane in planes]
+    )
     return Texture(name, partial(png, pixels))
 
 

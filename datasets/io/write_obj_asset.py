@@ -10,7 +10,7 @@ from tercet.models.geometry.texture.colors import to_srgb
 
 from .blueprint import Blueprint, image_file
 from .gltf import place_nodes, primitives_of
-from .gltf_materials import base_color, mapped
+from .gltf_materials import base_color, mapped, material_specs
 from .materials import CLAMP, Texture
 from .textured import GREY, png, safe_stem
 from .write import save, vertex_lines
@@ -104,7 +104,7 @@ def _object_lines(
 
 def _uvs(blueprint: Blueprint, part: Part) -> np.ndarray | None:
     """OBJ has one set, so it is the base colour's, with its transform applied."""
-    spec = [*blueprint.tree.get("materials", []), {}][part.look]
+    spec = material_specs(blueprint.tree)[part.look]
     use = base_color(spec)[1] or spec.get("emissiveTexture") or spec.get("normalTexture") or {}
     _, name, transform = mapped(blueprint.tree, blueprint.images, [1, 1, 1], use)
     return part.attributes[name] @ transform[:2] + transform[2] if name in part.attributes else None

@@ -25,7 +25,12 @@ def read_input(path: Path, is_image: bool, options: ReadOptions) -> dict[str, An
     if (asset := read_asset(path, given)) is not None:
         return {"asset": asset}
     colors = given.appearance.color_at if given.appearance and given.appearance.has_color else given.colors
-    arguments = {"points": given.points, "normals": given.normals, "faces": given.faces, "colors": colors}
+    arguments: dict[str, Any] = {
+        "points": given.points,
+        "normals": given.normals,
+        "faces": given.faces,
+        "colors": colors,
+    }
     if given.faces is not None:
         arguments["polygons"] = polygons_of(given.faces, given.polygon_sizes)
     if given.cameras:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.ndimage import gaussian_filter
 
 from .bvh import sphere_directions
 from .raster import draw_over, weights_at
@@ -13,6 +14,7 @@ from .views import AMBIENT, CLAY, LAMP
 
 VIEWS = 6
 PIXELS = 160
+BLUR = 1.0  # pixels: without it, an edge that moves by a hair would flip whole pixels
 CLEAR_LAYERS = 4  # transparent surfaces behind each other that a pixel shows
 
 At = Callable[[np.ndarray, np.ndarray], np.ndarray]  # faces [N], their corners' weights [N, 3] -> a value for each
@@ -63,20 +65,26 @@ def difference(one: Shown, other: Shown) -> Difference:
         first, second = (render(shown, centre, axes * PIXELS / 2 / reach, PIXELS) for shown in (one, other))
         both = np.flatnonzero(np.minimum(first.alpha, second.alpha) > 0.5)
         cosines = dots(units(first.normals[both]), units(second.normals[both]))
-        colors = [picture.colors[both] / picture.alpha[both, None] for picture in (first, second)]
+        colors = np.zeros_like(first.colors)
+        colors[both] = np.subtract(*(picture.colors[both] / picture.alpha[both, None] for picture in (first, second)))
         sums += [
             np.maximum(first.alpha, second.alpha).sum(),
-            np.square(first.lit - second.lit).sum() / 3,
+            _blurred_squares(first.lit - second.lit),
             np.abs(first.alpha - second.alpha).sum(),
             len(both),
             np.degrees(np.arccos(cosines.clip(-1, 1))).sum(),
-            np.square(colors[0] - colors[1]).sum() / 3,
+            _blurred_squares(colors),
         ]
     squares, outline = sums[1:3] / max(sums[0], 1)
     angle, color_squares = sums[4:] / max(sums[3], 1)
     return Difference(
         float(squares**0.5), float(outline), float(angle), float(color_squares**0.5) if has_color else None
     )
+
+
+def _blurred_squares(differences: np.ndarray) -> float:
+    """[P, 3] -> the sum over the pixels, and the mean over the channels."""
+    return np.square(gaussian_filter(differences.reshape(PIXELS, PIXELS, 3), (BLUR, BLUR, 0))).sum() / 3
 
 
 def render(shown: Shown, centre: np.ndarray, axes: np.ndarray, size: int) -> Picture:

@@ -98,6 +98,11 @@ class Remesher:
         """Whether the result faces inwards."""
         return self._turned or (self.closed and self._draft.inward)
 
+    @property
+    def target(self) -> Target:
+        """What a result is fitted to. For a room, it faces outwards."""
+        return self._draft.target
+
     def compact(self, tick: Tick = None) -> Mesh:
         """Within the budget always, and sound if `closed`."""
         budget = self.faces or len(self._draft.mesh.faces)

@@ -23,6 +23,7 @@ from .result import NOTHING, Result, warnings_about, warnings_about_looks
 from .routes import GOOD_QUADS
 
 ONE_SKIN = 0.95  # a textured mesh with this share of its area in one piece is taken for a scan or a sculpt
+WORTH_BAKING = 0.035  # a difference between pictures at which seams and smears show
 PLAIN_CHANNELS = {"color", "rough_metal", "emission"}  # all that a scan's material has
 
 
@@ -41,15 +42,26 @@ def keeps_parts(asset: Asset, config: PredictConfig) -> bool:
         return quad_share(asset.shown[0].polygons) >= GOOD_QUADS and asset.face_count <= (
             config.faces or asset.face_count
         )
-    mesh = distinct_faces(placed_part(asset.shown[0], 0)[0])
+    return _is_authored(asset) or config.closed is False or is_sound(_only_mesh(asset))  # a scan's flaws get mended
+
+
+def may_bake_anew(kept: Result, asset: Asset, config: PredictConfig) -> bool:
+    """Whether a scan's own UVs serve so poorly at this budget that a new mesh with new maps should be tried."""
+    if config.parts != "auto" or _has_structure(asset, config) or kept.difference is None:
+        return False
+    return kept.difference.picture > WORTH_BAKING and not _is_authored(asset) and can_unwrap()
+
+
+def _only_mesh(asset: Asset) -> Mesh:
+    return distinct_faces(placed_part(asset.shown[0], 0)[0])
+
+
+def _is_authored(asset: Asset) -> bool:
+    """Of one part: whether it is built of pieces, or has maps that no scanner makes."""
+    mesh = _only_mesh(asset)
     areas = np.bincount(pieces_of(mesh.faces), np.linalg.norm(face_normals(mesh), axis=1))
-    is_authored = areas.max() < ONE_SKIN * areas.sum() or not asset.channels <= PLAIN_CHANNELS
-    return is_authored or config.closed is False or is_sound(mesh)  # a scan's flaws are mended first
-
-
-def may_bake_anew(asset: Asset, config: PredictConfig) -> bool:
-    """Whether it was kept only for its UVs, so that a new mesh with new maps may take its place if that looks better."""
-    return config.parts == "auto" and not _has_structure(asset, config) and can_unwrap()
+    has_metal_map = asset.looks[asset.shown[0].look].layers["rough_metal"].uv is not None
+    return areas.max() < ONE_SKIN * areas.sum() or has_metal_map or not asset.channels <= PLAIN_CHANNELS
 
 
 def _has_structure(asset: Asset, config: PredictConfig) -> bool:

@@ -146,7 +146,7 @@ class MeshPredictor:
             kept = parts_route(asset, self.config, self.progress)
             if kept is None:
                 warnings.append("the budget is too small for its parts, so they were merged; raise it to keep them")
-            elif not (kept.is_damaged and may_bake_anew(asset, self.config)):
+            elif not may_bake_anew(kept, asset, self.config):
                 return kept
         surface = Surface(asset)
         polygons = surface.polygons if self.config.quads else None

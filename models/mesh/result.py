@@ -18,7 +18,9 @@ COLUMNS = "file output faces distance closed route crossing unseen quads dropped
 LOOKS = ("difference", "outline", "shading", "color")  # further columns, from `Result.difference`
 NOTHING = Mesh(np.zeros((0, 3)), np.zeros((0, 3), np.int64))
 WORTH_SAYING = 0.005  # a share of the area
-DAMAGED = 0.06  # a result whose pictures differ more from its input's has lost something that anyone would see
+# A result whose pictures or whose colours differ more from its input's has lost something that anyone would see.
+DAMAGED_PICTURE = 0.05
+DAMAGED_COLOR = 0.025
 
 
 @dataclass
@@ -39,6 +41,7 @@ class Result:
     maps: Maps | None = None  # with `predict.texture`: UVs, normals, tangents and the images
     buried: float = 0.0  # share of the input's area that lay inside the solid, and was left out
     lods: dict[int, "Result"] = field(default_factory=dict)  # by budget, with `predict.lods`
+    mirrors: int = 0  # planes in which its edge loops are exactly mirrored
     asset: Asset | None = (
         None  # where parts are kept: the input's, with fewer faces. `vertices` are all of them, placed
     )
@@ -50,7 +53,9 @@ class Result:
 
     @property
     def is_damaged(self) -> bool:
-        return self.difference is not None and self.difference.picture > DAMAGED
+        if self.difference is None:
+            return False
+        return self.difference.picture > DAMAGED_PICTURE or (self.difference.color or 0) > DAMAGED_COLOR
 
     @property
     def mesh(self) -> Mesh:
@@ -78,7 +83,9 @@ def warnings_about_looks(result: Result, may_keep_parts: bool) -> list[str]:
     remedy = "raise predict.faces" + ", or keep its parts with predict.parts=keep" * may_keep_parts
     if result.difference is None or not result.is_damaged:
         return []
-    return [f"the result is visibly damaged: its pictures differ by {result.difference.picture:.1%}; {remedy}"]
+    picture, _, _, color = result.difference
+    said = f"its pictures differ by {picture:.1%}" + (f", and its colours by {color:.1%}" if color else "")
+    return [f"the result is visibly damaged: {said}; {remedy}"]
 
 
 def describe_result(result: Result) -> str:
@@ -88,6 +95,8 @@ def describe_result(result: Result) -> str:
         said.append(f"{result.distance:.3%} of the diagonal from its input")
     if result.difference is not None:
         said.append(f"its pictures differ by {result.difference.picture:.1%}")
+    if result.mirrors:
+        said.append("mirrored" + f" in {result.mirrors} planes" * (result.mirrors > 1))
     if result.parts > 1:
         said.append(f"{result.parts} parts")
     if result.unseen >= WORTH_SAYING:

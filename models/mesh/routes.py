@@ -3,6 +3,7 @@
 decoder    the decoder's own faces; for a solid they are closed, united and fitted
 rebuilt    the decoder's surface with new faces, where its own cannot be made sound
 parts      an asset's own parts with fewer faces; see parts.py
+loops      the classical surface, laid out anew in quads
 input      the input's own quads
 classical  the input's own surface, simplified and fitted
 Where the completion network has guessed a part of the shape, `completion+` stands before the name.
@@ -15,6 +16,7 @@ import numpy as np
 from tercet.models.geometry.closing.mend import mend
 from tercet.models.geometry.closing.soundness import crossing_share, is_sound
 from tercet.models.geometry.decimate import decimate
+from tercet.models.geometry.loops.retopology import edge_loops
 from tercet.models.geometry.remesh import Remesher
 from tercet.models.geometry.simplify.quads import favour_quads, pair_triangles, quad_share
 from tercet.models.geometry.simplify.schedule import TINY_PART
@@ -30,6 +32,9 @@ SIMPLE_FACES = 300  # on a scan or a mesh, the decoder wins no shape that needs 
 MENDED = 3  # of the decoder's candidates, at most this many are tried
 FITTING_GAIN = 1.3  # fitting is not expected to divide a distance by more
 QUAD_REACH = 5.0  # for the sake of quads, a vertex may move this many times the mean distance to the input
+FEWEST_FOR_LOOPS = 300  # faces; a shape that needs fewer is made of flat sides
+LOOP_REACH = 4.0  # edge loops may be this many times as far from the input as triangles are
+LOOP_DISTANCE = 0.002  # or this share of the diagonal
 GOOD_QUADS = 0.5  # an input with this share of quads among its polygons was modelled in quads
 FEW_GUESSED = 0.01  # of the area; less only closes the gaps between points
 MOSTLY_SEEN = 0.4  # of the area; where more is guessed, the artist's corners are mostly unknown
@@ -117,7 +122,7 @@ def better_of(classical: Result, decoded: Result | None, remesher: Remesher, con
 
 def finished(result: Result, remesher: Remesher | None, config: PredictConfig) -> Result:
     """With its quads, and the completion network's part in it."""
-    if config.quads:
+    if config.quads and not _add_edge_loops(result, remesher, config):
         if config.clean and has_surface(result.mesh):
             diagonal = float(np.linalg.norm(np.ptp(result.vertices, axis=0)))
             result.vertices, result.faces = favour_quads(result.mesh, QUAD_REACH * (result.distance or 1e-4) * diagonal)
@@ -125,6 +130,24 @@ def finished(result: Result, remesher: Remesher | None, config: PredictConfig) -
     if remesher is not None and remesher.guess is not None and result.unseen >= FEW_GUESSED:
         result.route = f"completion+{result.route}"
     return result
+
+
+def _add_edge_loops(result: Result, remesher: Remesher | None, config: PredictConfig) -> bool:
+    """Whether the shape is smooth enough to take them. Any other keeps its corners, and has its triangles paired."""
+    if remesher is None or result.route != "classical" or remesher.is_room or len(result.faces) < FEWEST_FOR_LOOPS:
+        return False
+    budget = remesher.faces or len(result.faces)
+    if isinstance(remesher.given, Mesh) and len(remesher.given.faces) < (budget / 2 if remesher.faces else 2 * budget):
+        return False
+    made = edge_loops(result.mesh, remesher.target, min(budget, 4 * len(result.faces)), remesher.distance)
+    if made is None or remesher.distance(made.mesh) > max(LOOP_REACH * (result.distance or 0), LOOP_DISTANCE):
+        return False
+    result.vertices, result.faces = made.mesh
+    result.polygons = made.polygons
+    result.mirrors = made.mirrors
+    result.route = "loops"
+    _measured(result, remesher)
+    return True
 
 
 def _mended(

@@ -1,5 +1,6 @@
 """predict with textures and levels of detail, as a user runs it."""
 
+import csv
 import json
 import re
 
@@ -58,6 +59,7 @@ def scans(tmp_path_factory):
 
 def test_each_level_is_closed_textured_and_within_its_budget(run, scans, tmp_path):
     words = ["predict", "--weights", run, "--input", scans, "--out", tmp_path, *CLASSICAL, "predict.texture=64"]
+    words.append("predict.parts=merge")
     output = mesh(*words, "predict.lods=[200,40]")
     assert "secret.png' lies outside" in output and "predict.texture" not in output
     for ending, budget in (("", 120), (".lod200", 200), (".lod40", 40)):
@@ -73,12 +75,22 @@ def test_each_level_is_closed_textured_and_within_its_budget(run, scans, tmp_pat
     assert "two.lod40.color.png would be replaced" in mesh(*words, "predict.lods=[40]", status=2)
 
 
-def test_colour_that_is_lost_gets_one_line(run, scans, tmp_path):
-    output = mesh("predict", "--weights", run, "--input", scans, "--out", tmp_path, *CLASSICAL)
-    assert [
-        name in line for name in ("cloud", "two") for line in output.splitlines() if "predict.texture=" in line
-    ] == [True, False, False, True]
-    assert not list(tmp_path.glob("*.png")) and [len(row["warnings"]) for row in page_rows(tmp_path)] == [0, 1, 1]
+def test_looks_stay_with_no_setting_or_their_loss_gets_one_line(run, scans, tmp_path):
+    words = ["predict", "--weights", run, "--input", scans, *CLASSICAL]
+    mesh(*words, "--out", tmp_path)
+    cloud, two = (io.read_geometry(tmp_path / f"{stem}.obj") for stem in ("cloud", "two"))
+    assert np.abs(cloud.colors - paint(cloud.points)).mean() < 0.03
+    assert two.colors[two.points[:, 1] > 0.4, 0].min() > 0.9 and two.colors[two.points[:, 1] < -0.4, 2].min() > 0.9
+    assert (tmp_path / "two.0.red.png").read_bytes() == (scans / "red.png").read_bytes()
+    rows = list(csv.DictReader((tmp_path / "meshes.csv").read_text().splitlines()))
+    assert [(row["parts"], bool(row["difference"])) for row in rows] == [("2", True), ("1", False), ("2", True)]
+    assert page_rows(tmp_path)[2]["figures"]["outline differs, %"] == pytest.approx(
+        100 * float(rows[2]["outline"]), 0.01
+    )
+
+    output = mesh(*words, "--out", tmp_path / "bare", "predict.format=stl")
+    lines = [line for line in output.splitlines() if "has colour" in line]
+    assert len(lines) == 2 and "cloud" in lines[0] and "two" in lines[1]
 
 
 @pytest.mark.parametrize(

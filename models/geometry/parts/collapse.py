@@ -6,7 +6,7 @@ import numpy as np
 
 from tercet.models.geometry.bvh import grow
 from tercet.models.geometry.edges import CROWDED, OPEN, twin_edges
-from tercet.models.geometry.simplify.collapse import Tick, _vanishing
+from tercet.models.geometry.simplify.collapse import Tick, vanishing_faces
 from tercet.models.geometry.simplify.guard import Patch, added_slivers, gather, open_patch
 from tercet.models.geometry.triangles import Mesh
 from tercet.models.geometry.vectors import Vector, cross, distance, dot, minus, plus, put, row, scaled
@@ -16,7 +16,6 @@ from .contacts import ALL_OTHERS, pokes
 from .quadrics import Wedges, add_variance, merge
 
 EVENNESS = 1e-9  # times an edge's squared length: where collapses cost nothing, the short edges go first
-LOST_PIECE = 2.0  # the cost of each unit of seen area of a piece that is left out
 
 
 class Work(NamedTuple):
@@ -31,7 +30,7 @@ class Work(NamedTuple):
     parts: np.ndarray  # [F]
     wedges: Wedges
     copies: np.ndarray  # [parts] how often each is drawn
-    piece_areas: np.ndarray  # [pieces] as they are seen
+    piece_costs: np.ndarray  # [pieces] of leaving each out
 
     @property
     def mesh(self) -> Mesh:
@@ -65,7 +64,7 @@ class Round(NamedTuple):
 
 
 def collapse_parts(work: Work, faces: int, most_cost: float = np.inf, tick: Tick = None) -> Work:
-    """Down to `faces` drawn faces, unless all that is left costs over `most_cost` or is a part's last. Spoils `work`."""
+    """Down to `faces` drawn faces, unless the rest cost over `most_cost` or are a part's last. Spoils `work`."""
     while work.drawn > faces:
         before = len(work.faces)
         work = _one_round(work, faces, most_cost)
@@ -113,8 +112,8 @@ def _one_round(work: Work, faces: int, most_cost: float) -> Work:
 def _without_cheap_pieces(work: Work, allowed: float, excess: int, only_one: bool) -> Work:
     """Leave out pieces that cost less than `allowed` for each pair of their faces. Every part keeps some faces."""
     pieces = work.pieces[work.faces[:, 0]]
-    sizes = np.bincount(pieces, minlength=len(work.piece_areas))
-    costs = np.where(sizes > 0, LOST_PIECE * work.piece_areas / sizes.clip(1) * 2, np.inf)
+    sizes = np.bincount(pieces, minlength=len(work.piece_costs))
+    costs = np.where(sizes > 0, work.piece_costs / sizes.clip(1) * 2, np.inf)
     cheap = np.argsort(costs)[: np.count_nonzero(costs < allowed)]
     if not len(cheap) or excess <= 0:
         return work
@@ -200,7 +199,7 @@ def _collapse(patch: Patch, work: Work, turn: Round, excess: int, allowed: float
         if min(turn.left[part], turn.left[other_part]) <= 2:
             continue
         size = gather(patch, gather(patch, np.int64(0), a, a, b), b, a, b)
-        if not _vanishing(patch, size, a, b, turn.on_border[a] and turn.on_border[b]):
+        if not vanishing_faces(patch, size, a, b, turn.on_border[a] and turn.on_border[b]):
             continue
         _sum_quadrics(work, edge, twin, turn.quadric)
         for attempt in range(3):

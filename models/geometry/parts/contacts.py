@@ -7,7 +7,7 @@ import numpy as np
 
 from tercet.models.geometry.bvh import Tree, bounds, build_tree, corners_of
 from tercet.models.geometry.crossings import Ids, boxes_meet, faces_in_box, ids_of, meet
-from tercet.models.geometry.simplify.guard import CLEARANCE, Patch, _edited, _looks_along
+from tercet.models.geometry.simplify.guard import CLEARANCE, Patch, edited, looks_along
 from tercet.models.geometry.triangles import Mesh
 from tercet.models.geometry.vectors import Vector, cross, minus, plus, unit
 from tercet.models.jit import kernel
@@ -56,7 +56,7 @@ def pokes(patch: Patch, size: int, vertex: int, place: Vector, pieces: np.ndarra
     facing = (0.0, 0.0, 0.0)
     for slot in range(size):
         if becomes[slot, 0] >= 0:
-            own = _edited(patch, slot, vertex, place)
+            own = edited(patch, slot, vertex, place)
             own_low, own_high = bounds(*own)
             low = bounds(low, own_low, own_low)[0]
             high = bounds(high, own_high, own_high)[1]
@@ -71,9 +71,9 @@ def pokes(patch: Patch, size: int, vertex: int, place: Vector, pieces: np.ndarra
     one_layer = True
     for rank in range(count):
         if pieces[tree.faces[patch.found[rank], 0]] == pieces[vertex]:
-            one_layer = one_layer and _looks_along(corners_of(tree, patch.found[rank]), facing)
+            one_layer = one_layer and looks_along(corners_of(tree, patch.found[rank]), facing)
     for slot in range(size):
-        one_layer = one_layer and (becomes[slot, 0] < 0 or _looks_along(_edited(patch, slot, vertex, place), facing))
+        one_layer = one_layer and (becomes[slot, 0] < 0 or looks_along(edited(patch, slot, vertex, place), facing))
 
     for slot in range(0 if one_layer else size):
         ids = becomes[slot, 0], becomes[slot, 1], becomes[slot, 2]
@@ -81,9 +81,7 @@ def pokes(patch: Patch, size: int, vertex: int, place: Vector, pieces: np.ndarra
             others = becomes[earlier, 0], becomes[earlier, 1], becomes[earlier, 2]
             if others[0] < 0 or _may_cross(contacts, pieces, ids, others):
                 continue
-            if meet(
-                _edited(patch, slot, vertex, place), ids, _edited(patch, earlier, vertex, place), others, CLEARANCE
-            ):
+            if meet(edited(patch, slot, vertex, place), ids, edited(patch, earlier, vertex, place), others, CLEARANCE):
                 return True
     for rank in range(count):
         face = patch.found[rank]
@@ -98,7 +96,7 @@ def pokes(patch: Patch, size: int, vertex: int, place: Vector, pieces: np.ndarra
             if ids[0] < 0 or not boxes_meet(low, high, (box[0], box[1], box[2]), (box[3], box[4], box[5]), CLEARANCE):
                 continue
             if not _may_cross(contacts, pieces, ids, others) and meet(
-                _edited(patch, slot, vertex, place), ids, other, others, CLEARANCE
+                edited(patch, slot, vertex, place), ids, other, others, CLEARANCE
             ):
                 return True
     return False

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tercet.models.geometry.simplify.collapse import _add_plane
+from tercet.models.geometry.simplify.collapse import add_plane
 from tercet.models.geometry.triangles import Mesh
 from tercet.models.geometry.vectors import Vector, cross, dot, length, minus, plus, row, scaled, unit
 from tercet.models.jit import kernel
 
 WIDTH = 4  # numbers in an attribute, at most
-# An outline or a seam that moves by d spoils a strip of width d. A quadric has d squared, so it is divided by a usual d.
+# An outline or a seam that moves by d spoils a strip of width d. A quadric has d squared: divide by a usual d.
 USUAL_MOVE = 0.004
 FLAT = 1 / (0.3 * USUAL_MOVE)  # a flat face costs as much as one that is curved with a radius of 0.3
 OUTLINE = 0.3  # of an edge, for each radian by which the surface bends there
@@ -105,9 +105,9 @@ def _add_shape(
             on_plane = seen[face] * area / 6 * (FLAT + slopes[face]) + OUTLINE * bend / 2 * strip
             across = scaled(unit(cross(side, normal)), (wall * strip) ** 0.5)
             for end in (corner, following):
-                _add_plane(quadrics, faces[face, end], scaled(normal, on_plane**0.5), corners[corner])
+                add_plane(quadrics, faces[face, end], scaled(normal, on_plane**0.5), corners[corner])
                 if wall > 0:
-                    _add_plane(quadrics, faces[face, end], across, corners[corner])
+                    add_plane(quadrics, faces[face, end], across, corners[corner])
 
 
 @kernel

@@ -22,10 +22,11 @@ SAME_PLACE = 1e-6  # in the unit cube
 SAME_VALUE = {"NORMAL": 2e-3}  # exporters round normals coarsely; all else is the same within SAME_PLACE
 UNSEEN_COST = 1e-7  # without a budget, collapses are made up to this: a hundredth of a pixel in a picture of 512
 # What a squared change costs, for each unit of area. See importance.CONTRAST for the unit.
-NORMAL_COST = 1.0
+NORMAL_COST = 0.4
 COLOR_COST = 0.2 / CONTRAST
 LEAST_UV_COST = 20.0  # however plain a texture is nearby, it is another colour a fifth of the image away
 BEND_COST = 3.0  # of the skin's weights, so that joints keep their loops
+LOST_PIECE = 100.0  # of a piece that is left out, for each unit of its size: as if its outline had moved that far
 BEND = "bend"  # an attribute that stands for those
 
 
@@ -88,16 +89,18 @@ class Reducer:
         for name, table in tables.items():
             # Normals go on across a change of material, and nothing else does.
             groups = np.array([part.mesh if name == "NORMAL" else number for number, part in enumerate(parts)])
-            wedges = _wedges(twins, table[sources], groups[owners], SAME_VALUE.get(name, SAME_PLACE))
-            attributes[name] = Attribute(wedges, table[sources], costs[name])
+            shared = _wedges(twins, table[sources], groups[owners], SAME_VALUE.get(name, SAME_PLACE))
+            attributes[name] = Attribute(shared, table[sources], costs[name])
 
         seams = _seams(twins, owners, attributes)
         quadrics, wedges = start_quadrics(mesh, twins, seen, slopes, seams, list(attributes.values()))
         pieces = components(len(origins), faces[:, :2].ravel(), faces[:, 1:].ravel())
         areas = np.bincount(pieces[faces[:, 0]], seen * np.linalg.norm(face_normals(mesh), axis=1) / 2)
+        sizes = np.sqrt(np.bincount(pieces[faces[:, 0]], np.linalg.norm(face_normals(mesh), axis=1) / 2))
+        losses = areas * (1 + LOST_PIECE * sizes)
         copies = np.array([len(part.placements) for part in parts])
         contacts = find_contacts(mesh, pieces)
-        work = Work(mesh.vertices, quadrics, pieces, contacts, origins, faces, owners, wedges, copies, areas)
+        work = Work(mesh.vertices, quadrics, pieces, contacts, origins, faces, owners, wedges, copies, losses)
         return work, list(attributes)
 
     def _importance(self) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:

@@ -54,8 +54,7 @@ def collapse_edges(
         on_border, locked = np.zeros((2, len(quadrics)), bool)
         on_border[edges[twins == OPEN]], locked[edges[twins == CROWDED]] = True, True
         edges = edges[(twins > np.arange(len(twins))) | (twins == OPEN)]
-        costs, places = np.empty(len(edges)), np.empty((len(edges), 3))
-        _price(tree.vertices, quadrics, edges, costs, places)
+        costs, places = priced(tree.vertices, quadrics, edges)
         # A round takes the cheapest edges that share no vertex; then costs are renewed.
         quota = min(len(edges) // (3 if count > 2 * faces + 4000 else 8), count - faces) + 1
         order = np.argsort(costs)
@@ -65,7 +64,7 @@ def collapse_edges(
             allowed = min(2 * costs[order[:quota]].max() if quota < 2 * len(order) else np.inf, most_cost)
             turn = order[costs[order] <= allowed]
             rules = quota, count - faces - gone, allowed, toll
-            gone += _collapse(patch, quadrics, edges[turn], places[turn], *rules, on_border, locked)
+            gone += collapse_these(patch, quadrics, edges[turn], places[turn], *rules, on_border, locked)
             if gone >= min(count - faces, 1 + quota // 8) or allowed == most_cost:
                 break
             quota *= 2
@@ -81,6 +80,21 @@ def collapse_edges(
     return mesh
 
 
+def plane_quadrics(mesh: Mesh, twins: np.ndarray) -> np.ndarray:
+    """[V, 4, 4]"""
+    quadrics = np.zeros((len(mesh.vertices), 4, 4))
+    _add_planes(build_tree(mesh), twins, np.ones(len(mesh.faces)), quadrics)
+    return quadrics
+
+
+def priced(vertices: np.ndarray, quadrics: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The cost [E] of collapsing each of `edges` [E, 2], and the best place [E, 3] for its vertex."""
+    costs = np.empty(len(edges))
+    places = np.empty((len(edges), 3))
+    _price(vertices, quadrics, edges, costs, places)
+    return costs, places
+
+
 @kernel
 def _add_planes(tree: Tree, twins: np.ndarray, scales: np.ndarray, quadrics: np.ndarray) -> None:
     """Each vertex gets the planes of its faces, and walls along open edges and the rims of thin parts."""
@@ -90,18 +104,18 @@ def _add_planes(tree: Tree, twins: np.ndarray, scales: np.ndarray, quadrics: np.
         area = max(length(normal), 1e-300)
         for corner in range(3):
             vertex, following = tree.faces[face, corner], (corner + 1) % 3
-            _add_plane(quadrics, vertex, scaled(normal, scales[face] * (6 * area) ** -0.5), corners[corner])
+            add_plane(quadrics, vertex, scaled(normal, scales[face] * (6 * area) ** -0.5), corners[corner])
             twin = twins[3 * face + corner]
             a, b, c = corners_of(tree, max(twin, 0) // 3)
             if twin == OPEN or (twin >= 0 and dot(unit(cross(minus(b, a), minus(c, a))), normal) < -0.8 * area):
                 firmness = scales[face] * (1 if twin == OPEN else 0.2)
                 wall = cross(minus(corners[following], corners[corner]), scaled(normal, firmness / area))
-                _add_plane(quadrics, vertex, wall, corners[corner])
-                _add_plane(quadrics, tree.faces[face, following], wall, corners[corner])
+                add_plane(quadrics, vertex, wall, corners[corner])
+                add_plane(quadrics, tree.faces[face, following], wall, corners[corner])
 
 
 @kernel
-def _add_plane(quadrics: np.ndarray, vertex: int, normal: Vector, through: Vector) -> None:
+def add_plane(quadrics: np.ndarray, vertex: int, normal: Vector, through: Vector) -> None:
     plane = normal[0], normal[1], normal[2], -dot(normal, through)
     for i in range(4):
         for j in range(4):
@@ -141,7 +155,7 @@ def _price(
 
 
 @kernel
-def _collapse(
+def collapse_these(
     patch: Patch,
     quadrics: np.ndarray,
     edges: np.ndarray,
@@ -163,7 +177,7 @@ def _collapse(
             quota -= 1
             continue
         size = gather(patch, gather(patch, np.int64(0), a, a, b), b, a, b)
-        vanishing = _vanishing(patch, size, a, b, on_border[a] and on_border[b])
+        vanishing = vanishing_faces(patch, size, a, b, on_border[a] and on_border[b])
         for attempt in range(3 if vanishing else 0):
             place = row(places, edge) if attempt == 0 else row(vertices, a if attempt == 1 else b)
             cost, slivers = _cost(vertices, quadrics, a, b, place), added_slivers(patch, size, a, place)
@@ -176,7 +190,7 @@ def _collapse(
 
 
 @kernel
-def _vanishing(patch: Patch, size: int, a: int, b: int, both_on_border: bool) -> int:
+def vanishing_faces(patch: Patch, size: int, a: int, b: int, both_on_border: bool) -> int:
     """The faces that a collapse removes; 0 if it would pinch the surface, close a hole, or remove a piece."""
     beside_a, vanishing, shared = patch.marked_vertices, 0, 0
     for end in (a, b, a):  # mark the neighbours of a; count those that b has too; clear the marks

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import coo_matrix, diags
+from scipy.sparse import coo_matrix, csr_matrix, diags
 from scipy.sparse.linalg import cg
 
 from tercet.models.geometry.bvh import Nearest, Tree, corners_of, nearest
@@ -36,21 +36,29 @@ def fit_vertices(mesh: Mesh, target: Target, found: Nearest, keep_shapes: bool =
     `found` are the places on the mesh that are nearest to the target's points.
     """
     patch = open_patch(mesh, twin_edges(mesh.faces))
-    loss = loss_for(found, target)
-    blocks, forces = np.zeros((len(mesh.faces), 9, 9)), np.zeros((len(mesh.faces), 9))
-    for pulls in (pulls_to_points(found, target), pulls_to_surface(mesh, target)):
-        _add_pulls(patch.tree, pulls, loss, blocks, forces)
-    unknowns, size = (3 * patch.tree.faces[:, :, None] + np.arange(3)).reshape(-1, 9), mesh.vertices.size
-    entries = np.repeat(unknowns, 9, 1).ravel(), np.tile(unknowns, 9).ravel()
-    system = coo_matrix((blocks.ravel(), entries), (size, size)).tocsr()
+    system, wanted = fitting_system(mesh, target, found, patch.tree)
     stiffness = system.diagonal()
     still = 1e-3 * np.median(stiffness) + 1e-30  # holds a vertex that nothing pulls
     if target.noise:  # a vertex with few points would follow their noise, and crumple the surface
-        still += PRIOR * np.mean(target.areas) / loss.soft
-    system, wanted = system + diags(np.full(size, still)), np.bincount(unknowns.ravel(), forces.ravel(), size)
+        still += PRIOR * np.mean(target.areas) / loss_for(found, target).soft
+    system = system + diags(np.full(len(wanted), still))
     moves = cg(system, wanted, maxiter=20, M=diags(1 / (stiffness + still)), atol=1e-3 * np.linalg.norm(wanted))[0]
     _move(patch, patch.tree.vertices + moves.reshape(-1, 3), keep_shapes)
     return Mesh(patch.tree.vertices, patch.tree.faces)
+
+
+def fitting_system(mesh: Mesh, target: Target, found: Nearest, tree: Tree) -> tuple[csr_matrix, np.ndarray]:
+    """The normal equations [3V, 3V] and [3V] for the vertices' moves. `tree` is the mesh's."""
+    loss = loss_for(found, target)
+    blocks = np.zeros((len(mesh.faces), 9, 9))
+    forces = np.zeros((len(mesh.faces), 9))
+    for pulls in (pulls_to_points(found, target), pulls_to_surface(mesh, target)):
+        _add_pulls(tree, pulls, loss, blocks, forces)
+    unknowns = (3 * tree.faces[:, :, None] + np.arange(3)).reshape(-1, 9)
+    size = mesh.vertices.size
+    entries = np.repeat(unknowns, 9, 1).ravel(), np.tile(unknowns, 9).ravel()
+    system = coo_matrix((blocks.ravel(), entries), (size, size)).tocsr()
+    return system, np.bincount(unknowns.ravel(), forces.ravel(), size)
 
 
 def move_vertices(mesh: Mesh, goals: np.ndarray, keep_shapes: bool) -> Mesh:

@@ -77,7 +77,7 @@ def gather(patch: Patch, size: int, vertex: int, kept: int, lost: int) -> int:
 
 
 @kernel
-def _edited(patch: Patch, slot: int, vertex: int, place: Vector) -> Triangle:
+def edited(patch: Patch, slot: int, vertex: int, place: Vector) -> Triangle:
     vertices, a, b, c = patch.tree.vertices, patch.becomes[slot, 0], patch.becomes[slot, 1], patch.becomes[slot, 2]
     return (
         place if a == vertex else row(vertices, a),
@@ -98,7 +98,7 @@ def added_slivers(patch: Patch, size: int, vertex: int, place: Vector) -> float:
             0.0 if patch.lenient[patch.changed[slot]] else min(thinnest_before, old),
         )
         if patch.becomes[slot, 0] >= 0:
-            a, b, c = _edited(patch, slot, vertex, place)
+            a, b, c = edited(patch, slot, vertex, place)
             new = smallest_sine(a, b, c)
             added, thinnest = added + (new < SLIVER), min(thinnest, new)
             if (
@@ -138,7 +138,7 @@ def _crosses(patch: Patch, size: int, vertex: int, place: Vector) -> bool:
     tree, becomes, boxes, low, high, facing = patch.tree, patch.becomes, patch.boxes, place, place, (0.0, 0.0, 0.0)
     for slot in range(size):
         if becomes[slot, 0] >= 0:
-            own = _edited(patch, slot, vertex, place)
+            own = edited(patch, slot, vertex, place)
             own_low, own_high = bounds(*own)
             low, high = bounds(low, own_low, own_low)[0], bounds(high, own_high, own_high)[1]
             facing = plus(facing, cross(minus(own[1], own[0]), minus(own[2], own[0])), 1.0)
@@ -150,19 +150,19 @@ def _crosses(patch: Patch, size: int, vertex: int, place: Vector) -> bool:
     # they form one layer, which cannot cross itself. This spares most edits of a dense mesh the tests below.
     one_layer, facing = patch.solid, unit(facing)
     for rank in range(count):
-        one_layer = one_layer and _looks_along(corners_of(tree, patch.found[rank]), facing)
+        one_layer = one_layer and looks_along(corners_of(tree, patch.found[rank]), facing)
     for slot in range(size):
-        one_layer = one_layer and (becomes[slot, 0] < 0 or _looks_along(_edited(patch, slot, vertex, place), facing))
+        one_layer = one_layer and (becomes[slot, 0] < 0 or looks_along(edited(patch, slot, vertex, place), facing))
     if one_layer:
         return False
 
     for slot in range(size):
         if becomes[slot, 0] < 0:
             continue
-        own, ids = _edited(patch, slot, vertex, place), (becomes[slot, 0], becomes[slot, 1], becomes[slot, 2])
+        own, ids = edited(patch, slot, vertex, place), (becomes[slot, 0], becomes[slot, 1], becomes[slot, 2])
         for earlier in range(slot):
             others = becomes[earlier, 0], becomes[earlier, 1], becomes[earlier, 2]
-            if others[0] >= 0 and meet(own, ids, _edited(patch, earlier, vertex, place), others, CLEARANCE):
+            if others[0] >= 0 and meet(own, ids, edited(patch, earlier, vertex, place), others, CLEARANCE):
                 return True
     for rank in range(count):
         face = patch.found[rank]
@@ -173,13 +173,13 @@ def _crosses(patch: Patch, size: int, vertex: int, place: Vector) -> bool:
         for slot in range(size):
             box, ids = boxes[slot], (becomes[slot, 0], becomes[slot, 1], becomes[slot, 2])
             near = ids[0] >= 0 and boxes_meet(low, high, (box[0], box[1], box[2]), (box[3], box[4], box[5]), CLEARANCE)
-            if near and meet(_edited(patch, slot, vertex, place), ids, other, ids_of(tree, face), CLEARANCE):
+            if near and meet(edited(patch, slot, vertex, place), ids, other, ids_of(tree, face), CLEARANCE):
                 return True
     return False
 
 
 @kernel
-def _looks_along(triangle: Triangle, direction: Vector) -> bool:
+def looks_along(triangle: Triangle, direction: Vector) -> bool:
     """With room to spare: seen from there, it is no needle."""
     first, second = minus(triangle[1], triangle[0]), minus(triangle[2], triangle[0])
     shown = dot(cross(first, second), direction)

@@ -17,8 +17,8 @@ LONGEST_SWAP = 6  # quads that may be paired anew to make room for one more
 
 def pair_triangles(mesh: Mesh) -> list[list[int]]:
     """Quads and the triangles left over. A fan from each quad's first corner gives its two triangles back."""
-    quads, halves = _possible_quads(mesh.faces)
-    chosen = _match(halves, _flaws(mesh, quads, halves), len(mesh.faces))
+    quads, halves = possible_quads(mesh.faces)
+    chosen = match_quads(halves, quad_flaws(mesh, quads, halves), len(mesh.faces))
     return quads[chosen].tolist() + np.delete(mesh.faces, halves[chosen].ravel(), 0).tolist()
 
 
@@ -38,16 +38,18 @@ def favour_quads(mesh: Mesh, reach: float) -> Mesh:
 
 def _lone(mesh: Mesh) -> np.ndarray:
     """[F]: the triangles that find no partner."""
-    quads, halves = _possible_quads(mesh.faces)
+    quads, halves = possible_quads(mesh.faces)
     return (
-        np.bincount(halves[_match(halves, _flaws(mesh, quads, halves), len(mesh.faces))].ravel(), None, len(mesh.faces))
+        np.bincount(
+            halves[match_quads(halves, quad_flaws(mesh, quads, halves), len(mesh.faces))].ravel(), None, len(mesh.faces)
+        )
         == 0
     )
 
 
 def _move_lone_triangles(mesh: Mesh, reach: float, rng: np.random.Generator) -> Mesh:
     """Flip some edges of lone triangles, which then wander until two meet. Flips that leave more alone are undone."""
-    twins, (quads, halves), lone = twin_edges(mesh.faces), _possible_quads(mesh.faces), _lone(mesh)
+    twins, (quads, halves), lone = twin_edges(mesh.faces), possible_quads(mesh.faces), _lone(mesh)
     a, d, b, c = mesh.vertices[quads].transpose(1, 0, 2)
     first, second, across = np.cross(d - a, c - a), np.cross(c - b, d - b), np.cross(b - a, c - d)
     slight = np.abs((across * (c - a)).sum(1)) < reach * np.linalg.norm(across, axis=1)
@@ -63,12 +65,12 @@ def _move_lone_triangles(mesh: Mesh, reach: float, rng: np.random.Generator) -> 
 
 def _nudge(mesh: Mesh, start: np.ndarray, reach: float) -> Mesh:
     """Make quads of the pairs that nearly are. No vertex ends further than `reach` from its `start`."""
-    quads, halves = _possible_quads(mesh.faces)
-    flaws, needed = _flaws(mesh, quads, halves), np.linalg.norm(_cures(mesh.vertices[quads]), axis=2).max(1)
+    quads, halves = possible_quads(mesh.faces)
+    flaws, needed = quad_flaws(mesh, quads, halves), np.linalg.norm(_cures(mesh.vertices[quads]), axis=2).max(1)
     hopes = np.where(needed < 1.5 * reach, 10 + needed / reach, np.inf)  # after every quad that will do as it is
-    chosen = _match(halves, np.minimum(flaws, hopes), len(mesh.faces))
+    chosen = match_quads(halves, np.minimum(flaws, hopes), len(mesh.faces))
     for _ in range(6):
-        wanting = quads[chosen[np.isinf(_flaws(mesh, quads[chosen], halves[chosen]))]]
+        wanting = quads[chosen[np.isinf(quad_flaws(mesh, quads[chosen], halves[chosen]))]]
         moves = np.zeros_like(start)
         np.add.at(moves, wanting, _cures(mesh.vertices[wanting]))
         moves = mesh.vertices + 0.4 * moves - start
@@ -77,7 +79,7 @@ def _nudge(mesh: Mesh, start: np.ndarray, reach: float) -> Mesh:
     return mesh
 
 
-def _possible_quads(faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def possible_quads(faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each inner edge: the corners [4] round it, from one of its ends, and its two faces."""
     twins = twin_edges(faces)
     edges = np.flatnonzero(twins > np.arange(len(twins)))
@@ -86,7 +88,7 @@ def _possible_quads(faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.stack([a, faces[right, (far + 2) % 3], b, c], 1), np.stack([left, right], 1)
 
 
-def _flaws(mesh: Mesh, quads: np.ndarray, halves: np.ndarray) -> np.ndarray:
+def quad_flaws(mesh: Mesh, quads: np.ndarray, halves: np.ndarray, most_bend: float = MOST_BEND) -> np.ndarray:
     """How far each quad is from a flat rectangle; infinite if it will not do."""
 
     def angle(one: np.ndarray, other: np.ndarray) -> np.ndarray:
@@ -96,7 +98,7 @@ def _flaws(mesh: Mesh, quads: np.ndarray, halves: np.ndarray) -> np.ndarray:
     ahead, behind = np.roll(corners, -1, 1) - corners, np.roll(corners, 1, 1) - corners
     bend, angles = angle(left, right), angle(ahead, behind)
     convex = (np.einsum("qkc,qc->qk", np.cross(ahead, behind), left + right) > 0).all(1)
-    fit = convex & (bend < MOST_BEND) & (angles.max(1) < MOST_CORNER)
+    fit = convex & (bend < most_bend) & (angles.max(1) < MOST_CORNER)
     return np.where(fit, 4 * bend + np.abs(angles - np.pi / 2).mean(1), np.inf)
 
 
@@ -113,7 +115,7 @@ def _cures(corners: np.ndarray) -> np.ndarray:
     return moves + outward * lacking.clip(0)[..., None]
 
 
-def _match(halves: np.ndarray, flaws: np.ndarray, faces: int) -> np.ndarray:
+def match_quads(halves: np.ndarray, flaws: np.ndarray, faces: int) -> np.ndarray:
     """Quads that share no face: the best first, and then as many more as swaps allow."""
     choices: list[dict[int, int]] = [{} for _ in range(faces)]  # for each face: neighbour -> quad, the best first
     partner, order = [-1] * faces, np.argsort(flaws)[: np.isfinite(flaws).sum()]
