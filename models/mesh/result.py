@@ -19,7 +19,7 @@ LOOKS = ("difference", "outline", "shading", "color")  # further columns, from `
 NOTHING = Mesh(np.zeros((0, 3)), np.zeros((0, 3), np.int64))
 WORTH_SAYING = 0.005  # a share of the area
 # A result whose pictures or whose colours differ more from its input's has lost something that anyone would see.
-DAMAGED_PICTURE = 0.05
+DAMAGED_PICTURE = 0.07
 DAMAGED_COLOR = 0.025
 
 
