@@ -18,9 +18,10 @@ COLUMNS = "file output faces distance closed route crossing unseen quads dropped
 LOOKS = ("difference", "outline", "shading", "color")  # further columns, from `Result.difference`
 NOTHING = Mesh(np.zeros((0, 3)), np.zeros((0, 3), np.int64))
 WORTH_SAYING = 0.005  # a share of the area
-# A result whose pictures or whose colours differ more from its input's has lost something that anyone would see.
+# A result whose pictures, colours or shading differ more from its input's has lost something that anyone would see.
 DAMAGED_PICTURE = 0.07
 DAMAGED_COLOR = 0.025
+DAMAGED_SHADING = 14.0  # degrees; the facets of a smooth shape at 500 faces make about 8
 
 
 @dataclass
@@ -55,7 +56,8 @@ class Result:
     def is_damaged(self) -> bool:
         if self.difference is None:
             return False
-        return self.difference.picture > DAMAGED_PICTURE or (self.difference.color or 0) > DAMAGED_COLOR
+        picture, _, shading, color = self.difference
+        return picture > DAMAGED_PICTURE or shading > DAMAGED_SHADING or (color or 0) > DAMAGED_COLOR
 
     @property
     def mesh(self) -> Mesh:
@@ -83,8 +85,9 @@ def warnings_about_looks(result: Result, may_keep_parts: bool) -> list[str]:
     remedy = "raise predict.faces" + ", or keep its parts with predict.parts=keep" * may_keep_parts
     if result.difference is None or not result.is_damaged:
         return []
-    picture, _, _, color = result.difference
-    said = f"its pictures differ by {picture:.1%}" + (f", and its colours by {color:.1%}" if color else "")
+    picture, _, shading, color = result.difference
+    said = f"its pictures differ by {picture:.1%}, its shading by {shading:.0f}°"
+    said += f", its colours by {color:.1%}" if color else ""
     return [f"the result is visibly damaged: {said}; {remedy}"]
 
 

@@ -20,9 +20,9 @@ CREASE = np.radians(50)
 BLUR = 0.35  # of an even cell's side: the radius over which curvature is measured
 SIZE_BLUR = 0.6  # and over which sizes are evened out, since each change of size ends some loops
 ALIGNMENT = 1.0  # the pull of curvature on the field, beside smoothness
-CREASE_PULL = 3.0  # of a crease on the field and on a crest, for each cell's side of its length
+CREASE_PULL = 6.0  # of a crease on the field and on a crest, for each cell's side of its length
 BORDER_PULL = 30.0
-SMALLEST = 0.25  # a cell's side, as a share of that on a flat place
+SMALLEST = 0.4  # a cell's side, as a share of that on a flat place
 MOST_STRETCH = 2.5  # of a cell's length over its width
 
 

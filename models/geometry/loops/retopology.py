@@ -12,13 +12,16 @@ from tercet.models.geometry.triangles import Mesh
 from .cutting import positive_half
 from .layout import Layout
 from .net import Net, divided, fitted, with_better_diagonals
+from .regular import regularised
 from .symmetry import NO_MIRRORS, Mirrors, find_mirrors
 
 MOST_CORNERS = 6000  # of the coarse layout; a larger budget divides it more often
 LEAST_CORNERS = 24  # on one side of the mirrors
-DETAIL = 6.0  # a feature stays in the layout if it costs this many times what the budget forces anyway
+DETAIL = 20.0  # a feature stays in the layout if it costs this many times what the budget forces anyway
+RECUT_BENDS = (50, 30, 10, 0)  # degrees up to which polygons are cut anew; the first that crosses nothing counts
 FAIRNESS = (0.1, 0.03, 0.01, 0.005, 0.003, 0.002, 0.002, 0.002)  # in each round of fitting
 LOOPS_WORTH = 1.6  # a layout that follows the field may be this many times as far from the input as one that does not
+UNSEEN_MISS = 3e-4  # of the diagonal: added to both distances, since a smaller one is no reason to choose
 
 
 class Quads(NamedTuple):
@@ -35,7 +38,9 @@ def edge_loops(mesh: Mesh, target: Target, faces: int, distance: Callable[[Mesh]
         own = mirrors._replace(count=count) if count else NO_MIRRORS
         made = list(_candidates(mesh, target, faces, own))
         if made:
-            return min(made, key=lambda one: distance(one.mesh) / (LOOPS_WORTH if one.follows_field else 1))
+            return min(
+                made, key=lambda one: (distance(one.mesh) + UNSEEN_MISS) / (LOOPS_WORTH if one.follows_field else 1)
+            )
     return None
 
 
@@ -58,8 +63,12 @@ def _candidates(mesh: Mesh, target: Target, faces: int, mirrors: Mirrors) -> Ite
     for coarse, follows_field in ((_along_field(layout, corners, DETAIL * cost), True), (plain, False)):
         if coarse is None:
             continue
-        net = divided(coarse[0].vertices, coarse[1], mirrors)
-        if _is_as_sound(net.whole()[0], mesh):
+        (vertices, _), paired = coarse
+        nets = (
+            divided(vertices, regularised(vertices, paired, bend) if bend else paired, mirrors) for bend in RECUT_BENDS
+        )
+        net = next((net for net in nets if _is_as_sound(net.whole()[0], mesh)), None)
+        if net is not None:
             for _ in range(divisions - 1):
                 net = _fit(net, target, FAIRNESS[:3])
                 net = divided(net.vertices, net.quads.tolist(), mirrors)
