@@ -27,7 +27,7 @@ def load(path: str) -> list[Any]:
 def decimate(things: list[Any], job: dict[str, Any]) -> None:
     for thing in things:
         if job["weld"]:  # or every seam tears open; but it costs the custom normals
-            thing.modifiers.new("weld", "WELD").merge_threshold = 1e-6
+            thing.modifiers.new("weld", "WELD").merge_threshold = 1e-5 * max(np.abs(thing.bound_box).max(), 0.1)
         thing.modifiers.new("decimate", "DECIMATE").ratio = job["ratio"]
     bpy.ops.export_scene.gltf(filepath=job["decimate"], export_apply=True, export_animations=False)
 

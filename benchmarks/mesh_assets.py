@@ -33,15 +33,9 @@ RATIOS = (3, 10)
 SIZE = 256
 SCRIPT = "in_blender_assets.py"
 GLTFPACK = [VALIDATOR.parent / ".bin/gltfpack", "-noq", "-kn", "-km"]
-GLTFPACK_SETTINGS: tuple[list[str], ...] = ([], ["-sv"], ["-sv", "-sp"])
-GLTFPACK_ERRORS = (
-    0.01,
-    0.02,
-    0.04,
-    0.08,
-    0.16,
-    1,
-)  # the least that meets the budget, as a larger one drops whole parts
+GLTFPACK_SETTINGS: tuple[list[str], ...] = ([], ["-sv"], ["-sv", "-sp"], ["-sv", "-sp", "-sa"])
+# The least of these that meets the budget counts, as a larger one drops whole parts.
+GLTFPACK_ERRORS = (0.01, 0.02, 0.04, 0.06, 0.09, 0.13, 0.2, 1)
 OVER_BUDGET = 1.05  # a peer may have this many times the faces
 
 

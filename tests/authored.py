@@ -65,7 +65,7 @@ def write_gate(path):
     paint = np.dstack([*np.meshgrid(ramp, ramp), np.full((32, 32), 60)])
     flag = np.full((16, 16, 4), 255)
     flag[5:11, 5:11] = 0
-    painted = {"name": "paint", "normalTexture": {"index": 2}, "occlusionTexture": {"index": 0}}
+    painted = {"name": "paint", "normalTexture": {"index": 2, "scale": 1}, "occlusionTexture": {"index": 0}}
     painted["pbrMetallicRoughness"] = {"baseColorTexture": {"index": 0}, "metallicFactor": 0, "roughnessFactor": 0.8}
     steel = {"name": "steel", "emissiveFactor": [0, 0, 1]}
     steel["pbrMetallicRoughness"] = {"baseColorFactor": [0.5, 0.5, 0.5, 1], "roughnessFactor": 0.2}

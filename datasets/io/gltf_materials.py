@@ -123,7 +123,7 @@ def mapped(tree: dict, images: list[Texture], factor: list[float], use: dict) ->
         sampler = tree["samplers"][texture["sampler"]] if "sampler" in texture else {}
         material.texture = images[sources[0]] if sources else None
         material.wrap = _WRAPS.get(sampler.get("wrapS", 0), REPEAT), _WRAPS.get(sampler.get("wrapT", 0), REPEAT)
-    use = use | use.get("extensions", {}).get("KHR_texture_transform", {})
+    use = {"texCoord": use.get("texCoord", 0)} | use.get("extensions", {}).get("KHR_texture_transform", {})
     cos, sin = np.cos(use.get("rotation", 0)), np.sin(use.get("rotation", 0))
     transform = np.vstack([np.diag(use.get("scale", [1, 1])) @ [[cos, -sin], [sin, cos]], use.get("offset", [0, 0])])
     return Mapped(material, f"TEXCOORD_{use.get('texCoord', 0)}", transform)

@@ -18,7 +18,7 @@ from tercet.models.geometry.closing.soundness import crossing_share, is_sound
 from tercet.models.geometry.decimate import decimate
 from tercet.models.geometry.loops.retopology import edge_loops
 from tercet.models.geometry.remesh import Remesher
-from tercet.models.geometry.simplify.quads import favour_quads, pair_triangles, quad_share
+from tercet.models.geometry.simplify.quads import favour_quads, former_quads, pair_triangles, quad_share
 from tercet.models.geometry.simplify.schedule import TINY_PART
 from tercet.models.geometry.simplify.sizes import size_weights
 from tercet.models.geometry.triangles import Mesh, has_surface, is_watertight
@@ -35,6 +35,7 @@ QUAD_REACH = 5.0  # for the sake of quads, a vertex may move this many times the
 FEWEST_FOR_LOOPS = 300  # faces; a shape that needs fewer is made of flat sides
 LOOP_REACH = 4.0  # edge loops may be this many times as far from the input as triangles are
 LOOP_DISTANCE = 0.002  # or this share of the diagonal
+MOST_FORMER = 5000  # triangles; without a budget, a mesh with more is taken for a dense one, however regular
 GOOD_QUADS = 0.5  # an input with this share of quads among its polygons was modelled in quads
 FEW_GUESSED = 0.01  # of the area; less only closes the gaps between points
 MOSTLY_SEEN = 0.4  # of the area; where more is guessed, the artist's corners are mostly unknown
@@ -59,16 +60,22 @@ def classical_route(remesher: Remesher, tell: Callable[[str], None]) -> Result:
 
 def own_quads(given: Mesh | Cloud, polygons: list[list[int]] | None, config: PredictConfig) -> Result | None:
     """The input itself, if quads are asked for and it has them, within the budget."""
-    if not (config.quads and isinstance(given, Mesh) and polygons and quad_share(polygons) >= GOOD_QUADS):
+    if not config.quads or not isinstance(given, Mesh) or config.route == "decoder" or not config.clean:
         return None
-    if len(given.faces) > (config.faces or len(given.faces)) or config.route == "decoder" or not config.clean:
+    if len(given.faces) > (config.faces or len(given.faces)):
         return None
     vertices, welded = np.unique(given.vertices + 0.0, axis=0, return_inverse=True)
     mesh = Mesh(vertices, welded.ravel()[given.faces])
-    if config.closed is True and not is_sound(mesh):
+    if polygons and quad_share(polygons) >= GOOD_QUADS:
+        polygons = [welded.ravel()[polygon].tolist() for polygon in polygons]
+        must_be_sound = config.closed is True
+    else:  # a GLB or an STL has only the triangles that its quads were cut into
+        polygons = former_quads(mesh) if len(mesh.faces) <= (config.faces or MOST_FORMER) else None
+        must_be_sound = config.closed is not False
+    if polygons is None or (must_be_sound and not is_sound(mesh)):
         return None
     result = _measured(Result(*mesh, NOTHING, True, 0.0, route="input"), None)
-    result.polygons = [welded.ravel()[polygon].tolist() for polygon in polygons]
+    result.polygons = polygons
     return result
 
 

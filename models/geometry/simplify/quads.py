@@ -26,6 +26,13 @@ def quad_share(polygons: list[list[int]] | None) -> float:
     return float(np.mean([len(polygon) == 4 for polygon in polygons])) if polygons else 0.0
 
 
+def former_quads(mesh: Mesh) -> list[list[int]] | None:
+    """The polygons of a quad mesh that was cut into triangles; None if they do not pair into so regular a net."""
+    polygons = pair_triangles(mesh)
+    valences = np.bincount(np.concatenate(polygons))
+    return polygons if quad_share(polygons) > 0.9 and np.mean(valences[valences > 0] == 4) > 0.85 else None
+
+
 def favour_quads(mesh: Mesh, reach: float) -> Mesh:
     """Flip edges and move vertices, by at most `reach` and under the guard, so that more triangles pair."""
     start, rng = mesh.vertices, np.random.default_rng(0)

@@ -87,3 +87,6 @@ def test_an_artists_quads_stay_within_the_budget(tmp_path, budget, is_kept):
     own = cKDTree(points).query(result.vertices)[1]
     assert ([own[ids].tolist() for ids in result.polygons] == quads.tolist()) == is_kept
     assert len(result.faces) <= (budget or 256)
+    if is_kept:
+        from_triangles = predictor(faces=budget).predict(result.vertices, faces=result.faces)
+        assert set(map(frozenset, from_triangles.polygons)) == set(map(frozenset, result.polygons))
