@@ -6,6 +6,7 @@ from typing import NamedTuple
 from tercet.models.geometry.closing.soundness import crossing_share, is_closed, is_sound
 from tercet.models.geometry.simplify.collapse import collapse_edges
 from tercet.models.geometry.simplify.quads import pair_triangles
+from tercet.models.geometry.simplify.schedule import simplify
 from tercet.models.geometry.simplify.target import Target
 from tercet.models.geometry.triangles import Mesh
 
@@ -18,6 +19,7 @@ from .symmetry import NO_MIRRORS, Mirrors, find_mirrors
 MOST_CORNERS = 6000  # of the coarse layout; a larger budget divides it more often
 LEAST_CORNERS = 24  # on one side of the mirrors
 DETAIL = 20.0  # a feature stays in the layout if it costs this many times what the budget forces anyway
+STUCK = 2.0  # a layout this many times as far from the input as the triangles has lost a part of the shape
 RECUT_BENDS = (50, 30, 10, 0)  # degrees up to which polygons are cut anew; the first that crosses nothing counts
 FAIRNESS = (0.1, 0.03, 0.01, 0.005, 0.003, 0.002, 0.002, 0.002)  # in each round of fitting
 LOOPS_WORTH = 1.6  # a layout that follows the field may be this many times as far from the input as one that does not
@@ -34,13 +36,18 @@ class Quads(NamedTuple):
 def edge_loops(mesh: Mesh, target: Target, faces: int, distance: Callable[[Mesh], float]) -> Quads | None:
     """At most `faces` triangles, and as sound as `mesh`. None if the budget is too small for its shape."""
     mirrors = find_mirrors(target)
+
+    def cost(one: Quads) -> float:
+        return (distance(one.mesh) + UNSEEN_MISS) / (LOOPS_WORTH if one.follows_field else 1)
+
     for count in range(mirrors.count, -1, -1):
         own = mirrors._replace(count=count) if count else NO_MIRRORS
         made = list(_candidates(mesh, target, faces, own))
+        if not made or min(map(cost, made)) > STUCK * (distance(mesh) + UNSEEN_MISS):
+            # Small holes and slivers can hold up the layout's collapses. The full simplifier clears them first.
+            made += _candidates(simplify(mesh, target, faces // 4, 0.0), target, faces, own)
         if made:
-            return min(
-                made, key=lambda one: (distance(one.mesh) + UNSEEN_MISS) / (LOOPS_WORTH if one.follows_field else 1)
-            )
+            return min(made, key=cost)
     return None
 
 

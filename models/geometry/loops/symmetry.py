@@ -14,7 +14,8 @@ PROBES = 3000
 WORTH_FITTING = 0.01  # on average, before the plane is fitted
 MEAN_MISS = 0.001
 MOST_MISS = 0.008  # or a feature on one side would be lost or doubled
-EXACT = 1e-4  # on average: such a plane is not fitted, so that one along an axis stays there
+EXACT = 1e-5  # on average: such a plane needs no fitting
+WORTH_TILTING = 0.7  # unless fitting gains this, a plane stays in the middle of the box, where tools mirror
 
 
 class Mirrors(NamedTuple):
@@ -50,9 +51,13 @@ def find_mirrors(target: Target) -> Mirrors:
         first = _misses(target.thinned(PROBES // 10), normal, offset).mean() / diagonal
         if first > WORTH_FITTING:
             continue
+        misses = _misses(probes, normal, offset)
         if first > EXACT:
-            normal, offset = _fitted(probes, normal, offset, normals)
-        misses = (_misses(probes, normal, offset) - target.noise) / diagonal
+            plane = _fitted(probes, normal, offset, normals)
+            if (closer := _misses(probes, *plane)).mean() < WORTH_TILTING * misses.mean():
+                normal, offset = plane
+                misses = closer
+        misses = (misses - target.noise) / diagonal
         if misses.mean() < MEAN_MISS and np.quantile(misses, 0.99 if target.noise else 1) < MOST_MISS:
             normals.append(units(normal - sum((normal @ other) * other for other in normals)))
             origin += offset * normals[-1]
