@@ -62,13 +62,17 @@ def run_gltfpack(source: Path, ratio: int, budget: int, folder: Path) -> list[Pa
         for error in GLTFPACK_ERRORS:
             words = [*GLTFPACK, *settings, "-si", 1 / ratio, "-se", error, "-i", source, "-o", path]
             subprocess.run([str(word) for word in words], check=True, capture_output=True)
-            tree = Document(path.read_bytes(), folder).tree
-            drawn = [
-                one for node in tree["nodes"] if "mesh" in node for one in tree["meshes"][node["mesh"]]["primitives"]
-            ]
-            if sum(tree["accessors"][one["indices"]]["count"] for one in drawn) / 3 <= OVER_BUDGET * budget:
+            if (faces := drawn_faces(path)) <= OVER_BUDGET * budget:
                 break
-    return files
+        if faces == 0:  # it has dropped everything
+            path.unlink()
+    return [path for path in files if path.exists()]
+
+
+def drawn_faces(path: Path) -> int:
+    tree = Document(path.read_bytes(), path.parent).tree
+    meshes = [tree["meshes"][node["mesh"]] for node in tree.get("nodes", []) if "mesh" in node]
+    return sum(tree["accessors"][one["indices"]]["count"] for mesh in meshes for one in mesh["primitives"]) // 3
 
 
 def run_decimate(source: Path, ratio: int, folder: Path) -> list[Path]:
@@ -144,7 +148,7 @@ def measure(source: Path, out: Path) -> tuple[list[dict], list[np.ndarray]]:
         for method in ("tercet", "gltfpack", "decimate"):
             path = files[ratio, method]
             record[method] = round(psnr(pictures(stems[path]), truth), 2)
-            record[f"{method} faces"] = read(path).face_count
+            record[f"{method} faces"] = drawn_faces(path)
             if path.with_suffix(".seconds").exists():
                 record[f"{method} seconds"] = round(float(path.with_suffix(".seconds").read_text()), 1)
         ours = files[ratio, "tercet"]
@@ -170,7 +174,7 @@ def main() -> None:
             leads.append(record["tercet"] - max(record["gltfpack"], record["decimate"]))
     ahead = np.count_nonzero(np.array(leads) > 0)
     print(f"ahead of both in {ahead} of {len(leads)}, by {np.mean(leads):.2f} dB on average; least {min(leads):.2f}")
-    save_sheet(args.out / "assets.png", rows, ["input", "Tercet", "gltfpack", "Decimate"])
+    save_sheet(args.out / "assets.png", list(zip(*rows, strict=True)))  # input, Tercet, gltfpack, Decimate
 
 
 if __name__ == "__main__":
