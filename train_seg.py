@@ -4,6 +4,7 @@ python train_seg.py                                                 built-in roo
 python train_seg.py inspect --data scans
 torchrun --nproc_per_node 2 train_seg.py --config seg/small --data scans --out runs/s
 python train_seg.py --config seg/simulated --data meshes            no labelled scan is needed
+python train_seg.py --config seg/rooms --data furniture             nor for whole rooms
 python train_seg.py eval --weights runs/s
 python train_seg.py predict --weights runs/s --input room.ply survey.las --out out
 """
@@ -34,7 +35,7 @@ from tercet.api.seg.data import derive_lengths, open_data, training_scenes
 from tercet.api.seg.inspect import inspect
 from tercet.api.seg.predict import load_predictor, predict
 from tercet.api.seg.score import EVAL_FILES, Scoresheet, save_sample, scenes_to_score, score_predictions
-from tercet.api.seg.start import initialize, read_trained
+from tercet.api.seg.start import initialize, read_trained, take_shape
 from tercet.common.checkpoints import Run, load_checkpoint, save_before_stopping, save_checkpoint, save_weights
 from tercet.common.config.schedules import update_step, update_step_end
 from tercet.common.distributed import TIMEOUT, World, find_world, meet_ranks
@@ -72,7 +73,7 @@ FREE_TO_CHANGE = ("backend", "checkpointing", "fusion_epochs", "score_epochs", "
 def train(config: Config, out: Path, start_from: Path | None, world: World) -> None:
     with open_run(out, "seg", world) as checkpoint:
         source = open_data(config, world)
-        trained_on = derive_lengths(config, source, world)
+        trained_on = derive_lengths(config, source, world, known=take_shape(config, out, start_from))
         train_set = training_scenes(config, source)
         val_set = WholeScenes(source.splits["val"])
         sampler = ResumableSampler(train_set, world, config, train_set.weights(config.data.simulate.share))
@@ -84,7 +85,7 @@ def train(config: Config, out: Path, start_from: Path | None, world: World) -> N
         model = SSTNet(config.model, config.group, source.classes.stuff)
         start_from = starting_weights(out, start_from, bool(checkpoint), world)
         if start_from and not checkpoint:
-            initialize(model, start_from, config)
+            initialize(model, start_from, config, source.classes.names)
         use_backend(model, world.on_main(lambda: choose_backend(config.model.backend, world.device)))
         if world.size > 1:
             synchronise_norms(model, world.all_reduce)
@@ -248,7 +249,7 @@ def main(args: Namespace) -> int:
 
     outputs = Outputs(out_folder(args), "seg", world, args.overwrite)
     if weights and args.stage == "predict":
-        return predict(weights, config, args.input, outputs)
+        return predict(weights, config, args, outputs)
     with outputs.evaluating(EVAL_FILES) as draft:
         if weights:
             predictor = load_predictor(weights, config, world.device)

@@ -7,7 +7,7 @@ from .files import run_task
 
 FOLDER = Path(__file__).resolve().parents[1] / "pretrained"
 TASKS = ("mesh", "cls", "seg")
-SHIPPED = (*TASKS, "complete", "encoder")
+SHIPPED = (*TASKS, "complete", "encoder", "rooms")
 
 
 def resolve_name(path: Path, task: str | None = None) -> Path:
@@ -34,5 +34,5 @@ def default_weights(task: str, out: Path) -> tuple[Path, str]:
     path = FOLDER / f"{task}.safetensors"
     return (
         path,
-        f"no --weights, so the shipped pretrained ones are used; {path.with_suffix('.md')} says what they can do",
+        f"no --weights, so the shipped pretrained ones are used; the cards in {FOLDER} say what they can do",
     )

@@ -4,7 +4,9 @@ from argparse import Namespace
 from pathlib import Path
 from typing import NoReturn
 
-from tercet.api.batch import Batch, Summary
+import numpy as np
+
+from tercet.api.batch import Batch, Summary, write_rows
 from tercet.api.inputs import list_inputs
 from tercet.api.outputs import Outputs
 from tercet.common.config import apply_overrides, from_dict
@@ -21,7 +23,8 @@ from tercet.datasets.seg.predictions import read_scan
 from .config import Config
 from .maker import SceneMaker
 
-MESH_POINTS = 200_000  # taken from a scan that is a mesh
+MESH_POINTS = (200_000, 3_000_000)  # taken from a scan that is a mesh: one a face, between these
+INVENTORY = "objects.csv"
 MOST_NAMED = 12  # in the log's line
 
 
@@ -36,7 +39,10 @@ def main(args: Namespace) -> int:
     outputs = Outputs(args.out, "scene", world, args.overwrite)
     files = list_inputs(args.input, {*CLOUD_SUFFIXES, *MESH_SUFFIXES}, outputs)
     suffixes = [".glb", ".csv", ".html", *([".xml"] if config.scene.format == "mjcf" else [])]
-    batch = Batch(outputs, files, suffixes)
+    # `seg predict` has a table of this name, and an input may have its stem. Neither is a reason to refuse.
+    is_free = outputs.is_ours(INVENTORY) or not (outputs.out / INVENTORY).exists()
+    lists_rooms = is_free and all(f"{path.stem}.csv".casefold() != INVENTORY for path in files)
+    batch = Batch(outputs, files, suffixes, [INVENTORY] * lists_rooms)
     maker = SceneMaker(args.seg, args.cls, args.mesh, str(world.device), **settings)
     given = {"seg": args.seg, "cls": args.cls or config.predict.classes, "mesh": args.mesh}
     if shipped := [task for task in given if not given[task]]:
@@ -48,7 +54,7 @@ def main(args: Namespace) -> int:
         if stops:  # the last scene was cut short, and has been written as far as it got
             raise stops[0]
         scan = read_scan(path, config.data.read)
-        points, _, colors = look_at(scan, MESH_POINTS)
+        points, _, colors = look_at(scan, int(np.clip(0 if scan.faces is None else len(scan.faces), *MESH_POINTS)))
         scene = maker.make(points, colors, name=str(path), cameras=scan.cameras)
         if scene.stop is not None:
             stops.append(scene.stop)
@@ -62,9 +68,18 @@ def main(args: Namespace) -> int:
             f"{path} -> {args.out / stem}.glb: {len(names)} objects ({listed}), and {scene.left_out:,} of "
             f"{len(points):,} points left out as background; see {args.out / stem}.html"
         )
-        return {}
+        if scene.walls is None:
+            return {}
+        if not lists_rooms:
+            log.info(f"{args.out / INVENTORY} is another result, so the inventory is only in {args.out / stem}.csv")
+        header, *rows = scene.table()
+        return {"rows": [{"file": str(path), **dict(zip(header, row, strict=True))} for row in rows]}
 
-    done = batch.run(make)
+    def write_inventory(folder: Path, summaries: list[Summary]) -> None:
+        if any("rows" in summary for summary in summaries):
+            write_rows(folder / INVENTORY, summaries, ["file"])
+
+    done = batch.run(make, write_inventory if lists_rooms else None)
     done.signals.extend(stop.reason for stop in stops)
     return done.exit_status()
 

@@ -7,12 +7,12 @@ import numpy as np
 from tercet.common.errors import UserError
 from tercet.models.geometry.axes import UP_AXES, axis_vector, turn_up
 from tercet.models.geometry.support import Plane, find_support, levelling
+from tercet.models.seg.fit import UNITS
 from tercet.models.seg.predictor import Predictor
-from tercet.models.seg.upright import Viewer, find_level
+from tercet.models.seg.upright import Viewer, find_floor, find_level
 
 LEVEL = 3.0  # degrees; a scan that leans less is not turned in the GLB
 FAR = 100.0  # metres from the origin, beyond which a physics engine's contacts suffer
-UNITS = {0.01: "centimetres", 0.001: "millimetres"}
 # A scan's radius is the median distance of its points from their middle. These are in the seg model's object sizes.
 USUAL_RADIUS = 2.0
 LARGEST_RADIUS = 25.0  # a hall; anything larger is likelier a table top in centimetres
@@ -61,6 +61,8 @@ def find_plane(
     points: np.ndarray, colors: np.ndarray | None, viewer: Viewer | None, up: str | None, seg: Predictor
 ) -> Plane | None:
     """The support of `points` in metres. A stated `up` decides, unless no plane faces it, as with a tilted camera."""
+    if seg.knows_rooms:
+        return find_floor(seg.model, points, colors, viewer, axis_vector(up or seg.up), is_stated=up is not None)
     if up is not None and (plane := find_support(points, axis_vector(up))):
         return plane
     if seg.model.config.finds_up or viewer is not None:

@@ -17,7 +17,6 @@ from tercet.models.geometry.voxels import thin
 FEWEST_POINTS = 20  # of an object, after thinning
 # These are in the seg model's object sizes, of 22 cm for the shipped one.
 CELL = 1 / 100  # one point is kept in each; a depth camera resolves no finer
-LARGEST = 5.0  # of an object; anything larger is furniture
 BESIDE = 1 / 4  # the support is looked for this far round an object
 ONE_LEVEL = 1 / 20  # heights that differ by less are one support, which a camera bends a little
 HIGHEST_FOOT = 1.0  # an object may hide its foot behind another, but one that starts higher up stands on nothing seen
@@ -40,13 +39,16 @@ class Cluster:
 
 
 class Plate(NamedTuple):
-    mesh: Mesh  # convex
+    mesh: Mesh  # it collides by its hull
     rows: np.ndarray  # of the scan
     holds: list[int]  # the numbers of the clusters over it
+    kind: str = "support"
 
 
 class Layout:
     """`instances` [N] numbers the objects from 0, with -1 for the rest. `may_hold` [N] marks what may be a support."""
+
+    largest = 5.0  # of an object, in object sizes; anything larger is furniture
 
     def __init__(
         self, points: np.ndarray, instances: np.ndarray, may_hold: np.ndarray, noise: float, object_size: float
@@ -65,8 +67,8 @@ class Layout:
         """None if nothing in view holds it."""
         points = self.points[rows]
         points = _without_crumbs(points[thin(points, CELL * self.object_size)[0]])
-        if np.ptp(points, axis=0).max() > LARGEST * self.object_size:
-            raise UserError(f"it is over {LARGEST:g} times as large as the objects that the seg model knows")
+        if np.ptp(points, axis=0).max() > self.largest * self.object_size:
+            raise UserError(f"it is over {self.largest:g} times as large as the objects that the seg model knows")
         cluster = Cluster(number, rows, points, 0.0)
         if (level := self._level_under(cluster)) is None:
             return None
@@ -86,8 +88,8 @@ class Layout:
         rows = self._rows_near(cluster, 1.5 * float(np.ptp(cluster.points, axis=0).max()))
         return self.points[rows[self.instances[rows] != cluster.number]]
 
-    def base_of(self, cluster: Cluster) -> tuple[float, int | None]:
-        """The height below which an object cannot reach, and the finished object that it stands on, if any."""
+    def base_of(self, cluster: Cluster) -> tuple[float | None, int | None]:
+        """The height below which an object cannot reach, unless it hangs; and the finished object under it, if any."""
         base = cluster.level
         holder = None
         foot = cluster.foot
@@ -129,7 +131,7 @@ class Layout:
             numbers = [cluster.number for cluster in clusters if cluster.level == level]
             rows = np.flatnonzero(self.may_hold & (np.abs(self.points[:, 2] - level) < 2 * self.tolerance))
             # Each object's outline counts as support, as it hides what it stands on.
-            outlines = [_filled_outline(meshes[number], PLATE_CELL * self.object_size) for number in numbers]
+            outlines = [filled_outline(meshes[number], PLATE_CELL * self.object_size) for number in numbers]
             places = np.concatenate([self.points[rows, :2], *outlines])
             if len(places) < 3:
                 raise UserError("it shows neither an object nor a support; check data.scale and data.up")
@@ -188,7 +190,7 @@ def _without_crumbs(points: np.ndarray) -> np.ndarray:
     return points[is_part[pieces]]
 
 
-def _filled_outline(mesh: Mesh, step: float) -> np.ndarray:
+def filled_outline(mesh: Mesh, step: float) -> np.ndarray:
     """[K, 2]: its vertices from above, and places between them and their middle, at most `step` apart."""
     places = mesh.vertices[:, :2]
     steps = int(np.ptp(places, axis=0).max() / step) + 2

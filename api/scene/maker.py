@@ -1,5 +1,6 @@
 """Level a scan and find its objects; then, from the bottom up, make each one's mesh and texture, and name it."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +14,7 @@ from tercet.api.load import predictor_of
 from tercet.common.config import from_dict
 from tercet.common.errors import UserError
 from tercet.common.exits import Stopped
+from tercet.common.logs import log
 from tercet.common.shipped import resolve_name
 from tercet.common.weights import Weights, read_weights
 from tercet.datasets.io import Camera
@@ -20,6 +22,7 @@ from tercet.datasets.seg.simulated.source import BACKGROUND
 from tercet.models.geometry.axes import axis_vector
 from tercet.models.geometry.closing.soundness import is_sound
 from tercet.models.geometry.convex import mass_properties
+from tercet.models.geometry.floor_plan import footprint
 from tercet.models.geometry.strays import find_strays
 from tercet.models.geometry.support import Plane, find_support
 from tercet.models.geometry.texture.bake import Maps
@@ -29,20 +32,24 @@ from tercet.models.geometry.triangles import Mesh, face_normals, is_watertight, 
 from tercet.models.geometry.viewpoint import camera_frame_up, find_viewpoint
 from tercet.models.geometry.voxels import group_means, thin
 from tercet.models.isolation import isolated
+from tercet.models.seg.fit import TABLE_TOP, UNITS, fitting_model, fitting_unit, says_why, survey_scan
 from tercet.models.seg.measure import measure
+from tercet.models.seg.predictor import Predictor
 from tercet.models.seg.segmentation import STRAY_GAP
 from tercet.models.seg.superpoints import rows_of
 from tercet.models.seg.upright import Viewer
 
 from .config import Config
-from .frame import LEVEL, UNITS, find_plane, find_scale, lean_of, level_transform, nearest_axis
+from .frame import LEVEL, find_plane, find_scale, lean_of, level_transform, nearest_axis
 from .layout import Cluster, Layout
 from .naming import NAMELESS, Name, Namer, unique_name
 from .result import Scene, SceneObject
+from .room import IN_WALLS, RoomLayout
 
 Run = str | Path | None
 FEWEST_POINTS = 100
 RANGE = 10.0  # object sizes from a camera, 2.2 m for the shipped model: beyond, its noise is as large as the objects
+WIDEST_GAP = 0.05  # metres under a piece of furniture; above it, its legs were neither seen nor guessed
 FEWEST_PAINTED = 20
 MOST_PAINTED = 40_000  # points that a support's texture is made from
 
@@ -52,6 +59,7 @@ class Found(NamedTuple):
 
     instances: np.ndarray  # [N] from 0; -1 for none
     may_hold: np.ndarray  # [N] whether a point may be of a support
+    kinds: np.ndarray  # [N] each point's class as a name, where the model knows rooms
     classes: list[str]  # of each object
     scores: list[float | None]
 
@@ -74,8 +82,18 @@ class SceneMaker:
         if self.mesher.model.config.condition != "point":
             raise UserError(f"{mesh}: does not take points; --mesh takes a run with model.condition=point")
 
-        grouping = {} if wanted.min_score is None else {"group": {"min_score": wanted.min_score}}
-        self.segmenter = predictor_of(_weights(seg, "seg"), device, grouping)
+        self.device = device
+        self.segmenters: dict[Run, Predictor] = {}
+        self.chooses = seg is None or resolve_name(Path(seg), "seg") != resolve_name(Path(seg))  # `pretrained`
+        self._take_segmenter(seg or f"pretrained/{TABLE_TOP}")
+
+    def _take_segmenter(self, run: str | Path) -> None:
+        """Makes it the present scan's."""
+        if run not in self.segmenters:
+            min_score = self.config.predict.min_score
+            grouping = {} if min_score is None else {"group": {"min_score": min_score}}
+            self.segmenters[run] = predictor_of(_weights(run, "seg"), self.device, grouping)
+        self.segmenter = self.segmenters[run]
         self.object_size = self.segmenter.model.config.lengths[1]
 
     @isolated
@@ -95,10 +113,9 @@ class SceneMaker:
         points, colors, instances = _checked(points, colors, instances)
         scene = Scene(points, colors, list(cameras), name)
         with tqdm(desc=f"{name}: finding objects", total=1, unit="step", leave=False, disable=not progress) as bar:
-            rows, noise = self._level(scene)
+            rows, noise = self._level(scene, objects_are_given=instances is not None)
             found = self._segment(scene, rows) if instances is None else _given(instances, rows)
-            noise = self._settle(scene, found) or noise
-            layout = Layout(scene.to_level(points), found.instances, found.may_hold, noise, self.object_size)
+            layout = self._lay_out(scene, found, noise)
             clusters = self._clusters(scene, layout, len(found.classes))
             viewpoints = self._viewpoints(scene, layout, clusters)
 
@@ -120,17 +137,30 @@ class SceneMaker:
             scene.warn("no object was found in it; check data.scale and data.up, or give your own --seg")
         return scene
 
-    def _level(self, scene: Scene) -> tuple[np.ndarray, float]:
+    def _scale(self, scene: Scene, points: np.ndarray, objects_are_given: bool) -> float:
+        """What turns the scan's unit into metres. This also takes the shipped model that fits, if none was named."""
+        known = self.config.data.scale or (self.segmenter.scale if self.segmenter.scale != 1 else None)
+        known = known or (1.0 if any(camera.in_metres for camera in scene.cameras) else None)
+        if self.chooses and not objects_are_given:
+            survey = survey_scan(points, np.array([camera.position for camera in scene.cameras]))
+            model, scale = (fitting_model(survey, known), known) if known else fitting_unit(survey)
+            log.info(f"{scene.name}: {says_why(model)}")
+            self._take_segmenter(f"pretrained/{model}")
+        else:
+            if self.chooses:
+                self._take_segmenter(f"pretrained/{TABLE_TOP}")
+            scale = find_scale(points, known, self.object_size)
+        if known is None and scale != 1:
+            scene.warn(f"by its size, it is read as {UNITS[scale]}; if it is not, set data.scale")
+        return scale
+
+    def _level(self, scene: Scene, objects_are_given: bool) -> tuple[np.ndarray, float]:
         """Sets `scene.to_level`. Returns the rows that are worth a look, and the deviation of the support's points."""
         data = self.config.data
         rows = np.flatnonzero(~find_strays(scene.points, STRAY_GAP))
         if len(rows) < len(scene.points):
             scene.warn(f"{len(scene.points) - len(rows):,} stray points or rows of zeros were left out")
-        known = data.scale or (self.segmenter.scale if self.segmenter.scale != 1 else None)
-        known = known or (1.0 if any(camera.in_metres for camera in scene.cameras) else None)
-        scale = find_scale(scene.points[rows], known, self.object_size)
-        if known is None and scale != 1:
-            scene.warn(f"by its size, it is read as {UNITS[scale]}; if it is not, set data.scale")
+        scale = self._scale(scene, scene.points[rows], objects_are_given)
         if scene.cameras:
             distances = scale * cKDTree([camera.position for camera in scene.cameras]).query(scene.points[rows])[0]
             rows = rows[distances < max(RANGE * self.object_size, 1.5 * np.quantile(distances, 0.25))]
@@ -164,7 +194,26 @@ class SceneMaker:
         instances[rows] = found.instances
         may_hold = np.zeros(len(scene.points), bool)
         may_hold[rows] = (np.array(stuff) & (np.array(names) != BACKGROUND))[found.labels]
-        return Found(instances, may_hold, [names[label] for label in found.classes], found.scores.tolist())
+        classes = [names[label] for label in found.classes]
+        kinds = np.zeros(len(scene.points), "U6")  # as long as the names that a room's layout asks for
+        if self.segmenter.knows_rooms:
+            kinds[rows] = np.array([name if name in ("floor", *IN_WALLS) else "" for name in names])[found.labels]
+        # A door or a window is a part of its wall.
+        kept = [number for number, name in enumerate(classes) if not self.segmenter.knows_rooms or name not in IN_WALLS]
+        numbers = np.full(len(classes) + 1, -1)
+        numbers[kept] = np.arange(len(kept))
+        return Found(numbers[instances], may_hold, kinds, [classes[i] for i in kept], found.scores[kept].tolist())
+
+    def _lay_out(self, scene: Scene, found: Found, noise: float) -> Layout:
+        if not self.segmenter.knows_rooms:
+            noise = self._settle(scene, found) or noise
+            return Layout(scene.to_level(scene.points), found.instances, found.may_hold, noise, self.object_size)
+        floor = scene.to_level(scene.points[found.kinds == "floor"])
+        if len(floor) >= FEWEST_POINTS and (plane := find_support(floor, axis_vector("z"), lean=10)):
+            scene.to_level = scene.to_level.onto(plane)
+        layout = RoomLayout(scene.to_level(scene.points), found.instances, found.kinds, found.classes, self.object_size)
+        scene.walls = layout.walls
+        return layout
 
     def _settle(self, scene: Scene, found: Found) -> float | None:
         """Levels the scene by the support right beside its objects, as the largest plane may be the floor.
@@ -207,7 +256,7 @@ class SceneMaker:
 
     def _viewpoints(self, scene: Scene, layout: Layout, clusters: list[Cluster]) -> np.ndarray:
         """[K, 3]: the cameras' places, in level coordinates."""
-        if scene.seen_from is None and clusters:
+        if scene.seen_from is None and clusters and scene.walls is None:
             largest = max(clusters, key=lambda cluster: len(cluster.points))
             around = np.concatenate([largest.points, layout.others_near(largest)])
             place = find_viewpoint(around[around[:, 2] > largest.level - self.object_size / 4])
@@ -233,6 +282,7 @@ class SceneMaker:
         if len(mesh.faces) > self.faces or (mesh is not result.mesh and not is_sound(mesh)):
             mesh = self.mesher.predict(mesh.vertices, faces=mesh.faces, up="z").mesh
 
+        bottom = float(mesh.vertices[:, 2].min())
         own = Mesh(scene.to_level.undo(mesh.vertices), mesh.faces)
         maps = self._paint(scene, own, cluster.rows)
         score = found.scores[cluster.number]
@@ -252,10 +302,11 @@ class SceneMaker:
             guess=name.guess,
             probability=name.probability,
             score=score,
-            rests_on="" if holder is None else made[holder].name,
+            rests_on="wall or ceiling" if base is None else "" if holder is None else made[holder].name,
             completion=f"{result.unseen:.0%} guessed",
             route=result.route,
-            measures=_measures(mesh, base, scene, self.config.scene.density),
+            fixed=base is None or (scene.walls is not None and bottom - base > WIDEST_GAP),
+            measures=_measures(mesh, bottom if base is None else base, scene, self.config.scene.density),
         )
         for warning in result.warnings:
             scene.warn(f"{one.name}: {warning}")
@@ -266,15 +317,18 @@ class SceneMaker:
     def _add_supports(
         self, scene: Scene, layout: Layout, clusters: list[Cluster], made: dict[int, SceneObject]
     ) -> None:
-        for number, plate in enumerate(layout.plates(clusters), 1):
+        counts: Counter[str] = Counter()
+        for plate in layout.plates(clusters):
             mesh = Mesh(scene.to_level.undo(plate.mesh.vertices), plate.mesh.faces)
             maps = None
             if len(plate.rows) >= FEWEST_POINTS and scene.colors is not None:
                 cell = np.ptp(layout.points[plate.rows], axis=0).max() / MOST_PAINTED**0.5
-                rows = plate.rows[thin(layout.points[plate.rows] * (1, 1, 0), cell)[0]]
+                is_upright = plate.kind == "wall"
+                rows = plate.rows[thin(layout.points[plate.rows] * (1, 1, is_upright), cell)[0]]
                 maps = self._paint(scene, mesh, rows[_is_inland(layout.points[rows])])
-            name = "support" if number == 1 else f"support {number}"
-            scene.supports.append(SceneObject(name, "support", mesh.vertices, mesh.faces, maps, plate.rows))
+            counts[plate.kind] += 1
+            name = plate.kind if counts[plate.kind] == 1 else f"{plate.kind} {counts[plate.kind]}"
+            scene.supports.append(SceneObject(name, plate.kind, mesh.vertices, mesh.faces, maps, plate.rows))
             for held in plate.holds:
                 made[held].rests_on = made[held].rests_on or name
 
@@ -306,7 +360,7 @@ def _given(instances: np.ndarray, rows: np.ndarray) -> Found:
     may_hold[rows] = True
     ids = np.unique(instances[instances >= 0])
     numbered = np.where(instances < 0, -1, np.searchsorted(ids, instances))
-    return Found(numbered, may_hold, [NAMELESS] * len(ids), [None] * len(ids))
+    return Found(numbered, may_hold, np.zeros(len(instances), "U6"), [NAMELESS] * len(ids), [None] * len(ids))
 
 
 def _is_inland(points: np.ndarray) -> np.ndarray:
@@ -322,6 +376,7 @@ def _measures(mesh: Mesh, base: float, scene: Scene, density: float) -> dict[str
     found = measure(np.vstack([mesh.vertices, spread_points(mesh, 800)[0]]))
     unit = scene.to_level.scale
     volume = mass_properties(mesh)[0]
+    corners = footprint(mesh.vertices)
     measures = {
         **dict(zip("xyz", scene.to_level.undo(found.centre), strict=True)),
         "length": found.length / unit,
@@ -332,6 +387,9 @@ def _measures(mesh: Mesh, base: float, scene: Scene, density: float) -> dict[str
         "area": np.linalg.norm(face_normals(mesh), axis=1).sum() / 2 / unit**2,
         "volume": volume / unit**3,
         "mass": density * volume,
+        "footprint_length": np.linalg.norm(corners[1] - corners[0]) / unit,
+        "footprint_width": np.linalg.norm(corners[2] - corners[1]) / unit,
+        "elevation": base / unit,
     }
     return {name: float(value) for name, value in measures.items()}
 

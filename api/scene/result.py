@@ -13,6 +13,7 @@ from tercet.datasets.io import Camera, write_csv
 from tercet.datasets.io.mjcf import Body, texture_files, write_mjcf
 from tercet.datasets.io.textured import Node, write_glb
 from tercet.models.geometry.convex import mass_properties
+from tercet.models.geometry.floor_plan import Wall
 from tercet.models.geometry.standing import make_bodies
 from tercet.models.geometry.texture.bake import Maps
 from tercet.models.geometry.triangles import Mesh
@@ -22,6 +23,7 @@ from .page import Pictured, write_scene_page
 
 SAID = ["name", "label", "guess", "probability", "score", "rests_on", "completion", "route"]
 MEASURED = ["x", "y", "z", "length", "width", "thickness", "height", "tilt", "area", "volume", "mass"]
+MEASURED += ["footprint_length", "footprint_width", "elevation"]
 
 
 @dataclass
@@ -29,7 +31,7 @@ class SceneObject:
     """In the scan's own coordinates and unit."""
 
     name: str  # unique in the scene, such as `mug_2`
-    label: str  # its class, `object` where that is unsure, or `support`
+    label: str  # its class, `object` where that is unsure, or `support`, `floor` or `wall`
     vertices: np.ndarray  # [V, 3]
     faces: np.ndarray  # [F, 3]
     maps: Maps | None  # its UVs and colour map, if the scan has colour
@@ -41,6 +43,7 @@ class SceneObject:
     completion: str = ""  # how much of its surface was guessed
     route: str = ""  # what made its faces
     closed: bool = True
+    fixed: bool = False  # nothing that was seen holds it up, so a simulation must not let it fall
     measures: dict[str, float] = field(default_factory=dict)  # by the names in MEASURED; the mass is in kilograms
 
     def node(self, transform: Transform) -> Node:
@@ -59,7 +62,8 @@ class Scene:
     to_level: Transform = Transform(1.0, np.eye(3), np.zeros(3))
     warnings: list[str] = field(default_factory=list)
     objects: list[SceneObject] = field(default_factory=list)  # from the bottom up
-    supports: list[SceneObject] = field(default_factory=list)  # a plate for each level that objects stand on
+    supports: list[SceneObject] = field(default_factory=list)  # a plate for each level; or a floor and walls
+    walls: list[Wall] | None = None  # in level coordinates, if it is a room
     failures: list[tuple[np.ndarray, str]] = field(default_factory=list)  # of each object without a mesh: rows, and why
     seen_from: np.ndarray | None = None  # [3] where the first camera stood, or seems to have
     stop: Stopped | None = None  # the signal that cut it short
@@ -108,6 +112,7 @@ class Scene:
             colors=self.colors,
             seen_from=None if self.seen_from is None else self.to_level(self.seen_from),
             camera=next((self._level_camera(camera) for camera in self.cameras if camera.photo is not None), None),
+            walls=self.walls,
         )
 
     def textures(self, path: Path) -> list[Path]:
@@ -119,13 +124,14 @@ class Scene:
             {key: getattr(one, key) for key in SAID}
             | one.measures
             | {"points": len(one.rows), "faces": len(one.faces), "closed": str(one.closed).lower()}
+            | {"fixed": str(one.fixed).lower()}
             for one in self.objects
         ]
         for own, problem in self.failures:
             rows.append(
                 dict(zip("xyz", self.points[own].mean(0), strict=True)) | {"points": len(own), "problem": problem}
             )
-        columns = [*SAID, *MEASURED, "points", "faces", "closed", "problem"]
+        columns = [*SAID, *MEASURED, "points", "faces", "closed", "fixed", "problem"]
         return [columns, *([_cell(row.get(key), key) for key in columns] for row in rows)]
 
     def _nodes(self, transform: Transform) -> list[Node]:
@@ -142,7 +148,7 @@ class Scene:
         bodies = []
         for one, node, mesh, body in zip(things, nodes, meshes, standing, strict=True):
             volume, centre, inertia = mass_properties(mesh)
-            mass = one.measures.get("mass")
+            mass = None if one.fixed else one.measures.get("mass")
             pieces = [piece.corners for piece in body.pieces]
             bodies.append(Body(node, pieces, mass, body.centre if mass else centre, inertia * (mass or 0) / volume))
         return bodies[len(self.supports) :] + bodies[: len(self.supports)]

@@ -16,6 +16,7 @@ from .config import Config
 
 MOSTLY_ALOFT = 0.6  # share of objects off the ground, above which they are taken to be attached, as a plant's leaves
 VOXEL_LEEWAY = 8  # a voxel size this many times off the derived one points to another unit
+KNOWN_LEEWAY = 2  # a network still recognises objects that are larger or smaller by less
 TALL = 1.5  # height over width, above which a scene with a leaning floor is probably on its side
 
 
@@ -31,9 +32,20 @@ def training_scenes(config: Config, source: Source) -> TrainingScenes:
     return TrainingScenes(source, config.data, config.augment, config.model, config.superpoints, config.seed)
 
 
-def derive_lengths(config: Config, source: Source, world: World, entries: list[Entry] | None = None) -> dict[str, Any]:
-    """Fill in the settings that are left to the data. Returns what `predict` checks its inputs against."""
+def derive_lengths(
+    config: Config,
+    source: Source,
+    world: World,
+    entries: list[Entry] | None = None,
+    known: tuple[float, float] | None = None,
+) -> dict[str, Any]:
+    """Fill in the settings that are left to the data. Returns what `predict` checks its inputs against.
+
+    `known` are the voxel and object size of a warm start's weights, which are kept if they suit the data.
+    """
     derived, trained_on = world.on_main(lambda: _measure(entries or source.splits["train"], config.model.colors))
+    if known is not None and 1 / KNOWN_LEEWAY < known[1] / derived["object_size"] < KNOWN_LEEWAY:
+        derived["voxel_size"], derived["object_size"] = known
     for section, key in ((config.model, "voxel_size"), (config.model, "object_size"), (config.augment, "paste_onto")):
         if getattr(section, key) is None:
             setattr(section, key, derived[key])

@@ -31,6 +31,8 @@ RECIPES = {
     "cls/ulip": f"cls --config cls/ulip {OWN_TEXT} align.max_steps=1 data.builtin_count=200",
     "cls/shapenetpart": f"cls --config cls/shapenetpart {OWN_TEXT} align.max_steps=1 data.builtin_count=200",
     "seg/small": "seg --config seg/small model.stage_shares=[0,0] data.rooms=[64,0,0]",
+    "seg/frames": "seg --config seg/frames data.simulate.scenes=[32,0,0]",
+    "seg/rooms": "seg --config seg/rooms data.simulate.scenes=[16,0,0]",
     "seg/scannet": "seg --config seg/scannet model.fusion_epochs=0 model.score_epochs=0 log.tensorboard=false "
     "data.rooms=[64,0,0] data.room_points=150000",
 }

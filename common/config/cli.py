@@ -12,7 +12,7 @@ from typing import Any, NoReturn, TypeVar, get_args, get_type_hints
 
 from tercet.common.errors import UserError
 from tercet.common.files import RECIPES, read_marker, run_task
-from tercet.common.shipped import default_weights, resolve_name
+from tercet.common.shipped import FOLDER, default_weights, resolve_name
 
 from .files import config_names, find_config, is_shipped, read_config, read_layers
 from .tree import apply_overrides, lay_over, merge
@@ -57,10 +57,12 @@ def parse_args(task: str, description: str | None, argv: Sequence[str] | None = 
     args = _parse(parser, sys.argv[1:] if argv is None else argv)
     args.task = task
     args.weights_note = None
+    is_named = bool(args.weights) and args.weights != Path("pretrained")
     if args.weights:
         args.weights = resolve_name(args.weights, task)
     elif args.stage == "predict" and args.input and not args.config:
         args.weights, args.weights_note = default_weights(task, out_folder(args))
+    args.any_shipped = not is_named and bool(args.weights) and args.weights.parent == FOLDER  # a task may have several
     return args
 
 

@@ -22,7 +22,8 @@ augment:
   on_objects: 0.92
   color_drop: 0.3
   tumble: 0.07
-superpoints: {thin: 0.75, color_weight: 0.5}
+tile: {points: 200000}  # a large room
+superpoints: {source: cloud, thin: 0.75, color_weight: 0.5}
 model: {voxel_size: 0.05, object_size: 1.3, finds_up: true}
 group: {turns: 4, min_points: 40}
 train: {max_steps: 8000, eval_every: 4}

@@ -11,11 +11,18 @@ COARSEST = 8  # times the training scans' spacing; beyond these two, the unit is
 FINEST = 1 / 30
 HOPELESS = 30  # every point would have a voxel to itself, with nothing round it
 TALL = 1.2  # height over the narrower width; a table top or a room is flatter
+HIGHER = 5  # times the training scans' height: a room beside a table top, or a street beside a room
+LOWER = 1 / 10  # a crop is lower too, and does no harm
+PLANAR = (
+    0.06,
+    0.25,
+)  # shares of the points on one plane: a plant has less than the first, a table more than the second
 PROBES = 1000  # points, and planes through three of them
 
 
 def measure_scene(points: np.ndarray) -> dict[str, float]:
-    """What `mismatches` compares: the distance between neighbours, and the height against the narrower width."""
+    """What `mismatches` compares: the distance between neighbours, the height, and the share on one plane."""
+    plane_share = float(_trial_planes(points)[1].max(initial=0))
     low, high = np.quantile(points[:: len(points) // 20_000 + 1], [0.01, 0.99], axis=0)
     *widths, height = high - low
     if len(points) > 50_000:  # a patch shows the spacing as well as the whole does
@@ -27,11 +34,22 @@ def measure_scene(points: np.ndarray) -> dict[str, float]:
     return {
         "spacing": float(np.median(gaps)) if len(gaps) else 0.0,
         "tallness": float(height / max(min(widths), 1e-30)),
+        "height": float(height),
+        "plane_share": plane_share,
     }
 
 
 def leaning_floor(points: np.ndarray) -> bool:
     """Whether the largest plane that has the scene on one side of it is not level. A tall plant has no such plane."""
+    normals, shares, is_one_sided = _trial_planes(points)
+    shares = shares * is_one_sided
+    if shares.max(initial=0) <= 0.2:  # too small for a floor
+        return False
+    return bool(abs(normals[shares.argmax(), 2]) < np.cos(np.radians(26)))
+
+
+def _trial_planes(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Random planes' normals, the share of the points on each, and whether the rest is on one side of it."""
     rng = np.random.default_rng(0)
     points = points[rng.integers(len(points), size=PROBES)]
     a, b, c = points[rng.integers(len(points), size=(3, PROBES))]
@@ -44,10 +62,7 @@ def leaning_floor(points: np.ndarray) -> bool:
     heights = normals @ points.T - (normals * anchors).sum(1, keepdims=True)  # [planes, points]
     heights /= max(thickness, 1e-30)
     one_sided = np.minimum((heights > 3).mean(1), (heights < -3).mean(1)) < 0.05
-    shares = (np.abs(heights) < 1).mean(1) * one_sided
-    if shares.max(initial=0) <= 0.2:  # too small for a floor
-        return False
-    return bool(abs(normals[shares.argmax(), 2]) < np.cos(np.radians(26)))
+    return normals, (np.abs(heights) < 1).mean(1), one_sided
 
 
 def mismatches(
@@ -68,6 +83,17 @@ def mismatches(
             raise UserError(found[0])
     if not is_level and measured["tallness"] > max(TALL, 2 * trained_on["tallness"]) and leaning_floor(points):
         found.append("it is much taller for its width than the training scenes; if z is not its up axis, set data.up")
-    if colors is None and trained_on["colors"]:
+    if "height" in trained_on and (why := _other_kind(measured, trained_on)) and not found:
+        found.append(f"it is unlike the training scans, as {why}; expect poor results, or train on such scans")
+    if colors is None and trained_on["colors"] > 0.5:
         found.append("it has no colour, but the model was trained with colour; expect worse results")
     return found
+
+
+def _other_kind(measured: dict[str, float], trained_on: dict[str, Any]) -> str | None:
+    if not trained_on["height"] * LOWER <= measured["height"] <= trained_on["height"] * HIGHER:
+        return f"it is {measured['height']:.3g} high and they are {trained_on['height']:.3g}"
+    least, most = sorted([measured["plane_share"], trained_on["plane_share"]])
+    if least < PLANAR[0] and most > max(PLANAR[1], 4 * least):
+        return f"{measured['plane_share']:.0%} of it lies on one plane and {trained_on['plane_share']:.0%} of them"
+    return None

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from tercet.models.geometry.support import Plane, find_planes, levelling
+from tercet.models.geometry.support import Plane, find_planes, find_support, levelling
 from tercet.models.geometry.voxels import thin
 
 from .batch import collate, encode_scene
@@ -13,6 +13,9 @@ from .network import SSTNet
 from .superpoints import rows_of
 
 MOST_POINTS = 30_000  # round the middle of the scan
+ROOM_POINTS = 60_000  # so that they reach some furniture
+LOWEST_SHARE = 0.35  # of a room's height, in which its floor is looked for
+HABIT_SAY = 0.4  # of the usual up axis, where no camera is known
 CAMERA_SAY = 0.7  # beside the network's 1, which so prevails over a camera on its side
 
 
@@ -23,21 +26,40 @@ class Viewer(NamedTuple):
     up: np.ndarray  # [3] towards the top of its image
 
 
+def find_floor(
+    model: SSTNet, points: np.ndarray, colors: np.ndarray | None, viewer: Viewer | None, up: np.ndarray, is_stated: bool
+) -> Plane | None:
+    """A room's floor. Its walls and its ceiling are as large, so unless `up` [3] is stated, the furniture decides."""
+    if not is_stated and (model.config.finds_up or viewer is not None):
+        if (side := find_level(model, points, colors, viewer, up, ROOM_POINTS)) is None:
+            return None
+        up = side.normal
+    heights = points @ up
+    low, high = np.quantile(heights, [0.002, 0.998])
+    return find_support(points[heights <= low + LOWEST_SHARE * (high - low)], up, lean=35)
+
+
 def find_level(
-    model: SSTNet, points: np.ndarray, colors: np.ndarray | None, viewer: Viewer | None = None
+    model: SSTNet,
+    points: np.ndarray,
+    colors: np.ndarray | None,
+    viewer: Viewer | None = None,
+    habit: np.ndarray | None = None,
+    most_points: int = MOST_POINTS,
 ) -> Plane | None:
     """The plane that the scan's objects stand on, or None if it has no plane.
 
     The scan is levelled by each side of each of its planes in turn, and every time the objects say which way is up.
-    A camera is above that plane, and is likelier to have been held upright than not.
+    A camera is above that plane, and is likelier to have been held upright than not. Without one, the up axis
+    that such scans usually have, `habit` [3], has some say.
     """
     sides = [side for plane in find_planes(points) for side in (plane, plane.flipped())]
     up = np.zeros(3)
     if model.config.finds_up:
         rows = thin(points, 0.6 * model.config.lengths[0])[0]
-        if len(rows) > MOST_POINTS:
+        if len(rows) > most_points:
             middle = np.median(points[:: len(points) // 10_000 + 1], axis=0)
-            rows = rows[np.argpartition(np.linalg.norm(points[rows] - middle, axis=1), MOST_POINTS)[:MOST_POINTS]]
+            rows = rows[np.argpartition(np.linalg.norm(points[rows] - middle, axis=1), most_points)[:most_points]]
         for side in sides:
             turn = levelling(side.normal)
             up += vote_up(model, points[rows] @ turn, rows_of(colors, rows)) @ turn.T
@@ -45,6 +67,8 @@ def find_level(
     if viewer is not None:
         sides = [side for side in sides if viewer.position @ side.normal > side.offset]
         up += CAMERA_SAY * viewer.up
+    elif habit is not None:
+        up += HABIT_SAY * habit
     return max(sides, key=lambda side: side.normal @ up, default=None)
 
 

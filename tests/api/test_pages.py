@@ -1,16 +1,19 @@
 """The commands of the users' pages, as they stand there, with settings added that make them short."""
 
 import csv
+import json
 import re
 import shlex
 
+import box_room
 import numpy as np
 import pytest
 import trimesh
 from table_top import save_frame, scan, solids
 
+import tercet
 from benchmarks.launch import ROOT, launch
-from tercet.datasets.io import write_cloud, write_mesh
+from tercet.datasets.io import read_geometry, turn_up, write_cloud, write_mesh
 from tercet.datasets.seg.rooms import CLASSES, make_room
 
 TRAINING = ["train.max_steps=2", "train.batch_size=1", "eval.mode=none", "data.workers=0", "log.copy_source=false"]
@@ -74,3 +77,33 @@ def test_a_plant_scientist_gets_tables(files):
     follow("plants.md", files)
     assert {"true", "found"} <= set((files / "runs/leaves/eval.csv").read_text().splitlines()[0].split(","))
     assert {"length", "area", "tilt"} <= set((files / "leaves/objects.csv").read_text().splitlines()[0].split(","))
+
+
+def test_someone_with_a_phones_mesh_of_a_room_gets_an_inventory_a_plan_and_a_model_of_their_own(tmp_path):
+    meshes = box_room.meshes()
+    room = trimesh.util.concatenate(list(meshes.values()))
+    write_mesh(tmp_path / "room.glb", turn_up(room.vertices, "z", "y"), room.faces)
+    write_mesh(tmp_path / "furniture/bench/a.obj", turn_up(meshes["sofa"].vertices, "z", "y"), meshes["sofa"].faces)
+    points, kinds = box_room.scan(0.04)
+    names, labels = np.unique(kinds, return_inverse=True)
+    write_cloud(tmp_path / "labelled/train/a.ply", points, fields={"label": labels, "instance": labels})
+    lines = [name if name in ("sofa", "table") else f"{name} stuff" for name in names]
+    (tmp_path / "labelled/classes.txt").write_text("\n".join(lines))
+
+    said = follow("rooms.md", tmp_path)
+    assert said.count("it seems to be a room, so pretrained/rooms is used") == 2
+    rows = {row["label"]: row for row in csv.DictReader((tmp_path / "flat/objects.csv").read_text().splitlines())}
+    for name, sizes in (("table", [1.4, 0.8, 0.74]), ("sofa", [2.0, 0.85, 0.85])):
+        measured = [float(rows[name][key]) for key in ("footprint_length", "footprint_width", "height")]
+        assert measured == pytest.approx(sizes, abs=0.08) and rows[name]["rests_on"] == "floor"
+    nodes = set(trimesh.load(tmp_path / "flat/room.glb").graph.nodes_geometry)
+    assert nodes == {"floor", "table_1", "sofa_1", "wall", *(f"wall {number}" for number in range(2, 7))}
+    (page,) = json.loads(re.search(r'application/json">(.*?)</script>', (tmp_path / "flat/room.html").read_text())[1])
+    assert page["plan"]["area"] == pytest.approx(box_room.AREA, rel=0.05) and len(page["plan"]["objects"]) == 2
+
+    labelled = read_geometry(tmp_path / "points/room.ply")
+    assert len(labelled.points) == len(read_geometry(tmp_path / "room.glb").points)
+    assert labelled.fields["instance"].max() == 1
+    # Two steps from the shipped weights leave a model that knows the user's classes, in the user's order.
+    found = tercet.load(tmp_path / "runs/mine", group={"turns": 1}).predict(points)
+    assert np.mean(found.labels == labels) > 0.85

@@ -60,6 +60,8 @@ def train(task, out, *words):
         "seg",
         "seg group.by_vote=true group.lone_superpoints=false augment.crop_box=4 model.heads_by_point=true",
         "seg model.decoder=queries model.graph_width=12 model.calibrated=true group.turns=2 optim.name=muon",
+        "seg model.finds_up=true augment.tumble=0.5 data.simulate.enabled=true data.simulate.kind=rooms "
+        "data.simulate.devices=[lidar] data.simulate.spacing=[0.15,0.15] data.simulate.scenes=[3,1,1]",
     ],
 )
 def test_every_stage_keeps_to_the_device_and_a_step_rarely_waits(recipe, device, tmp_path, request, monkeypatch):
