@@ -65,7 +65,7 @@ def encoder_folder(data: Path, folder: Path) -> Path:
 
 
 def train(task: str, data: Path, runs: Path) -> None:
-    script = {"complete": "mesh", "encoder": "cls"}.get(task, task)
+    script = {"complete": "mesh", "encoder": "cls", "rooms": "seg"}.get(task, task)
 
     def run(out: str, *arguments: object) -> None:
         command = [sys.executable, ROOT / f"train_{script}.py", "--out", runs / out, *arguments]
@@ -82,10 +82,17 @@ def train(task: str, data: Path, runs: Path) -> None:
     elif task == "cls":
         add_household(data / "meshes", runs / "objects")
         run("cls", "--config", "cls/pretrained", "--data", runs / "objects")
+    elif task == "rooms":  # it starts from the table tops' second stage, and benchmarks/furniture.py makes its data
+        words = ["--data", data / "furniture", "model.backend=torch", "--weights", runs / "table-tops"]
+        run("rooms", "--config", "seg/rooms", *words)
     else:
         words = ["--data", data / "scans", data / "meshes", "model.backend=torch"]
         run("simulated", "--config", "seg/simulated", *words)
-        run("seg", "--config", "seg/pretrained", *words, "--weights", runs / "simulated")
+        run("table-tops", "--config", "seg/pretrained", *words, "--weights", runs / "simulated")
+        unseen = shutil.ignore_patterns(*(f"ycb-{name}.*" for name in IN_THE_FRAMES))
+        shutil.copytree(data / "scans", runs / "scans", ignore=unseen, dirs_exist_ok=True)
+        words = ["--data", data / "osd", runs / "scans", data / "meshes", "model.backend=torch"]
+        run("seg", "--config", "seg/pretrained_frames", *words, "--weights", runs / "table-tops")
 
 
 def pack(run: Path) -> None:
@@ -102,6 +109,8 @@ def pack(run: Path) -> None:
         data["weights"] = []
     elif metadata["config"].get("task") == "align":
         name = "encoder"
+    elif name == "seg" and data["simulate"]["kind"] == "rooms":
+        name = "rooms"
     write_weights(ROOT / "pretrained" / f"{name}.safetensors", tensors, metadata)
 
 

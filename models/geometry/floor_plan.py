@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from manifold3d import CrossSection, FillRule, Manifold
+from manifold3d import CrossSection, Manifold
 from scipy import ndimage
 from scipy.spatial import cKDTree
 from skimage.measure import find_contours
@@ -96,8 +96,9 @@ def floor_slab(places: np.ndarray, walls: list[Wall]) -> Mesh:
     taken[tuple(cells.T)] = True
     taken = ndimage.minimum_filter(ndimage.binary_fill_holes(ndimage.maximum_filter(taken, rim + 1)), rim + 1)
     opened = ndimage.binary_opening(taken, np.ones((5, 5)))  # a wall that stands alone has no floor
-    rings = [(ring[:-1] + 0.5) * FLOOR_CELL + low for ring in find_contours(opened if opened.any() else taken, 0.5)]
-    outline = CrossSection([ring @ turn.T for ring in rings], FillRule.EvenOdd).simplify(1.2 * FLOOR_CELL)
+    contours = find_contours(opened if opened.any() else taken, 0.5, positive_orientation="high")  # anticlockwise
+    rings = [(ring[:-1] + 0.5) * FLOOR_CELL + low for ring in contours]
+    outline = CrossSection([ring @ turn.T for ring in rings]).simplify(1.2 * FLOOR_CELL)
     if outline.is_empty():
         outline = CrossSection.hull_points(np.concatenate(rings) @ turn.T)
     return as_mesh(Manifold.extrude(outline, THICKNESS).translate((0, 0, -THICKNESS)))

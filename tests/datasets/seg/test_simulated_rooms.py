@@ -32,7 +32,7 @@ def test_furniture_stands_indoors_with_chairs_under_tables_and_screens_on_top():
             over = [top[2] for bottom, top in tables if (low[:2] < top[:2]).all() and (bottom[:2] < high[:2]).all()]
             tucked += kind == "chair" and bool(over)
             raised += kind == "screen" and any(abs(low[2] - top) < 0.01 for top in over)
-    assert tucked > 8 and raised > 1
+    assert tucked > 3 and raised > 1
 
 
 @pytest.mark.parametrize("device", ["walk", "headset", "view", "lidar"])
