@@ -109,7 +109,7 @@ def pack(run: Path) -> None:
         data["weights"] = []
     elif metadata["config"].get("task") == "align":
         name = "encoder"
-    elif name == "seg" and data["simulate"]["kind"] == "rooms":
+    elif name == "seg" and data["simulate"].get("kind") == "rooms":
         name = "rooms"
     write_weights(ROOT / "pretrained" / f"{name}.safetensors", tensors, metadata)
 
