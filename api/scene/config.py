@@ -26,9 +26,9 @@ class PredictConfig:
     classes: list[str] | str | None = None  # any names to choose among: a list, or a file with one a line
     min_probability: float | None = None  # under this, the name is `object`; default: 0.5, or 0.8 if shipped
     faces: int | None = None  # face budget of each object; default: 500, or 300 with --mesh, where its decoder competes
-    route: Literal["auto", "decoder", "classical"] = "auto"  # what makes each mesh from the completed surface
+    route: Literal["auto", "decoder", "classical"] = "auto"  # of each mesh; auto tries a decoder only with --mesh
     texture: int | None = None  # side in pixels of each colour map; 0 bakes none; default: 256 to 2048, by the points
-    min_score: float | None = None  # the seg model's score under which an object is left out; default: the model's own
+    min_score: float | None = None  # the seg model's score under which an object is left out; default: at most 0.35
 
     def __post_init__(self) -> None:
         require(0 <= (self.min_probability or 0) <= 1, "predict.min_probability", self.min_probability, "from 0 to 1")

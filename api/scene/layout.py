@@ -21,6 +21,7 @@ BESIDE = 1 / 4  # the support is looked for this far round an object
 ONE_LEVEL = 1 / 20  # heights that differ by less are one support, which a camera bends a little
 HIGHEST_FOOT = 1.0  # an object may hide its foot behind another, but one that starts higher up stands on nothing seen
 PLATE_CELL = 1 / 6  # a support's points hang together across gaps of this size
+STANDING_OUT = 0.4  # of an object's points, at least; with fewer, it is a patch of its support
 CRUMB = 0.05  # of an object's points: a smaller patch, apart from the others, is the mask's spill
 
 
@@ -78,8 +79,8 @@ class Layout:
         cluster.level = known
         # Where a mask spills onto the support, the object would get a skirt.
         above = points[points[:, 2] > max(level, known) + self.tolerance / 2]
-        if len(above) < FEWEST_POINTS:
-            raise UserError(f"it has fewer than {FEWEST_POINTS} points that stand out from its support")
+        if len(above) < max(FEWEST_POINTS, STANDING_OUT * len(points)):
+            raise UserError("it hardly stands out from its support")
         cluster.points = above
         return cluster
 

@@ -32,6 +32,7 @@ from tercet.models.geometry.triangles import Mesh, face_normals, is_watertight, 
 from tercet.models.geometry.viewpoint import camera_frame_up, find_viewpoint
 from tercet.models.geometry.voxels import group_means, thin
 from tercet.models.isolation import isolated
+from tercet.models.seg.calibration import lowest_score
 from tercet.models.seg.fit import TABLE_TOP, UNITS, fitting_model, fitting_unit, says_why, survey_scan
 from tercet.models.seg.measure import measure
 from tercet.models.seg.predictor import Predictor
@@ -49,6 +50,7 @@ from .room import IN_WALLS, RoomLayout
 Run = str | Path | None
 FEWEST_POINTS = 100
 RANGE = 10.0  # object sizes from a camera, 2.2 m for the shipped model: beyond, its noise is as large as the objects
+DOUBTFUL = 0.35  # objects are kept down to this score, as a missing one leaves what stood on it in the air
 WIDEST_GAP = 0.05  # metres under a piece of furniture; above it, its legs were neither seen nor guessed
 FEWEST_PAINTED = 20
 MOST_PAINTED = 40_000  # points that a support's texture is made from
@@ -76,7 +78,9 @@ class SceneMaker:
         self.namer = Namer(None if cls is None else Path(cls), wanted, device)
 
         self.faces = wanted.faces or (300 if mesh else 500)
-        meshing = {"faces": self.faces, "route": wanted.route, "closed": True, "clean": True}
+        # The shipped decoder does not win on a depth camera's objects, and takes seconds to find that out.
+        route = "classical" if wanted.route == "auto" and mesh is None else wanted.route
+        meshing = {"faces": self.faces, "route": route, "closed": True, "clean": True}
         meshing |= {"texture": 0, "lods": [], "quads": False, "format": "glb"}
         self.mesher = predictor_of(_weights(mesh, "mesh"), device, {"predict": meshing})
         if self.mesher.model.config.condition != "point":
@@ -91,8 +95,10 @@ class SceneMaker:
         """Makes it the present scan's."""
         if run not in self.segmenters:
             min_score = self.config.predict.min_score
-            grouping = {} if min_score is None else {"group": {"min_score": min_score}}
-            self.segmenters[run] = predictor_of(_weights(run, "seg"), self.device, grouping)
+            segmenter = self.segmenters[run] = predictor_of(_weights(run, "seg"), self.device, {})
+            grouping = segmenter.model.grouping
+            own = lowest_score(segmenter.model.calibration.tolist(), grouping)
+            grouping.min_score = min(own, DOUBTFUL) if min_score is None else min_score
         self.segmenter = self.segmenters[run]
         self.object_size = self.segmenter.model.config.lengths[1]
 
@@ -309,7 +315,8 @@ class SceneMaker:
             measures=_measures(mesh, bottom if base is None else base, scene, self.config.scene.density),
         )
         for warning in result.warnings:
-            scene.warn(f"{one.name}: {warning}")
+            if "stray points" not in warning:  # a mask's spill, and no fault of the scan's
+                scene.warn(f"{one.name}: {warning}")
         layout.place(cluster.number, mesh)
         made[cluster.number] = one
         scene.objects.append(one)

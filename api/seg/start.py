@@ -4,7 +4,7 @@ from pathlib import Path
 
 import torch
 
-from tercet.common.config import read_config
+from tercet.common.config import from_dict, read_config, to_dict
 from tercet.common.logs import log
 from tercet.common.warm_start import warm_start
 from tercet.common.weights import Weights, read_weights, require_task
@@ -34,7 +34,7 @@ def take_shape(config: Config, out: Path, start_from: Path | None) -> tuple[floa
     """
     stored = None
     if (out / "warm_start.json").exists() and (out / "config.yaml").exists():
-        stored = read_config(out / "config.yaml", "seg")
+        stored = to_dict(from_dict(Config, read_config(out / "config.yaml", "seg")))
     elif start_from and not config.warm_start.remap:
         stored = read_weights(start_from, "seg", foreign=True).metadata.get("config")
     if not stored:

@@ -14,7 +14,7 @@ from .convex import as_mesh, convex_pieces, mass_properties
 from .triangles import Mesh
 
 COLUMNS = 28  # across a body, of the verticals along which its gaps are measured
-GAPS = (0.005, 0.02, 0.05, 0.1, 0.15)  # of its diagonal: the next is filled only if it would topple without
+GAPS = (0.005, 0.02, 0.05, 0.1, 0.15, 0.3)  # of its diagonal: the next is filled only if it would topple without
 MARGIN = 0.6  # a load is held to this share of the way from the middle of its contacts to their edge
 MOST_SHIFT = 0.6  # of the way from the centre of a body's volume to its outline
 

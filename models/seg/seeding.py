@@ -4,11 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.spatial import cKDTree
 
 CANDIDATE = 0.03  # a superpoint that is less likely to be on an object takes no part
 SEEDS_A_PASS = 96
 PATCH = 1000  # candidates that one pass spreads its seeds over: a crowded table top
 REACH = 1.5  # object sizes round a patch's votes, beyond which its masks have nothing to find
+MOST_NEAR = 2500  # candidates that a pass draws its masks over: those whose votes are nearest to its seeds'
+MOST_LOOKS = 2  # patches that a candidate takes part in. Clutter that no mask is sure of would else be seeded all over
 SAME = 0.7  # times its score: the share of a mask that better ones may cover before it counts as one of them
 ALIKE_IOU = 0.7  # masks of one pass that overlap by more are averaged
 FAINTEST = 0.02  # the probability at which the best mask still gets a superpoint that is surely on some object
@@ -44,6 +47,7 @@ class ObjectSearch:
         self.sizes = sizes
         self.votes = votes
         self.waiting = self.on_object.copy()
+        self.looks = np.zeros(len(sizes), np.int64)
         self.masks: list[Mask] = []
 
     @property
@@ -59,11 +63,16 @@ class ObjectSearch:
             patch = np.sort(patch[np.argpartition(distances, PATCH)[:PATCH]])
         seeds = patch[_spread(self.votes[patch], SEEDS_A_PASS)]
         self.waiting[seeds] = False
+        self.looks[patch] += 1
+        self.waiting[patch[self.looks[patch] >= MOST_LOOKS]] = False
 
         near = np.arange(len(centres))
         if len(centres) > 2 * PATCH:
             far = (centres < centres[seeds].min(0) - REACH) | (centres > centres[seeds].max(0) + REACH)
             near = np.flatnonzero(~far.any(1))
+        if len(near) > MOST_NEAR:
+            distances = cKDTree(np.nan_to_num(centres[seeds])).query(np.nan_to_num(centres[near]))[0]
+            near = np.union1d(near[np.argpartition(distances, MOST_NEAR)[:MOST_NEAR]], seeds)
         return near, np.searchsorted(near, seeds)
 
     def add(self, near: np.ndarray, masks: np.ndarray, scores: np.ndarray) -> None:
