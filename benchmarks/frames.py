@@ -9,6 +9,7 @@ FRAMES holds <set>/val/<scene>/, <set>/models/ and <set>/names.json. --names giv
 import argparse
 import json
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -84,6 +85,18 @@ def sheet_column(scene: Scene) -> Image.Image:
     return Image.fromarray(np.vstack(panes))
 
 
+def timing(function: Callable, seconds: list[float]) -> Callable:
+    """`function`, which now adds its CPU time to the last of `seconds`."""
+
+    def timed(*arguments: object) -> object:
+        began = time.process_time()
+        result = function(*arguments)
+        seconds[-1] += time.process_time() - began
+        return result
+
+    return timed
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
@@ -96,14 +109,17 @@ def main() -> None:
     torch.set_num_threads(1)
 
     rows, seconds, moved, overlaps, columns = [], [], [], [], []
+    naming: list[float] = []  # seconds of each frame
     for listing in sorted(args.data.glob("*/names.json"), reverse=True):
         classes = list(json.loads(listing.read_text()).values()) if args.names else None
         maker = SceneMaker(args.seg, predict={"classes": classes})
+        maker.namer.name = timing(maker.namer.name, naming)  # type: ignore[method-assign]
         for depth in sorted(listing.parent.glob("val/*/depth/*.png")):
             stem = f"{listing.parent.name}-{depth.parents[1].name}"
             truths = read_truths(depth, read_geometry(depth))
             given = sum((number + 1) * truth.mask for number, truth in enumerate(truths)) - 1 if args.masks else None
 
+            naming.append(0.0)
             began = time.process_time()
             scan = read_geometry(depth)
             scene = maker.make(scan.points, scan.colors, given, progress=False, name=stem, cameras=scan.cameras)
@@ -129,6 +145,8 @@ def main() -> None:
     print(f"{sum(distance < STILL for distance in moved)} of {len(moved)} free bodies move less than {STILL} m")
     print(f"bodies start at most {1000 * max(overlaps):.2f} mm inside each other")
     print(f"median {np.median(seconds):.1f} s, most {max(seconds):.1f} s, of CPU time on one thread")
+    rest = np.subtract(seconds, naming)
+    print(f"less the naming: median {np.median(rest):.1f} s, most {rest.max():.1f} s")
     if args.picture:
         Image.fromarray(np.hstack(columns)).save(args.picture)
 

@@ -24,7 +24,9 @@ class DataConfig:
 @dataclass
 class PredictConfig:
     classes: list[str] | str | None = None  # any names to choose among: a list, or a file with one a line
-    min_probability: float | None = None  # under this, the name is `object`; default: 0.5, or 0.8 if shipped
+    min_probability: float | None = (
+        None  # under this, the name is `object`; default: 0.8; 0.5 with --cls; 0.2 with classes
+    )
     faces: int | None = None  # face budget of each object; default: 500, or 300 with --mesh, where its decoder competes
     route: Literal["auto", "decoder", "classical"] = "auto"  # of each mesh; auto tries a decoder only with --mesh
     texture: int | None = None  # side in pixels of each colour map; 0 bakes none; default: 256 to 2048, by the points

@@ -68,14 +68,19 @@ class Namer:
         if self.predictor.part_table:
             raise UserError(f"{weights.path}: labels parts; --cls takes a model that names whole objects")
         usual = 0.5 if self.is_asked_for else 0.8
+        if self.tower is not None:  # a user's words are often near each other, and then share the probability
+            usual = 0.2
         self.min_probability = usual if config.min_probability is None else config.min_probability
 
     def name(self, mesh: Mesh, maps: Maps | None, points: np.ndarray, cameras: list[Camera]) -> Name:
         """`mesh` is in metres, with z up. `points` are the object's seen ones, in the `cameras`' coordinates."""
+        crop = None if self.tower is None else photo_crop(points, cameras)
+        if self.tower is not None:  # each rendered view costs as much as the photograph, and tells less
+            self.predictor.preparer.points = self.predictor.config.encoder.views if crop is None else 1
         found = self._by_shape(mesh, maps)
         guess, probability = found["top"][0]
         is_plausible = found["label"] == guess  # or it is unlike all that the model knows
-        if self.tower is not None and (crop := photo_crop(points, cameras)) is not None:
+        if crop is not None:
             names, by_shape = zip(*found["top"], strict=True)
             logits = (1 - SHAPE_SHARE) * self._by_photo(crop, names) + SHAPE_SHARE * np.log(np.add(by_shape, 1e-9))
             guess = names[logits.argmax()]

@@ -70,4 +70,5 @@ def _measure(entries: list[Entry], uses_colors: bool) -> tuple[dict[str, float],
         return scene
 
     lengths = survey(map(noted, some_scenes(entries)))
-    return lengths, {key: float(np.median([own[key] for own in traits])) for key in traits[0]}
+    medians = {key: float(np.median([own[key] for own in traits])) for key in traits[0]}
+    return lengths, medians | {"colors": all(own["colors"] for own in traits)}  # else it has learned to do without

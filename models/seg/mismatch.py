@@ -85,7 +85,7 @@ def mismatches(
         found.append("it is much taller for its width than the training scenes; if z is not its up axis, set data.up")
     if "height" in trained_on and (why := _other_kind(measured, trained_on)) and not found:
         found.append(f"it is unlike the training scans, as {why}; expect poor results, or train on such scans")
-    if colors is None and trained_on["colors"] > 0.5:
+    if colors is None and trained_on["colors"]:
         found.append("it has no colour, but the model was trained with colour; expect worse results")
     return found
 

@@ -63,8 +63,9 @@ class ObjectSearch:
             patch = np.sort(patch[np.argpartition(distances, PATCH)[:PATCH]])
         seeds = patch[_spread(self.votes[patch], SEEDS_A_PASS)]
         self.waiting[seeds] = False
-        self.looks[patch] += 1
-        self.waiting[patch[self.looks[patch] >= MOST_LOOKS]] = False
+        if len(centres) > PATCH:
+            self.looks[patch] += 1
+            self.waiting[patch[self.looks[patch] >= MOST_LOOKS]] = False
 
         near = np.arange(len(centres))
         if len(centres) > 2 * PATCH:

@@ -229,7 +229,7 @@ def test_meshes_alone_train_a_model_that_measures_and_splits_what_it_finds(tmp_p
     run, out, seen = tmp_path / "run", tmp_path / "out", tmp_path / "seen"
     words = "data.simulate.scenes=[8,2,2] data.simulate.objects=[2,3] data.simulate.spacing=[0.07,0.07] data.workers=0"
     given = ["--config", "seg/simulated", "--data", meshes, *words.split()]
-    brief = "train.max_steps=60 model.widths=[16,16] model.backend=torch group.turns=2 train.eval_every=99"
+    brief = "train.max_steps=100 model.widths=[16,16] model.backend=torch group.turns=2 train.eval_every=99"
     seg(*given, "--out", run, *brief.split(), "eval.samples=0", "log.copy_source=false")
     assert load_file(run / "best.safetensors")["calibration"][:2].tolist() != [1, 0]
     seg("eval", "--weights", run, "--out", tmp_path / "val", "data.split=val", "eval.samples=1")

@@ -29,6 +29,7 @@ from tercet.models.seg.superpoints import find_superpoints
 from tercet.models.seg.tiles import split_into_tiles
 
 CONFIG = ModelConfig(0.12, 1.3, widths=[16, 16, 32], split_widths=[32], refine_width=8, score_grid=6, backend="torch")
+CONFIG = replace(CONFIG, decoder="tree", with_refine=True, calibrated=False)
 ROOM = make_room((0, 1), 4000)
 
 
@@ -50,7 +51,7 @@ def memorised():
         optimizer.step()
     sections = {
         "model": CONFIG,
-        "group": GroupingConfig(),
+        "group": GroupingConfig(turns=1, min_score=0.1),  # it has memorised one grid of voxels
         "superpoints": SuperpointConfig(thin=0),
         "tile": TileConfig(),
     }

@@ -41,7 +41,7 @@ def model():
 def predictor(model, tile=10**6, **group):
     sections = {
         "model": CONFIG,
-        "group": GroupingConfig(**group),
+        "group": GroupingConfig(**{"turns": 1, "min_score": 0.1} | group),  # it has memorised one grid of voxels
         "superpoints": SuperpointConfig(thin=0),
         "tile": TileConfig(tile),
     }
