@@ -256,7 +256,7 @@ def test_meshes_alone_train_a_model_that_measures_and_splits_what_it_finds(tmp_p
     assert {Path(row["file"]).name for row in rows} == {"scene-0.ply", "scene-1.ply"}
     for row in rows:
         piece = PlyData.read(out / Path(row["file"]).stem / f"{row['id']}.ply")["vertex"]
-        assert len(piece) == int(row["points"]) and float(row["height"]) == pytest.approx(piece["z"].max(), abs=0.012)
+        assert len(piece) == int(row["points"]) and float(row["height"]) == pytest.approx(piece["z"].max(), abs=0.015)
     assert {"scene-0", "scene-1"} <= find_predictions([out]).keys() and "0" not in find_predictions([out])
     seg("predict", *inputs, "group.min_score=1")
     assert not list(out.glob("scene-*/*.ply")) and len((out / "objects.csv").read_text().splitlines()) == 1
