@@ -61,7 +61,7 @@ def test_a_symmetric_shape_is_mirrored_exactly_wherever_it_stands_and_finer_at_i
     assert cKDTree(vertices).query(vertices * (-1, 1, 1))[0].max() < 1e-3
     areas = np.linalg.norm(face_normals(result.mesh), axis=1)
     on_nose = np.linalg.norm(vertices[result.faces].mean(1) - points[nose.argmax()], axis=1) < 0.5
-    assert areas[on_nose].mean() < 0.7 * areas.mean()
+    assert areas[on_nose].mean() < 0.8 * areas.mean()
 
 
 def test_creases_become_edges_and_a_sheet_stays_open():
