@@ -159,7 +159,10 @@ def _from_geometry(geometry: Geometry, stem: str) -> Asset:
         )
         part.polygons = None if polygons is None else _joined(indexed, polygons[rows])
         parts.append(part)
-    return blueprint.asset(parts)
+    asset = blueprint.asset(parts)
+    tiled = {appearance.materials[owner].tile_of for owner in looks}
+    asset.is_tiled = len(blueprint.tree["meshes"]) == 1 and len(tiled) == 1 and None not in tiled
+    return asset
 
 
 def _add_nodes(tree: dict, groups: list[Group], points: np.ndarray) -> list[np.ndarray]:

@@ -116,6 +116,7 @@ class Material:
     emission: "Material | None" = None  # the light that it gives off, at the same texture coordinates
     # The rest is read from MTL and USD, for results that keep their materials.
     name: str = ""
+    tile_of: int | None = None  # the UDIM material that it is one tile of
     numbers: dict[str, float] = field(default_factory=dict)  # alpha, cutoff, roughness, metallic
     maps: dict[str, Map] = field(default_factory=dict)  # alpha, roughness, metallic, occlusion, normal
     statements: list[tuple[str, Texture | None]] = field(
@@ -198,7 +199,9 @@ class Appearance:
                 }
                 texture = material.texture.tile(number)
                 name = f"{material.name}.{number}"
-                self.materials.append(replace(material, texture=texture, wrap=(CLAMP, CLAMP), name=name, maps=maps))
+                self.materials.append(
+                    replace(material, texture=texture, wrap=(CLAMP, CLAMP), name=name, maps=maps, tile_of=owner)
+                )
             self.materials[owner] = Material()
 
     @property

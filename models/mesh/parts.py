@@ -31,7 +31,7 @@ def keeps_parts(asset: Asset, config: PredictConfig) -> bool:
     """Whether the result is to be the asset with fewer faces, and not one new solid."""
     if config.parts != "auto":
         return config.parts == "keep"
-    if config.wants_one_mesh or config.format not in ("glb", "obj"):
+    if config.wants_one_mesh or config.format not in ("glb", "obj") or (config.texture and asset.is_tiled):
         return False
     if _has_structure(asset, config):
         return True

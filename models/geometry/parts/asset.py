@@ -76,7 +76,8 @@ class Asset:
     parts: list[Part]
     looks: list[Look]  # the last is that of a part without a material
     document: Any = None  # what only a writer needs: nodes, materials, images, skins and animations
-    unbaked: list[str] = field(default_factory=list)  # what one baked mesh cannot hold, such as "its skin"
+    unbaked: list[str] = field(default_factory=list)  # what one baked mesh cannot hold, such as "skin"
+    is_tiled: bool = False  # its parts are only the UDIM tiles of one material on one object
 
     @property
     def shown(self) -> list[Part]:

@@ -220,3 +220,16 @@ def test_a_usd_stage_keeps_its_hierarchy_and_pivots(tmp_path):
         ("leaf", None),
     ]
     assert nodes[2]["matrix"][12] == 5 and trimesh.load(tmp_path / "a.glb").bounds[:, 0].tolist() == [5, 11]
+
+
+def test_udim_tiles_are_kept_or_baked_into_the_one_atlas_that_is_asked_for(tmp_path):
+    for number, color in ((1001, "red"), (1002, "blue")):
+        Image.new("RGB", (2, 2), color).save(tmp_path / f"skin.{number}.png")
+    (tmp_path / "a.mtl").write_text("newmtl skin\nmap_Kd skin.<UDIM>.png\n")
+    corners = "v 0 0 0\nv 1 0 0\nv 0 1 0\nv 0 0 1\nvt 0.5 0.5\nvt 1.5 0.5\n"
+    faces = "f 1/1 3/1 2/1\nf 1/1 2/1 4/1\nf 1/2 4/2 3/2\nf 2/2 3/2 4/2\n"
+    (tmp_path / "a.obj").write_text(f"mtllib a.mtl\n{corners}usemtl skin\n{faces}")
+    for texture, parts in ((None, 2), (64, 1)):
+        write_result(tmp_path / "b.glb", predict(tmp_path / "a.obj", texture=texture))
+        colors = shown_at(tmp_path / "b.glb", "color", [(0.3, 0.3, 0), (0, 0.3, 0.3)])
+        assert len(read(tmp_path / "b.glb").parts) == parts and np.abs(colors - np.eye(3)[::2]).max() < 0.02
