@@ -10,6 +10,7 @@ data:
 train:
   max_steps: 7000
   batch_size: 8
+  precision: auto  # bf16 takes a third off the network's time on a processor that has it
   save_every: 125
 optim:
   name: muon
