@@ -249,13 +249,16 @@ def compare(
         torch.optim.AdamW(theirs.parameters(), args.lr, args.betas, args.eps, args.wd),
     )
     seen: list[Tensor] = []
+    logits = ours.backbone.logits
+
+    def recorded(points: Tensor, texts: Tensor) -> Tensor:
+        seen.append(logits(points, texts))
+        return seen[-1]
+
     for step in range(STEPS):
         batch = collate([stage.train_set[0, CLOUDS * step + row] for row in range(CLOUDS)])
         torch.manual_seed(step)
-        logits = ours.backbone.logits
-        with mock.patch.object(
-            ours.backbone, "logits", lambda *given, own=logits: seen.append(own(*given)) or seen[-1]
-        ):
+        with mock.patch.object(ours.backbone, "logits", recorded):
             loss = ours(batch, config.label_smoothing)["loss"]
         torch.manual_seed(step)
         starts = itertools.count()  # of its farthest point sampling, which are random where ours are fixed

@@ -82,7 +82,7 @@ def sheet_column(scene: Scene) -> Image.Image:
             (320 * x, 240 * y), name, "black", anchor="mb", stroke_width=1, stroke_fill="white"
         )
     panes.append(Image.fromarray(picture(pictured, 150, 320)["scene"][40:280]))
-    return Image.fromarray(np.vstack(panes))
+    return Image.fromarray(np.vstack([np.asarray(pane) for pane in panes]))
 
 
 def timing(function: Callable, seconds: list[float]) -> Callable:
@@ -148,7 +148,7 @@ def main() -> None:
     rest = np.subtract(seconds, naming)
     print(f"less the naming: median {np.median(rest):.1f} s, most {rest.max():.1f} s")
     if args.picture:
-        Image.fromarray(np.hstack(columns)).save(args.picture)
+        Image.fromarray(np.hstack([np.asarray(column) for column in columns])).save(args.picture)
 
 
 if __name__ == "__main__":

@@ -20,11 +20,12 @@ from tercet.common.distributed import World
 from tercet.common.meters import format_values
 from tercet.common.warm_start import load_own_weights
 from tercet.common.weights import read_weights
-from tercet.datasets.mesh import MeshDataset, Shape
+from tercet.datasets.mesh import MeshDataset
 from tercet.datasets.render import render_mesh, render_points, save_sheet
 from tercet.models.geometry.distances import distance_to_cloud
 from tercet.models.geometry.triangles import convex_hull, spread_points
 from tercet.models.mesh import Mesh, MeshModel, Result, Tokenizer, metrics, snap
+from tercet.models.mesh.examples import Shape
 
 PICTURED = 10
 

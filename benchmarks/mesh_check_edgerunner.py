@@ -121,7 +121,7 @@ def compare_encoder(folder: Path, options: Any) -> bool:
     ours.load_state_dict(in_our_names(theirs.state_dict()))
     bucket = import_module("core.utils").quantize_num_faces
     assert all(count_bucket(faces, config.model.count_edges) == bucket(faces) for faces in range(1, 10_000))
-    found = {}
+    found: dict[str, float] = {}
 
     def losses(step: int) -> tuple[Tensor, Tensor]:
         """The KL term, and a fixed random function of the latent in the decoder's place."""
@@ -153,7 +153,10 @@ def compare_image_stage(folder: Path, options: Any, tower: str) -> bool:
     def losses(step: int) -> tuple[Tensor, Tensor]:
         latent, noise, level = torch.randn(1, *ours.shape), torch.randn(1, *ours.shape), torch.tensor([50 + 400 * step])
         hidden = torch.tensor([step == 1])
-        draws = {"rand": lambda *_, **__: 1.0 - hidden[:, None, None].float(), "randn_like": lambda _: noise}
+        draws: dict[str, Any] = {
+            "rand": lambda *_, **__: 1.0 - hidden[:, None, None].float(),
+            "randn_like": lambda _: noise,
+        }
         with mock.patch.multiple(torch, **draws, randint=lambda *_, **__: level):
             theirs.point_encoder.forward = lambda _: mock.Mock(mode=lambda: latent)
             expected = theirs({"cond": pixels, "points": latent})["loss"]

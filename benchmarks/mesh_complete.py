@@ -46,9 +46,8 @@ def single_views(data: Path, split: str, only: str) -> Iterator[Scan]:
     for path in (path for name in ("scans", "things") for path in sorted((data / name / split).glob(only))):
         given, rng = io.read_geometry(path), np.random.default_rng(zlib.crc32(path.stem.encode()))
         low, high = given.points.min(0), given.points.max(0)
-        truth = Mesh(
-            (given.points - (low + high) / 2 * (1, 0, 1) - low * (0, 1, 0)) / np.linalg.norm(high - low), given.faces
-        )
+        foot = (low + high) / 2 * (1, 0, 1) + low * (0, 1, 0)
+        truth = Mesh((given.points - foot) / np.linalg.norm(high - low), np.asarray(given.faces))
         centre = (truth.vertices.min(0) + truth.vertices.max(0)) / 2
         camera = Pinhole.framing(cameras_around(truth.vertices, 1, rng, (25, 50))[0], centre, 0.5, 128)
         depth, faces = measure_depth(camera.look(joined([truth, TABLE])), Sensor(jitter=0.003 / 2), 2.0, rng)

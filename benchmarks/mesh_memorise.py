@@ -41,7 +41,8 @@ def memorise(files: list[Path], folder: Path, settings: list[str]) -> list[bool]
         vertices, faces = fit_unit_cube(given.points), np.asarray(given.faces)
         points, normals, _ = sample_surface(vertices, faces, config.data.points, np.random.default_rng(12345))
         result = predictor.generate(points, normals, None, 0).raw
-        made, truth = snap(*result, config.tokenizer.bins), snap(vertices, faces, config.tokenizer.bins)
+        made = snap(result.vertices, result.faces, config.tokenizer.bins)
+        truth = snap(vertices, faces, config.tokenizer.bins)
         same.append(all(np.array_equal(*pair) for pair in zip(made, truth, strict=True)))
         print(f"{path.name}: {len(truth.faces)} faces, {len(made.faces)} made, identical: {same[-1]}")
     return same

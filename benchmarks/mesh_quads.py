@@ -106,7 +106,7 @@ def dense_models(files: list[Path], out: Path) -> None:
         if not target.exists():
             began = time.process_time()
             result = predictor.predict(truth.vertices, faces=truth.faces)
-            io.write_mesh(target, *result.mesh, result.polygons)
+            io.write_mesh(target, result.mesh.vertices, result.mesh.faces, result.polygons)
             target.with_suffix(".seconds").write_text(str(time.process_time() - began))
         ours = score(target, truth) | {"seconds": float(target.with_suffix(".seconds").read_text())}
         records["Tercet"].append(ours)

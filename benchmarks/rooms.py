@@ -108,7 +108,7 @@ def from_above(room: Room, instances: np.ndarray) -> np.ndarray:
 
 
 def score(args: argparse.Namespace) -> None:
-    predictor = tercet.load(args.weights, **({"group": {"turns": args.turns}} if args.turns else {}))
+    predictor = tercet.load(args.weights, group={"turns": args.turns} if args.turns else {})
     names = np.array(predictor.classes.names)
     rooms = read_rooms(args.data)
     total: Counter = Counter()

@@ -38,7 +38,7 @@ def simulated_scans(args: argparse.Namespace) -> Iterator[Any]:
     from tercet.datasets.seg.simulated.library import Library, list_meshes
 
     library = Library([[(file, 1) for file in list_meshes(args.data, []) if file.split in args.split]])
-    finer = {"spacing": (args.spacing, args.spacing), "noise": 0.001} if args.spacing else {}
+    finer: dict[str, Any] = {"spacing": (args.spacing, args.spacing), "noise": 0.001} if args.spacing else {}
     config = SimulateConfig(size=None, views=(3, 3), objects=(4, 8), **finer)
     return (compose(library, config, np.random.default_rng(seed)) for seed in range(args.count))
 
@@ -46,7 +46,7 @@ def simulated_scans(args: argparse.Namespace) -> Iterator[Any]:
 def true_mesh(placed: Any) -> Mesh:
     given = read_geometry(placed.prop.name, materials=False)
     points = (turn_up(given.points, "y", "z") - placed.prop.centre) / placed.prop.size
-    return Mesh(points @ placed.matrix + placed.offset, given.faces)
+    return Mesh(points @ placed.matrix + placed.offset, np.asarray(given.faces))
 
 
 def simulated(maker: SceneMaker, args: argparse.Namespace) -> None:

@@ -79,7 +79,10 @@ def write_stand_ins(root: Path) -> None:
         instances = np.where(room.instances < 0, IGNORED, room.instances)
         points = (0.3 * (room.points - room.points.mean(0))).astype(np.float32)
         (root / split).mkdir(exist_ok=True)
-        torch.save((points, 2 * room.colors - 1, labels, instances), root / split / f"scene{number}_inst_nostuff.pth")
+        torch.save(
+            (points, 2 * np.asarray(room.colors) - 1, labels, instances),
+            root / split / f"scene{number}_inst_nostuff.pth",
+        )
 
 
 def leaves_numbered_through_the_batch() -> contextlib.AbstractContextManager:
@@ -141,7 +144,7 @@ def compare_pass(ours: SSTNet, config: Config, batch: Batch, theirs: tuple[dict,
     out = ours.infer(batch)
     with mock.patch.object(ours, "infer", lambda _: out):
         terms = ours(batch, config.loss.score_ramp, config.loss.dice_smoothing)
-    sum(getattr(config.loss, name) * term for name, term in terms.items()).backward()
+    torch.stack([getattr(config.loss, name) * term for name, term in terms.items()]).sum().backward()
     expected, loss, their_terms = theirs
     loss.backward()
     same_terms = {

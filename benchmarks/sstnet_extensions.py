@@ -15,7 +15,7 @@ from .originals import stand_in
 
 def install() -> None:
     convolutions = {kind.__name__: kind for kind in (SubMConv3d, SparseConv3d, SparseInverseConv3d, SparseSequential)}
-    stand_in("spconv", SparseConvTensor=SparseConvTensor, **convolutions)
+    stand_in("spconv", None, SparseConvTensor=SparseConvTensor, **convolutions)
     stand_in("spconv.modules", SparseModule=SparseModule)
     stand_in(
         "torch_scatter",

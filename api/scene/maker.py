@@ -80,7 +80,7 @@ class SceneMaker:
         self.faces = wanted.faces or (300 if mesh else 500)
         # The shipped decoder does not win on a depth camera's objects, and takes seconds to find that out.
         route = "classical" if wanted.route == "auto" and mesh is None else wanted.route
-        meshing = {"faces": self.faces, "route": route, "closed": True, "clean": True}
+        meshing: dict[str, Any] = {"faces": self.faces, "route": route, "closed": True, "clean": True}
         meshing |= {"texture": 0, "lods": [], "quads": False, "format": "glb"}
         self.mesher = predictor_of(_weights(mesh, "mesh"), device, {"predict": meshing})
         if self.mesher.model.config.condition != "point":

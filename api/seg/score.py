@@ -82,7 +82,7 @@ class Scoresheet:
                 save_table(out, *table)
             save_gallery(out, "3-scenes", "The worst scans, by class and by object", gallery)
 
-        scores = self._score(predictions) | {"intervals": ranges["prediction"], "scans": scans}
+        scores: dict[str, Any] = self._score(predictions) | {"intervals": ranges["prediction"], "scans": scans}
         scores["unreadable"] = len(self.dataset) - len(self.judged)
         floor = self._score(baselines)
         for key in ("ap", "ap50"):

@@ -11,7 +11,6 @@ import torch
 from tercet.common import checkpoints
 from tercet.common.loader import Step
 from tercet.common.meters import peak_memory_gb
-from tercet.common.optim import choose_precision
 
 from .harness import autocast_to, descend
 
@@ -25,12 +24,16 @@ LOSSES: dict[str, Callable[[Any, Any, Any], torch.Tensor]] = {
 
 def attach(skipped: int, timed: int, with_bare_loop: bool) -> None:
     """A turn skips some steps, times the next, prints the seconds that one takes, and waits for GO."""
-    load, to_device, run, stamps, batches = checkpoints.load_checkpoint, Step.to, [], [], []  # type: ignore[var-annotated]
+    load = checkpoints.load_checkpoint
+    to_device = Step.to
+    runs: list[checkpoints.Run] = []
+    stamps: list[float] = []
+    batches: list[Any] = []
     signal.pthread_sigmask(signal.SIG_BLOCK, [GO])
 
-    def loaded(checkpoint: Any, *arguments: Any) -> None:
-        load(checkpoint, *arguments)
-        run.extend(arguments)
+    def loaded(checkpoint: Any, run: checkpoints.Run) -> None:
+        load(checkpoint, run)
+        runs.append(run)
 
     def arrived(step: Step, device: torch.device) -> None:
         """A step lasts from its arrival to that of the next."""
@@ -38,7 +41,7 @@ def attach(skipped: int, timed: int, with_bare_loop: bool) -> None:
         stamps.append(_now(device))
         if len(stamps) > skipped + timed:
             _end_turn(
-                run,
+                runs[-1],
                 (stamps[-1] - stamps[skipped]) / timed,
                 batches[skipped:] if with_bare_loop else [],
                 [skipped, timed],
@@ -50,16 +53,20 @@ def attach(skipped: int, timed: int, with_bare_loop: bool) -> None:
     checkpoints.load_checkpoint, Step.to = loaded, arrived  # type: ignore[method-assign, assignment]
 
 
-def _end_turn(run: list[Any], seconds: float, batches: list[Any], steps: list[int]) -> None:
-    info, parts, state, world = run
-    config, device, began = info.config, world.device, _now(world.device)
-    checkpoints.save_checkpoint(info, parts, state, world)  # and count a step's share of that
+def _end_turn(run: checkpoints.Run, seconds: float, batches: list[Any], steps: list[int]) -> None:
+    config, state, world = run.config, run.state, run.world
+    device = world.device
+    began = _now(device)
+    checkpoints.save_checkpoint(run)  # and count a step's share of that
     saving = (_now(device) - began) / (config.train.save_every or state.total_steps)
-    autocast, began = autocast_to(choose_precision(config.train, device), device), _now(device)
+
+    autocast = autocast_to(run.precision, device)
+    model = run.checkpointed["model"]
+    began = _now(device)
     for batch in batches:
         with autocast():
-            loss = LOSSES[info.task](parts["model"], batch, config)
-        descend(loss, parts["model"], parts["optimizer"])
+            loss = LOSSES[run.task](model, batch, config)
+        descend(loss, model, run.checkpointed["optimizer"])
     result = {
         "script": seconds + saving,
         "bare": (_now(device) - began) / len(batches) if batches else None,

@@ -6,12 +6,13 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from tercet.common.errors import DataError
+from tercet.models.geometry.texture.bake import Maps
 from tercet.models.geometry.texture.colors import to_linear
 
 from .glb import VERTICES, Glb
@@ -19,19 +20,6 @@ from .write import float32_centre, save, vertex_lines, write_mesh
 
 GREY, ROUGHNESS = 0.8, 0.7
 SOFT = 0.02  # with a larger share of half-transparent texels, a material is blended and not cut out
-
-
-class Maps(Protocol):
-    """In glTF's conventions."""
-
-    uvs: np.ndarray  # [F, 3, 2]
-    normals: np.ndarray  # [F, 3, 3]
-    tangents: np.ndarray  # [F, 3, 4]
-    base_color: np.ndarray | None  # uint8 [N, N, 3]
-    normal_map: np.ndarray | None
-    others: dict[str, np.ndarray]  # alpha, rough_metal, occlusion, emission: uint8 [N, N, C], or [1, 1, C] if even
-
-    def vertex_colors(self, vertices: np.ndarray, faces: np.ndarray) -> np.ndarray | None: ...
 
 
 class Node(NamedTuple):

@@ -129,7 +129,7 @@ def _read_mesh(mesh: Any, time: Any, path: Path | None) -> _Part:
         rows = by_interpolation.get(interpolation, corners[slots])
         return table[rows, :width] if rows.max(initial=0) < len(table) and table.shape[1] >= width else None
 
-    materials = []
+    materials: list[Material] = []
     owners = np.zeros(len(slots), np.int64)
     uvs = np.zeros((len(slots), 3, 2))
     tints = np.ones((len(slots), 3, 3))

@@ -90,7 +90,7 @@ def _truth(mesh: Mesh) -> Arrays:
     surface = sample_surface(*mesh, NEAR, rng)[0]
     near = surface + rng.normal(size=(NEAR, 3)) * rng.choice(SPREADS, (NEAR, 1))
     bounds = np.stack([mesh.vertices.min(0) - PADDING, mesh.vertices.max(0) + PADDING])
-    places = np.concatenate([near, rng.uniform(*bounds, (ANYWHERE, 3))])
+    places = np.concatenate([near, rng.uniform(bounds[0], bounds[1], (ANYWHERE, 3))])
     depths, normals = depths_in(mesh, places)
     downs, chances = resting_poses(mesh.vertices - surface.mean(0))
     table = np.column_stack([places, normals, depths]).astype(np.float16)

@@ -95,8 +95,7 @@ class TrainingScenes(WholeScenes):
                 replace(scene, points=scene.points - scene.points.mean(0)), self.augment, self.object_size, rng
             )
             scene = crop_to_box(scene, size, self.augment.crop_box, rng)
-            arrays = scene.points, scene.colors, scene.superpoints, scene.labels, scene.instances
-            return encode_scene(self.model, *arrays, centred=True)
+            return self._encoded(scene, centred=True)
         up = UP
         if self.augment.tumble and rng.random() < self.augment.tumble:
             scene, up = tumble(transform(scene, self.augment, self.object_size, rng), rng)
@@ -105,8 +104,13 @@ class TrainingScenes(WholeScenes):
             scene = self.augment_scan(scene, size, rng)
         else:  # a simulated scene is crowded already, and one of thousands
             scene = transform(self.choose_crop(scene, size, rng), self.augment, self.object_size, rng)
-        sample = encode_scene(self.model, scene.points, scene.colors, scene.superpoints, scene.labels, scene.instances)
-        return sample | {"ups": up[None].astype(np.float32)}
+        return self._encoded(scene) | {"ups": up[None].astype(np.float32)}
+
+    def _encoded(self, scene: Scene, centred: bool = False) -> dict[str, np.ndarray]:
+        assert scene.superpoints is not None
+        return encode_scene(
+            self.model, scene.points, scene.colors, scene.superpoints, scene.labels, scene.instances, centred
+        )
 
     def choose_crop(self, scene: Scene, size: int, rng: np.random.Generator) -> Scene:
         augment = self.augment

@@ -244,7 +244,7 @@ class Predictor:
             raise UserError("these weights name no classes; give some with predict.classes=[chair,table]")
         if tuple(names) not in self._texts:
             knows_any = self.known_names is None or isinstance(self.model, PartSegmenter)
-            if not knows_any and (new := set(names) - {*self.known_names, *self.class_names}):
+            if not knows_any and (new := set(names) - {*(self.known_names or []), *self.class_names}):
                 log.warning(
                     f"this model has learned only its own classes, so what it says of {', '.join(sorted(new))} is "
                     "little better than chance; use --config cls/open for new names"

@@ -69,6 +69,7 @@ def make_example(shape: Shape, training: bool, config: ModelConfig, tokenizer: T
     if config.condition in ("point", "flow"):
         whole["cloud"] = encoder_cloud(shape.points, shape.normals, config.encoder.points)
     if config.takes_images:
+        assert shape.image is not None
         whole["image"] = shape.image
     if config.outline_bins:
         whole["outline"] = voxel_outline(shape.points, config.outline_bins)

@@ -57,7 +57,7 @@ def survey_scan(points: np.ndarray, cameras: np.ndarray) -> Survey:
     diagonal = np.linalg.norm(np.subtract(*np.quantile(points, [0.98, 0.02], axis=0)))
 
     depths = [float(diagonal)]
-    shares = []
+    shares: list[float] = []
     left = points
     while len(shares) < PLANES and len(left) > PROBES / 20 and diagonal and (plane := find_support(left)) is not None:
         layers = np.abs(left @ plane.normal - plane.offset) // (THICKNESS * diagonal)

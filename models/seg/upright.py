@@ -63,7 +63,7 @@ def find_level(
         for side in sides:
             turn = levelling(side.normal)
             up += vote_up(model, points[rows] @ turn, rows_of(colors, rows)) @ turn.T
-        up /= max(np.linalg.norm(up), 1e-30)
+        up /= np.linalg.norm(up).clip(1e-30)
     if viewer is not None:
         sides = [side for side in sides if viewer.position @ side.normal > side.offset]
         up += CAMERA_SAY * viewer.up

@@ -133,7 +133,7 @@ def own_draft(mesh: Mesh, exact: Mesh, count: int) -> Draft:
     unseen = float(np.average(on_lids, weights=shares))
     shares[on_lids] *= GUESS_WEIGHT
     order = np.argsort(np.arange(count) * GOLDEN_RATIO % 1)  # every start of it is evenly spread
-    target = make_target(*(values[order] for values in (points + back, normals, shares, on_lids)), mesh)
+    target = make_target((points + back)[order], normals[order], shares[order], on_lids[order], mesh)
     target = target._replace(slack=2 * float(np.linalg.norm(back, axis=1).mean()))
     return Draft(mesh, target.weighted(weights[faces][order][target.ranks]), unseen)
 

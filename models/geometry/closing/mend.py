@@ -288,7 +288,7 @@ def _unite(solids: list[Mesh], levels: np.ndarray, overlap: float) -> Mesh:
     for level in range(levels.max() + 1):
         union = _union([part for part, own in zip(parts, levels, strict=True) if own == level])
         whole = whole - union if level % 2 else whole + union
-    return _as_mesh(whole, overlap / 5, cavities=levels.any())
+    return _as_mesh(whole, overlap / 5, cavities=bool(levels.any()))
 
 
 def _union(parts: list[manifold3d.Manifold]) -> manifold3d.Manifold:

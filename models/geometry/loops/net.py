@@ -34,9 +34,9 @@ class Net(NamedTuple):
         Quad q is faces 2q and 2q + 1, and an image of quad q modulo Q.
         """
         origins = np.arange(len(self.vertices))
-        signs = np.where((self.vertices == 0) & (np.arange(3) < self.mirrors.count), 0.0, 1.0)
+        signs = np.where((self.vertices == 0) & (np.arange(3) < self.mirrors.planes), 0.0, 1.0)
         quads = self.quads
-        for axis in range(self.mirrors.count):
+        for axis in range(self.mirrors.planes):
             is_off = signs[:, axis] != 0
             images = np.where(is_off, len(origins) + np.cumsum(is_off) - 1, np.arange(len(origins)))
             quads = np.concatenate([quads, images[quads[:, [0, 3, 2, 1]]]])
@@ -79,7 +79,7 @@ def divided(vertices: np.ndarray, polygons: list[list[int]], mirrors: Mirrors) -
     new = np.array(places)
     on_border = np.zeros(len(new), bool)
     on_border[[vertex for ends, own in middles.items() if own in borders for vertex in (*ends, own)]] = True
-    beside = new[:, : mirrors.count]
+    beside = new[:, : mirrors.planes]
     beside[np.abs(beside) < OFF_MIRROR / 100] = 0
     beside[~on_border] = beside[~on_border].clip(OFF_MIRROR)
     return Net(new, np.array(quads), mirrors)
@@ -139,8 +139,8 @@ def _moved(net: Net, moves: np.ndarray) -> Net:
     least = np.minimum(_least_corners(corners) - 1e-9, 2 * LEAST_CORNER)
     was_good = _is_good(corners)
     shares = np.ones(len(moves))
-    beside = net.vertices[:, : net.mirrors.count]
-    moves[:, : net.mirrors.count] = np.maximum(moves[:, : net.mirrors.count], -0.8 * beside)
+    beside = net.vertices[:, : net.mirrors.planes]
+    moves[:, : net.mirrors.planes] = np.maximum(moves[:, : net.mirrors.planes], -0.8 * beside)
     for _ in range(30):
         trial = net._replace(vertices=net.vertices + shares[:, None] * moves)
         corners = trial.vertices[net.quads]
@@ -154,7 +154,8 @@ def _moved(net: Net, moves: np.ndarray) -> Net:
 
 
 def _crossing_quads(net: Net) -> np.ndarray:
-    return crossing_faces(net.whole()[0], CLEARANCE / 10).reshape(-1, len(net.quads), 2).any((0, 2))
+    is_crossing = crossing_faces(net.whole()[0], CLEARANCE / 10).reshape(-1, len(net.quads), 2)
+    return np.asarray(is_crossing.any((0, 2)))
 
 
 def _half_normals(corners: np.ndarray) -> np.ndarray:

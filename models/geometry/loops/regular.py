@@ -44,7 +44,7 @@ def regularised(vertices: np.ndarray, polygons: list[list[int]], most_bend: floa
             if min(shape(ids)[2] for ids in old) < flat:
                 continue
             excess.subtract((a, b))
-            options = [(old, (a, b))]
+            options: list[tuple[tuple[Polygon, ...], tuple[int, ...]]] = [(old, (a, b))]
             for own, ends in _cuts(ring):
                 is_new = ends not in owners and ends[::-1] not in owners
                 if is_new and all(min(_dot(normal, shape(ids)[1]), shape(ids)[2]) > flat for ids in own):

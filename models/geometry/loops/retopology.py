@@ -40,8 +40,8 @@ def edge_loops(mesh: Mesh, target: Target, faces: int, distance: Callable[[Mesh]
     def cost(one: Quads) -> float:
         return (distance(one.mesh) + UNSEEN_MISS) / (LOOPS_WORTH if one.follows_field else 1)
 
-    for count in range(mirrors.count, -1, -1):
-        own = mirrors._replace(count=count) if count else NO_MIRRORS
+    for count in range(mirrors.planes, -1, -1):
+        own = mirrors._replace(planes=count) if count else NO_MIRRORS
         made = list(_candidates(mesh, target, faces, own))
         if not made or min(map(cost, made)) > STUCK * (distance(mesh) + UNSEEN_MISS):
             # Small holes and slivers can hold up the layout's collapses. The full simplifier clears them first.
@@ -59,12 +59,12 @@ def _candidates(mesh: Mesh, target: Target, faces: int, mirrors: Mirrors) -> Ite
         divisions += 1
     surface = collapse_edges(mesh, 3 * corners)
     surface = Mesh(mirrors.to_frame(surface.vertices), surface.faces)
-    for axis in range(mirrors.count):
+    for axis in range(mirrors.planes):
         surface = positive_half(surface, axis)
         corners //= 2
     if corners < LEAST_CORNERS or not len(surface.faces):
         return
-    layout = Layout(surface, mirrors.count, corners // 4)
+    layout = Layout(surface, mirrors.planes, corners // 4)
     plain, cost = _by_error(layout, corners)
     target = target.thinned(max(4 * faces, 6000))
     for coarse, follows_field in ((_along_field(layout, corners, DETAIL * cost), True), (plain, False)):
@@ -81,7 +81,7 @@ def _candidates(mesh: Mesh, target: Target, faces: int, mirrors: Mirrors) -> Ite
                 net = divided(net.vertices, net.quads.tolist(), mirrors)
             made, polygons = _fit(net, target, FAIRNESS).polygons()
             if _is_as_sound(made, mesh):
-                yield Quads(made, polygons, mirrors.count, follows_field)
+                yield Quads(made, polygons, mirrors.planes, follows_field)
 
 
 Coarse = tuple[Mesh, list[list[int]]]

@@ -19,11 +19,11 @@ WORTH_TILTING = 0.7  # unless fitting gains this, a plane stays in the middle of
 
 
 class Mirrors(NamedTuple):
-    """A frame in which the first `count` coordinates may change their signs."""
+    """A frame in which the first `planes` coordinates may change their signs."""
 
     origin: np.ndarray  # [3]
     axes: np.ndarray  # [3, 3] a rotation, applied from the right
-    count: int
+    planes: int
 
     def to_frame(self, points: np.ndarray) -> np.ndarray:
         return (points - self.origin) @ self.axes

@@ -116,7 +116,7 @@ class Catalogue:
         if rng.random() < (1 - self.builtin) * len(fitting) / (len(fitting) + 2):
             piece = fitting[rng.integers(len(fitting))]
             return piece.sized(self._varied(piece.size, rng).clip(low, high))
-        return built(role.makers[rng.integers(len(role.makers))], role.kind, rng).sized(rng.uniform(low, high))
+        return built(role.makers[rng.integers(len(role.makers))], role.kind, rng).sized(rng.uniform(low, high, 3))
 
     def draw_any(self, rng: np.random.Generator) -> Piece:
         """Of any class of the library and at its own size, so that meshes without a role are seen too."""

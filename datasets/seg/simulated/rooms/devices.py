@@ -42,7 +42,7 @@ class Rig:
         sensor = self._sensor()
         pinholes = [
             self._pinhole(station, heading, rng.uniform(-50, 0 if rng.random() < 0.8 else 40), 85)
-            for station in self._stations(rng.integers(4, 8))
+            for station in self._stations(int(rng.integers(4, 8)))
             for heading in rng.uniform(0, 360) + np.arange(4) * 90
         ]
         volume, returns = self._fuse(pinholes, sensor, truncation=rng.uniform(1.5, 2.5), drift=rng.uniform(0, 0.012))
@@ -52,7 +52,9 @@ class Rig:
         """A smooth skin round the space that was seen to be free: thin legs vanish, and gaps fill up."""
         rng = self.rng
         sensor = Sensor(ripple=self.noise * rng.uniform(0, 1.5), warp=self.noise, grazing=0.0)
-        pinholes = [one for station in self._stations(rng.integers(3, 6)) for one in self._all_round(station, 0.75)]
+        pinholes = [
+            one for station in self._stations(int(rng.integers(3, 6))) for one in self._all_round(station, 0.75)
+        ]
         volume, returns = self._fuse(pinholes, sensor, truncation=rng.uniform(1.5, 3.2), drift=rng.uniform(0, 0.006))
         reach = rng.uniform(0.07, 0.14) if rng.random() < 0.5 else 0.3  # some close every hole
         return self._surface(volume, returns, blur=rng.uniform(0.5, 1.3), reach=reach)
@@ -72,7 +74,9 @@ class Rig:
     def lidar(self) -> Returns:
         """Sharp, and with long shadows."""
         sensor = Sensor(jitter=0.15 * self.noise, grazing=0.05)
-        pinholes = [one for station in self._stations(self.rng.integers(1, 4)) for one in self._all_round(station, 1.3)]
+        pinholes = [
+            one for station in self._stations(int(self.rng.integers(1, 4))) for one in self._all_round(station, 1.3)
+        ]
         return _gathered([self._measure(pinhole, sensor)[1] for pinhole in pinholes])
 
     def _sensor(self) -> Sensor:

@@ -28,7 +28,8 @@ FREE |= {"stool": 0.7, "other": 0.3, "odd_one": 0.25}
 def furnish(catalogue: Catalogue, rng: np.random.Generator) -> tuple[Plan, list[Piece]]:
     shares, sides, contents = zip(*ROOMS.values(), strict=True)
     number = rng.choice(len(ROOMS), p=shares)
-    plan = Plan(rng.uniform(*sides[number], 2), rng)
+    shortest, longest = sides[number]
+    plan = Plan(rng.uniform(shortest, longest, 2), rng)
     groups = Groups(catalogue, rng)
 
     pieces = [piece for _ in range(rng.integers(1, 3)) for piece in _door(plan, rng)]
@@ -46,7 +47,8 @@ def furnish(catalogue: Catalogue, rng: np.random.Generator) -> tuple[Plan, list[
         pieces += _stand_at_wall(plan, [_hanging(groups, rng)], rng)
     if rng.random() < 0.4:
         lamp = groups.draw("pendant")
-        pieces.append(lamp.moved(*rng.uniform(0.3, 0.7, 2) * plan.size, plan.height - lamp.size[2]))
+        x, y = rng.uniform(0.3, 0.7, 2) * plan.size
+        pieces.append(lamp.moved(x, y, plan.height - lamp.size[2]))
     return plan, plan.shell(rng) + pieces
 
 
@@ -55,7 +57,7 @@ def _put(plan: Plan, group: Group, footprints: list[np.ndarray], place: np.ndarr
     turn = turn_about_z(heading)[:2, :2]
     if not plan.claim(group, [places @ turn + place for places in footprints]):
         return []
-    return [piece.moved(*place, 0.0, heading) for piece in group]
+    return [piece.moved(place[0], place[1], heading=heading) for piece in group]
 
 
 def _stand_free(plan: Plan, group: Group, rng: np.random.Generator) -> Group:

@@ -46,7 +46,7 @@ class Groups:
                 thing = thing.moved(x, y, heading=rng.uniform(0, 2 * np.pi))
             height = tops.lift(np.vstack([thing.mesh.vertices, (x, y, 0)]))
             if abs(height - size[2]) < DEEPEST_DROP:
-                group.append(thing.moved(z=height))
+                group.append(thing.moved(z=float(height)))
                 tops.add(*group[-1].mesh)
         return group
 

@@ -32,7 +32,7 @@ class Wall(NamedTuple):
 
     def holding(self, pieces: list[Piece]) -> list[Piece]:
         """From its own frame to the room's."""
-        return [piece.moved(*self.origin, 0.0, self.heading) for piece in pieces]
+        return [piece.moved(self.origin[0], self.origin[1], heading=self.heading) for piece in pieces]
 
     def is_blank(self, start: float, end: float) -> bool:
         return all(end + 0.05 < other.start or other.end + 0.05 < start for other in self.openings)
