@@ -112,13 +112,14 @@ def _attention_mask(model: Any, seen: Tensor) -> Tensor:
 
 
 class ImageTower:
-    """SigLIP's embeddings of rendered views. With `quick`, a CPU that has bfloat16 uses it: 1.6 times as fast."""
+    """SigLIP's embeddings of rendered views. With `quick`, a CPU that has bfloat16 uses it."""
 
     def __init__(self, name: str, quick: bool = False) -> None:
         self.name = name
         self.width = _load(name, "vision")[0].config.hidden_size
         self.quick = quick and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
 
+    @torch.no_grad()
     def __call__(self, images: Tensor) -> Tensor:
         """RGBA uint8 [..., S, S, 4], laid on white, to unit vectors [..., width]."""
         on_cpu = images.device.type == "cpu"
@@ -131,4 +132,9 @@ class ImageTower:
 
 @functools.cache
 def _in_bfloat16(name: str) -> Any:
-    return copy.deepcopy(_load(name, "vision")[0]).bfloat16()
+    model = copy.deepcopy(_load(name, "vision")[0]).bfloat16()
+    # torch copies a frozen matrix once for each token of a transposed input, which took longer than the whole tower.
+    for module in model.modules():
+        if isinstance(module, torch.nn.MultiheadAttention):
+            module.requires_grad_(True)
+    return model

@@ -23,10 +23,9 @@ def splat_views(
     rows = np.random.default_rng(0).permutation(len(points))[:MOST_POINTS] if len(points) > MOST_POINTS else slice(None)
     points = (points[rows] - points[rows].mean(0)).astype(np.float32)
     normals, colors = (None if values is None else values[rows] for values in (normals, colors))
-    near = cKDTree(points, balanced_tree=False, compact_nodes=False).query(
-        points[:: len(points) // 200 + 1], [min(5, len(points))]
-    )
-    spacing = float(np.median(near[0]))
+    probes = points[:: len(points) // 200 + 1]
+    tree = cKDTree(points, 512, balanced_tree=False, compact_nodes=False)  # large leaves: so few probes repay no more
+    spacing = float(np.median(tree.query(probes, [min(5, len(points))])[0]))
     images = []
     for azimuth, elevation in angles:
         camera = (camera_axes(azimuth, elevation) * (1, -1, 1)).T.astype(np.float32)
