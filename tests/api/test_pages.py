@@ -9,6 +9,7 @@ import box_room
 import numpy as np
 import pytest
 import trimesh
+from authored import write_gate
 from table_top import save_frame, scan, solids
 
 import tercet
@@ -58,9 +59,14 @@ def follow(page, folder):
 
 
 def test_an_artist_gets_assets_with_the_shipped_weights(files):
+    write_gate(files / "helmet.gltf")
+    trimesh.creation.icosphere(4).apply_scale((1, 0.7, 0.5)).export(files / "cat.ply")
     assert "no --weights, so the shipped pretrained ones are used" in follow("artists.md", files)
     for name, most in (("assets/statue.glb", 800), ("assets/statue.lod200.glb", 200), ("styled/statue.obj", 2000)):
         assert 0 < len(trimesh.load(files / name, force="mesh").faces) <= most
+    assert len(trimesh.load(files / "assets/helmet.glb").geometry) > 1
+    corners = [len(line.split()) - 1 for line in (files / "assets/cat.obj").open() if line.startswith("f ")]
+    assert np.mean(np.equal(corners, 4)) > 0.9
     assert len(trimesh.load(files / "props/table.glb").geometry) >= 3
 
 

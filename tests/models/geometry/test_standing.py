@@ -70,10 +70,10 @@ def test_mass_properties_are_trimeshs():
 
 
 def test_only_a_box_that_would_topple_has_its_mass_moved_over_what_holds_it():
-    lower = as_mesh(box((0.2, 0.2, 0.05), (0, 0, 0)))
+    lower = as_mesh(box((0.2, 0.2, 0.1), (0, 0, 0)))  # too tall for a pad to reach the table
     for x, low, high in ((0.0, 0, 0), (0.11, 0.06, 0.095)):  # the edge is at 0.1
-        _, under, over = make_bodies([TABLE], [lower, as_mesh(box((0.16, 0.1, 0.05), (x, 0, 0.05)))])
-        assert low - 1e-9 <= over.centre[0] <= high + 1e-9 and under.centre == pytest.approx([0, 0, 0.025])
+        _, under, over = make_bodies([TABLE], [lower, as_mesh(box((0.16, 0.1, 0.05), (x, 0, 0.1)))])
+        assert low - 1e-9 <= over.centre[0] <= high + 1e-9 and under.centre == pytest.approx([0, 0, 0.05])
 
 
 def test_bodies_that_overlap_or_hover_come_out_touching():

@@ -9,7 +9,7 @@ from tercet.common.errors import UserError
 from tercet.datasets.io import turn_up
 from tercet.datasets.scanner import scan_mesh
 from tercet.models.seg.measure import measure
-from tercet.models.seg.segmentation import COLUMNS, Segmentation
+from tercet.models.seg.segmentation import COLUMNS, Segmentation, Source
 
 AROUND = np.array(
     [[1, 0.7, 0.2], [-0.6, 0.7, 0.9], [-0.5, 0.7, -0.9], [-1, -0.7, -0.2], [0.6, -0.7, -0.9], [0.5, -0.7, 0.9]]
@@ -77,7 +77,7 @@ def test_a_result_gives_heights_over_the_ground_in_the_files_own_axes(up):
     found = Segmentation((instances >= 0) * 1, instances, np.array([1, 1]), np.array([0.9, 0.8]))
     with pytest.raises(UserError, match="predict"):
         found.measurements()
-    found.source = turn_up(points, "z", up), up, ["table", "box"]
+    found.source = Source(turn_up(points, "z", up), turn_up(np.eye(3), up, "z"), ["table", "box"])
     upper, lower = found.measurements()
     assert list(upper) == COLUMNS and (upper["class"], upper["points"], lower["id"]) == ("box", 1500, 1)
     heights = [row[key] for row in (upper, lower) for key in ("height", "base_height", up)]

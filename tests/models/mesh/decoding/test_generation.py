@@ -24,8 +24,9 @@ from tercet.models.mesh import (
 from tercet.models.mesh.decoding.generate_faces import _allowed_box, _carry_out, _merge_choices
 from tercet.models.mesh.decoding.incremental import CompiledDecoder, IncrementalDecoder, incremental_decoder
 from tercet.models.mesh.decoding.sampler import Sampler
+from tercet.models.mesh.drawing import Prompt, draw
 from tercet.models.mesh.examples import collate, make_example
-from tercet.models.mesh.inputs import seems_z_up
+from tercet.models.mesh.inputs import Cloud, seems_z_up
 from tercet.models.mesh.networks.face_decoder import FaceDecoder
 from tercet.models.mesh.networks.transformer import Transformer
 from tercet.models.mesh.proposals.partial import new_partial_mesh
@@ -118,6 +119,13 @@ def test_sampling_follows_temperature_top_k_and_top_p():
     assert shares(0.5, top_p=0.7) == pytest.approx([0.735, 0.265, 0, 0, 0], abs=0.015)
 
 
+def continued(generator, shape, start):
+    config = generator.config
+    prompt = Prompt(Cloud(shape.points, shape.normals), None, start, 0, config.candidates, config.max_faces)
+    with torch.inference_mode():
+        return draw(generator.model, prompt, config, lambda: False)[0]
+
+
 @pytest.mark.parametrize("settings", [{"decoder": "token"}, {"local": False}, {}])
 def test_two_meshes_are_memorised_told_apart_and_continued(settings):
     shapes = [shape_of(m.vertices, m.faces) for m in (trimesh.creation.box([1, 2, 3]), trimesh.creation.cone(1, 2, 5))]
@@ -126,7 +134,7 @@ def test_two_meshes_are_memorised_told_apart_and_continued(settings):
         truth = snap(shape.vertices, shape.faces, 128)
         first_face = Mesh(truth.vertices / 64 - 1, truth.faces[:1])
         for start in (None, first_face):
-            result = generator.generate(shape.points, shape.normals, None, 0, start)
+            result = continued(generator, shape, start)
             assert result.completed and all(
                 np.array_equal(*pair) for pair in zip(snap(*result.raw, 128), truth, strict=True)
             )
@@ -138,7 +146,7 @@ def test_an_untrained_model_still_makes_valid_meshes_that_hold_their_start(setti
     model, shape = MeshModel(replace(SMALL, **settings), TOKENIZER), built_in("table", 0)
     start = Mesh(np.array([[0, 0, 0], [0.5, 0, 0], [0, 0.5, 0]]), np.array([[0, 1, 2]]))
     generator = predictor(model, guided=False, greedy=False, max_faces=30, clean=False, candidates=3)
-    mesh = generator.generate(shape.points, shape.normals, None, 0, start).mesh
+    mesh = continued(generator, shape, start).mesh
     assert 1 <= len(mesh.faces) <= 31 and len(snap(*mesh, 128).faces) == len(mesh.faces)
     assert distances_to(mesh, np.array([[0.1, 0.1, 0]]))[0][0] < 1e-9
 
