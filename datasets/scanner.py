@@ -9,6 +9,7 @@ from tercet.common.errors import DataError
 from tercet.models.geometry.camera import Pinhole, View
 from tercet.models.geometry.triangles import Mesh
 
+USUAL_FILL = 0.15  # the share of a picture that a shape takes up, from which a first number of pixels is guessed
 MOST_PIXELS = 2048  # on a side of a depth image
 EDGE = 0.02  # of the distance: a larger step in depth parts two surfaces
 FAR = 4.0  # times the distance: where empty pixels count as lying, while edges are found
@@ -176,7 +177,7 @@ def scan_mesh(
         raise DataError("a camera stands inside the ball round the mesh; move it further away")
 
     astray = round(strays * count)
-    pixels = 128
+    pixels = min(int((count / len(cameras) / USUAL_FILL) ** 0.5) + 16, 128)
     while True:  # a slim shape fills few pixels, so the cameras get more
         pinholes = [Pinhole.framing(camera, centre, diagonal / 2, pixels) for camera in cameras]
         seen = [pinhole.look(mesh) for pinhole in pinholes]

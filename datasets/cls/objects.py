@@ -175,12 +175,12 @@ class Objects:
         scanned = [] if geometry.faces is None else [scan, self.scan_views]
         return cached("looks", digest(*_visible(geometry), [settings, count, up, scanned]), compute)
 
-    def _scan(self, geometry: Geometry, scan: int) -> Look | None:
+    def _scan(self, geometry: Geometry, scan: int, count: int = SCAN_POINTS) -> Look | None:
         if geometry.faces is None or not (scan or self.scan_views):
             return None
         sides = SCAN_SIDES[scan - 1] if scan else self.scan_views
         seed = int(digest(geometry.points)[:8], 16)
-        look = scan_of(geometry, self.catalogue.up, sides, SCAN_POINTS, np.random.default_rng([seed, scan]))
+        look = scan_of(geometry, self.catalogue.up, sides, count, np.random.default_rng([seed, scan]))
         return look._replace(colors=None)  # the harder case, and what many scanners give
 
     def _prepare(self, item: Item, scan: int) -> dict[str, np.ndarray]:
@@ -189,7 +189,8 @@ class Objects:
         if self.parts:
             geometry.require("label", item.name)
         with _named(item):
-            scanned = None if self.parts else self._scan(geometry, scan)
+            count = self.preparer.pool if scan else SCAN_POINTS  # training keeps no more
+            scanned = None if self.parts else self._scan(geometry, scan, count)
             points, normals, labels = scanned or surface_cloud(geometry, self.preparer.pool)
             normals = None if normals is None else turn_up(normals, *axes)
             rows, index = self.preparer(turn_up(points, *axes), normals, item.ordered)

@@ -7,8 +7,8 @@ import sys
 import numpy as np
 import pytest
 import torch
+from cls_runs import TINY, losses, run, scores
 from safetensors.torch import load_file
-from test_train_cls import TINY, losses, run, scores
 from tiny_models import hub_models  # noqa: F401
 
 import tercet

@@ -12,13 +12,13 @@ import numpy as np
 import pytest
 import torch
 import trimesh
+from cls_runs import run, scores
 from safetensors.torch import load_file
 from tiny_models import hub_models  # noqa: F401
 
 import tercet
 import train_cls
 from benchmarks.launch import ROOT, launch
-from tercet.common.config.cli import parse_args
 from tercet.common.exits import Stopped
 from tercet.common.weights import read_weights
 from tercet.datasets.cls.catalogue import open_catalogue
@@ -33,14 +33,6 @@ from tercet.models.geometry.triangles import sample_surface
 
 TINY = ["--config", ROOT / "tests/configs/cls.yaml", "train.eval_every=99", "train.save_every=0"]
 COLORS = {"chair": (0.9, 0.1, 0.1), "lamp": (0.1, 0.8, 0.1), "mug": (0.1, 0.1, 0.9)}
-
-
-def run(*words):
-    return train_cls.main(parse_args("cls", None, list(map(str, words))))
-
-
-def scores(folder):
-    return json.loads((folder / "eval.json").read_text())
 
 
 def table(path):

@@ -14,13 +14,13 @@ import plyfile
 import pytest
 import torch
 import trimesh
+from cls_runs import TINY, losses, run, scores
 from safetensors.torch import load_file
 from tiny_models import hub_models, ulip_file, write_vocabulary  # noqa: F401
 
 import train_cls
 from benchmarks.launch import launch
 from tercet.common.config import config_names
-from tercet.common.config.cli import parse_args
 from tercet.common.errors import DataError, UserError
 from tercet.common.exits import Stopped
 from tercet.common.logs import read_metrics
@@ -30,7 +30,6 @@ from tercet.models.cls import hub
 from tercet.models.geometry.triangles import sample_surface
 
 ROOT = Path(__file__).parents[2]
-TINY = ["--config", ROOT / "tests/configs/cls.yaml"]
 ABLE = [*TINY, "model.encoder.width=8", "model.encoder.norm=batch", "model.embedding=16", "model.text.width=16"]
 ABLE += [
     "model.points=64",
@@ -43,21 +42,8 @@ ABLE += [
 FOLDERS = {"=car": "car", '<b>&"': "lamp", "no": "bowl"}
 
 
-def run(*words):
-    return train_cls.main(parse_args("cls", None, list(map(str, words))))
-
-
 def on_two_ranks(*words):
     launch("cls", words, ranks=2).finish()
-
-
-def scores(folder):
-    return json.loads((folder / "eval.json").read_text())
-
-
-def losses(folder):
-    lines = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
-    return [line["loss"] for line in lines if line["split"] == "train"]
 
 
 def table(path):
