@@ -43,8 +43,8 @@ def main(folder: Path) -> None:
     predict = [ROOT / "train_mesh.py", "predict", "--input", scan, "--out"]
     load = f"import tercet; from tercet.datasets.io import read_geometry as read; scan = read({str(scan)!r}); "
     for name, words in (
-        ("the first predict (target: 15)", [*predict, "first"]),
-        ("the next (target: 4)", [*predict, "next"]),
+        ("the first predict", [*predict, "first"]),
+        ("the next", [*predict, "next"]),
         ("then tercet.load", ["-c", load + "tercet.load('pretrained/mesh').predict(scan.points)"]),
     ):
         took = seconds(*words)
