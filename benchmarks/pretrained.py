@@ -21,6 +21,7 @@ ROOT = Path(__file__).resolve().parents[1]
 HOUSEHOLD = {"box": "box", "book": "box", "can": "can", "bottle": "bottle", "bowl": "bowl", "cup": "cup", "mug": "cup"}
 THINGS = {"train": 220, "val": 33, "test": 66}
 SOLID_WEIGHTS = "data.weights=[0.55,0.3,0.15]"
+FOR_SCENES = ["train.max_steps=1600", "optim.lr=1e-3", "data.scan.cameras=0.55", "seed=1"]  # a second, shorter stage
 # These very objects stand in the real camera frames on which completion is scored.
 IN_THE_FRAMES = (
     "cracker_box",
@@ -74,9 +75,15 @@ def train(task: str, data: Path, runs: Path) -> None:
     if task == "mesh":
         run("mesh", "--config", "mesh/small", "--data", data / "meshes", "train.batch_size=8")
     elif task == "complete":
-        run(
-            "complete", "--config", "mesh/complete", "--data", *completion_folders(data, runs / "solids"), SOLID_WEIGHTS
-        )
+        words: list[object] = [
+            "--config",
+            "mesh/complete",
+            "--data",
+            *completion_folders(data, runs / "solids"),
+            SOLID_WEIGHTS,
+        ]
+        run("unloaded", *words, "data.scan.loaded=0")
+        run("complete", *words, "--weights", runs / "unloaded", *FOR_SCENES)
     elif task == "encoder":
         run("encoder", "--config", "cls/encoder", "--data", encoder_folder(data, runs / "unnamed"))
     elif task == "cls":

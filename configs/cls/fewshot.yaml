@@ -1,5 +1,6 @@
 # Prompts for new classes from a few objects each, on --weights from an earlier run (best from cls/views).
 label_smoothing: 0.0
+align: {start: pretrained/encoder, epochs: 0}
 prompt: {init: a 3d model of a, per_class: true, anchor: 50, scale: 50, linear: 2, cached_views: 16}
 data: {shots: 4}
 train: {max_steps: 30, batch_size: 256, precision: auto, log_every: 2}

@@ -2,6 +2,6 @@
 base: small
 model:
   text: {name: own}
-align: {max_steps: 3000, lr: 0.004}
+align: {max_steps: 1200, lr: 0.002}
 trust: {views: 0, color: false}
 optim: {name: muon}

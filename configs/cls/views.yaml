@@ -7,7 +7,7 @@ model:
   template: a 3d model of a {}
   encoder: {width: 32, groups: 64, radius: 0.25}
   text: {name: google/siglip-base-patch16-224, fallback: false}
-align: {views: 1, view_size: 128, name_weight: 0.3}
+align: {start: null, views: 1, view_size: 128, name_weight: 0.3}
 train: {epochs: 60, batch_size: 64}
 optim: {lr: 0.003, weight_decay: 0.05}
 data:

@@ -1,4 +1,4 @@
-# Partial scan -> the whole solid, from simulated scans of your meshes: about two CPU-hours, whatever the folder's size.
+# Partial scan -> the whole solid, from simulated scans of your meshes: about one CPU-hour, whatever the folder's size.
 # With --weights pretrained and train.max_steps=300, it adapts the shipped network to your objects in minutes.
 task: complete
 data:

@@ -37,6 +37,7 @@ class ScanConfig:
     faulty: float = 0.6  # share of scans by a structured-light, stereo or time-of-flight camera; the others only jitter
     neighbours: float = 0.3  # share of scans with other things beside the object, which may hide a part of it
     stacked: float = 0.3  # share of the scans with other points in which it lies on another thing, above the support
+    loaded: float = 0.3  # share of the scans with other points in which another thing lies on it
     ragged: float = 0.4  # share whose mask loses some of the outline and the foot, and takes in some background
     upright: float = 0.55  # share of objects that stand as in their file; the others lie as they would fall
     support: float = 0.5  # share of the scans without other points whose support is known
@@ -50,6 +51,7 @@ class ScanConfig:
             "faulty",
             "neighbours",
             "stacked",
+            "loaded",
             "ragged",
             "upright",
             "support",
@@ -98,6 +100,8 @@ def _scan(mesh: Mesh, config: ScanConfig, zoom: float, rng: np.random.Generator)
     if not in_the_air and knows_others and rng.random() < config.stacked:
         level = -rng.uniform(0.1, 0.7)
         parts.append(_pedestal(mesh, -level, rng))
+    if not in_the_air and knows_others and rng.random() < config.loaded:
+        parts.append(_load(mesh, rng))
     if not in_the_air and (knows_others or ragged):
         parts.append(Mesh(TABLE.vertices + (0, level, 0), TABLE.faces))
     if not in_the_air and rng.random() < config.neighbours:
@@ -144,11 +148,23 @@ def _neighbour(mesh: Mesh, towards: np.ndarray, rng: np.random.Generator) -> Mes
 
 
 def _pedestal(mesh: Mesh, height: float, rng: np.random.Generator) -> Mesh:
-    """A carton or a can under the object, which may overhang it."""
+    """Under the object, which may overhang it."""
+    vertices, faces = _block(mesh, (0.5, 1.6), height, rng)
+    return Mesh(vertices - (0, height, 0), faces)
+
+
+def _load(mesh: Mesh, rng: np.random.Generator) -> Mesh:
+    """On the object, of whose top it hides a part."""
+    vertices, faces = _block(mesh, (0.25, 0.9), rng.uniform(0.1, 0.6), rng)
+    return Mesh(vertices + (0, mesh.vertices[:, 1].max(), 0), faces)
+
+
+def _block(mesh: Mesh, sides: tuple[float, float], height: float, rng: np.random.Generator) -> Mesh:
+    """A carton or a can on y = 0, near the object's middle. `sides` is their range, in the object's longest sides."""
     thing = _thing(int(rng.choice([CARTON, CARTON, CAN])))
     low, high = mesh.vertices.min(0), mesh.vertices.max(0)
-    width, length = (high - low).max() * rng.uniform(0.5, 1.6, 2)
-    vertices = thing.vertices / np.ptp(thing.vertices, axis=0) * (width, height, length) - (0, height, 0)
+    width, length = (high - low).max() * rng.uniform(sides[0], sides[1], 2)
+    vertices = thing.vertices / np.ptp(thing.vertices, axis=0) * (width, height, length)
     shift = ((low + high) / 2 + rng.normal(0, 0.12, 3)) * (1, 0, 1)
     return Mesh(vertices @ Rotation.from_euler("y", rng.uniform(0, np.pi)).as_matrix() + shift, thing.faces)
 

@@ -152,8 +152,9 @@ class Remesher:
     def _simplified(self, tick: Tick) -> Mesh:
         mesh = self._draft.mesh
         spare_cost = max(NOISE_COST * self._point_cost, CLEAN_COST)
-        if self.faces:
-            flat_cost = max(BUDGET_NOISE_COST * self._point_cost, FLAT_COST)
+        flat_cost = max(BUDGET_NOISE_COST * self._point_cost, FLAT_COST)
+        is_rippled = isinstance(self.given, Surfels) and self.given.rippled
+        if self.faces and not is_rippled:
             mesh = simplify(mesh, self._target(flat_cost), self.faces, flat_cost, tick)
             if not self._may_be_simple(mesh, spare_cost):
                 return mesh
@@ -161,6 +162,8 @@ class Remesher:
         spare = prune(simplify(mesh, target, None, spare_cost, tick), target, spare_cost / OVERRATED)
         if not self.faces:
             return spare
+        if is_rippled:  # the budget is only a cap
+            return spare if len(spare.faces) <= self.faces else simplify(spare, target, self.faces, flat_cost, tick)
         # The budget's further faces may only have followed the noise.
         noise_gain = VERTEX_GAIN * self._point_cost * min(len(mesh.vertices) - len(spare.vertices), SIMPLE_FACES)
         return spare if squared_error(spare, target) < squared_error(mesh, target) + noise_gain else mesh

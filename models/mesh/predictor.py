@@ -199,7 +199,8 @@ class MeshPredictor:
         guess = None
         if self.completion is not None and self.config.clean:
             guess = guess_solid(self.completion, given.points, around)
-        return Remesher(cloud_surfels(*given), self.config.faces, closed, guess)
+        surfels = cloud_surfels(given.points, given.normals, rippled=len(around.others) > 0)
+        return Remesher(surfels, self.config.faces, closed, guess)
 
     @torch.inference_mode()
     def _by_best_route(self, prompt: Prompt, remesher: Remesher | None) -> Result:

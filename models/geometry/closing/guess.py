@@ -9,7 +9,7 @@ PROBE = 0.6  # cells to each side of a disc, at which the guess is asked which s
 ANCHOR_REACH = 0.7  # cells over which the guess is bent to meet the seen surface
 # In cells. Where the guess is unsure its depths are all near zero, so that raising them would add much volume.
 MOST_RAISED = 0.15
-MOST_LOWERED = 1.0
+MOST_LOWERED = 0.5  # more would cut holes into the thin, unseen wall beside a seen one
 
 
 class Guess(NamedTuple):

@@ -17,7 +17,9 @@ GLIMPSE = 0.3  # views, after averaging over neighbours; fewer are chance gaps b
 # Evidence for a side is the log of how much more often it is seen: 4 where the other is shut in, as in a whole scan.
 GUESS_EVIDENCE = 3.0  # so the guess decides wherever both sides lie open
 SURE_SLOPE = 0.3  # cells by which the guess must fall across a disc to be sure of its outside
-FEW_FACING = 0.002  # of the discs; so many face any way by the noise of their normals
+# The areas of a whole surface face each way as much as the opposite way. A scan from all round leaves
+# less than this share of them unmatched, and a single view mostly over half.
+BALANCED = 0.13
 AGREEMENT = 0.9  # given normals are trusted, for discs that nothing sees, if this share of the others bears them out
 
 
@@ -72,10 +74,8 @@ def find_sides(surfels: Surfels, thickness: float, guess: Guess | None) -> Sides
     trusted = inward or (surfels.signed and turned_share < 1 - AGREEMENT)
     turned[hidden] = inward
     normals = np.where(turned[:, None], -surfels.normals, surfels.normals)
-    # One view shows no opposite sides. A disc whose back is shut in has one behind it.
-    backed = normals[~hidden & (least < 0.3 * most)]
-    compass = np.array([[np.cos(angle), 0, np.sin(angle)] for angle in np.radians(np.arange(0, 360, 45))])
-    all_round = bool((backed @ compass.T > 0.6).sum(0).min() > FEW_FACING * len(normals))
+    sideways = (normals * surfels.spacings[:, None] ** 2)[solid][:, [0, 2]]
+    all_round = bool(np.linalg.norm(sideways.sum(0)) < BALANCED * np.linalg.norm(sideways, axis=1).sum())
     return Sides(normals, thin, hidden, trusted, inward, all_round)
 
 

@@ -11,6 +11,9 @@ from .walls import find_walls, fit_patches
 
 NEIGHBOURS = 12
 SPARSE = 10_000  # points
+PROBES = 600  # points at which the noise is measured
+RIPPLE_POINTS = 60  # in a patch that is wider than a camera's ripples
+RIPPLE_SHARE = 0.03  # of a small cloud; a larger patch would take its shape for noise
 
 
 class Surfels(NamedTuple):
@@ -22,6 +25,7 @@ class Surfels(NamedTuple):
     noise: float  # standard deviation of the points about the surface
     signed: bool  # whether the normals were given with a sign that can be trusted
     wall: float = 0.0  # if the points are the two sides of a thin wall, half its thickness; `centres` are its middle
+    rippled: bool = False  # the noise is alike over several neighbours, so more faces would only follow it
 
     @property
     def spacing(self) -> float:
@@ -32,10 +36,17 @@ class Surfels(NamedTuple):
         return self.noise < 0.05 * self.spacing
 
 
-def cloud_surfels(points: np.ndarray, normals: np.ndarray | None = None, most: int | None = None) -> Surfels:
-    """`points` are distinct and in random order; `normals`, if any, are unit. `most` caps the points of a plane."""
+def cloud_surfels(
+    points: np.ndarray, normals: np.ndarray | None = None, most: int | None = None, rippled: bool = False
+) -> Surfels:
+    """`points` are distinct and in random order; `normals`, if any, are unit. `most` caps the points of a plane.
+
+    `rippled` points are a depth camera's, whose errors are alike over several neighbours and would pass for detail.
+    """
     tree = cKDTree(points, balanced_tree=False)
     noise, count = _noise(points, normals, tree)
+    if rippled:
+        noise = max(noise, _scatter(points, tree, int(np.clip(len(points) * RIPPLE_SHARE, 16, RIPPLE_POINTS)))[0])
     count = min(count, most or count)
     distances = np.empty((len(points), count))
     neighbours = np.empty((len(points), count), np.int64)
@@ -58,24 +69,28 @@ def cloud_surfels(points: np.ndarray, normals: np.ndarray | None = None, most: i
         outward = walls.normals * np.sign(walls.heights[:, :1])
         noise, wall = float(np.median(gaps.std(1))), float(np.median(gaps))
         return Surfels(points, points - gaps[:, :1] * outward, outward, spacings, neighbours, noise, False, wall)
-    return Surfels(
-        points, points - heights[:, None] * own, np.ascontiguousarray(own), spacings, neighbours, noise, signed
-    )
+    centres = points - heights[:, None] * own
+    return Surfels(points, centres, np.ascontiguousarray(own), spacings, neighbours, noise, signed, rippled=rippled)
+
+
+def _scatter(points: np.ndarray, tree: cKDTree, count: int) -> tuple[float, float]:
+    """The deviation of `count` neighbours about a curved patch, and the usual width of such a patch."""
+    count = min(count, len(points))
+    patches = fit_patches(points[tree.query(points[:PROBES], count)[1]])
+    variances = np.square(patches.heights).sum(1) / (count - 6)
+    # The lower quartile passes over edges and thin parts; the divisor is that quartile of pure noise.
+    noise = np.quantile(variances, 0.25) ** 0.5 / (1 - 0.55 / (count - 6) ** 0.5)
+    return float(noise), float(np.median(patches.widths))
 
 
 def _noise(points: np.ndarray, normals: np.ndarray | None, tree: cKDTree) -> tuple[float, int]:
-    """The scatter about a curved patch, and how many neighbours it takes to see a plane through that scatter."""
-    probes = points[:600]
-    noise = 0.0
-    count = 0
+    """The scatter about the surface, and how many neighbours it takes to see a plane through that scatter."""
+    probes = points[:PROBES]
     for count in (16, 24, 36, 54):
-        count = min(count, len(points))
-        patches = fit_patches(points[tree.query(probes, count)[1]])
-        variances = np.square(patches.heights).sum(1) / (count - 6)
-        # The lower quartile passes over edges and thin parts; the divisor is that quartile of pure noise.
-        noise = float(np.quantile(variances, 0.25) ** 0.5 / (1 - 0.55 / (count - 6) ** 0.5))
-        if noise < 0.25 * np.median(patches.widths):
+        noise, width = _scatter(points, tree, count)
+        if noise < 0.25 * width:
             break
+    count = min(count, len(points))
     if len(points) < SPARSE:  # whole parts fit between the points, and would pass for noise
         few = points[tree.query(probes, 6)[1]]
         spreads = np.linalg.svd(few - few.mean(1, keepdims=True), compute_uv=False)
@@ -83,7 +98,7 @@ def _noise(points: np.ndarray, normals: np.ndarray | None, tree: cKDTree) -> tup
         count = min(count, 16)
     if normals is not None:  # exact normals show that a cloud is clean even where no patch is smooth
         nearest = points[tree.query(probes, 4)[1][:, 1:]] - probes[:, None]
-        heights = np.abs(np.einsum("nkc,nc->nk", nearest, normals[:600]))
+        heights = np.abs(np.einsum("nkc,nc->nk", nearest, normals[:PROBES]))
         if (clean := float(np.quantile(heights, 0.25)) / 0.45) < 0.5 * noise:
             noise = clean
             count = min(16, len(points))

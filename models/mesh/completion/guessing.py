@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from scipy import ndimage
 
 from tercet.models.geometry.closing.guess import Guess
 
@@ -12,6 +13,10 @@ FINENESS = 1.5  # places asked about, along the side of a cell
 # Cells by which the solid is grown where a camera shows which space is free. Elsewhere, growing it would fill the air
 # between legs and leaves. Chosen on validation scans.
 BOLDNESS = 0.1
+# A thin wall whose place is unsure is likely nowhere, but it leaves a ridge in the depths. So these are raised by a
+# share of what they stand above their surroundings. Likewise chosen on validation scans.
+SHARPENING = 0.3
+SURROUNDINGS = 2.0  # cells
 
 
 @torch.inference_mode()
@@ -25,6 +30,7 @@ def guess_solid(network: CompletionNetwork, points: np.ndarray, around: Surround
     places = torch.from_numpy(cell_centres(side).astype(np.float32)).to(device)[None]
     logits = network.logits(network.encode(grid, facts), places)
     depths = SOFTNESS * logits.view(side, side, side).cpu().numpy()
+    depths += SHARPENING * (depths - ndimage.gaussian_filter(depths, SURROUNDINGS * FINENESS)).clip(0)
     if len(around.cameras):
         depths += BOLDNESS
     return Guess(depths, box.centre, box.matrix, cells, around.support)
