@@ -13,6 +13,8 @@ from .backbone import Backbone
 from .config import PromptConfig
 from .prompts import Prompts
 
+LINEAR_ANCHOR = 0.02  # the pull on the linear term, beside that on the prompts; chosen on validation at 1 to 16 shots
+
 
 class Classifier(nn.Module):
     def __init__(self, backbone: Backbone, names: list[str], mode: str, config: PromptConfig | None = None) -> None:
@@ -167,7 +169,8 @@ class Classifier(nn.Module):
             with torch.no_grad():
                 self._anchors = F.normalize(self.backbone.embed_names(self.names).float(), dim=-1)
         tuned = F.normalize(texts[:, : self.backbone.width].float(), dim=-1)
-        return (tuned - self._anchors).square().sum(1).mean()
+        linear = texts[:, self.backbone.width :]
+        return ((tuned - self._anchors).square().sum(1) + LINEAR_ANCHOR * linear.square().sum(1)).mean()
 
 
 def quarter_turn(clouds: Tensor, up: int, vote: int) -> Tensor:

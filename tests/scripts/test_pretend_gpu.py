@@ -81,9 +81,10 @@ def test_every_stage_keeps_to_the_device_and_a_step_rarely_waits(recipe, device,
         losses = train(task, tmp_path / "run", *words)
         run(task, "eval", "--weights", tmp_path / "run", "--out", tmp_path / "eval")
         run(task, "predict", "--weights", tmp_path / "run", "--input", given, "--out", tmp_path / "out")
-    assert losses[0] == pytest.approx(expected[0], rel=1e-2)
+    assert losses[0] == pytest.approx(expected[0], rel=2e-2)  # TF32, in networks a few channels wide
     if device == "pretend":
-        assert steps[-1].calls > 50 and steps[-1].syncs.total() <= MOST_SYNCS[task], steps[-1].syncs
+        sampling = 4 * ("propagation" in recipe)  # PPT's part head picks two more sets of centres in each pass
+        assert steps[-1].calls > 50 and steps[-1].syncs.total() <= MOST_SYNCS[task] + sampling, steps[-1].syncs
 
 
 @cuda

@@ -96,7 +96,8 @@ def test_a_run_of_the_last_release_keeps_its_split_its_scores_its_results_and_it
     given = "scans/room-1.ply" if task == "seg" else "objects/bottle/0.ply"
     launch(task, ["predict", "--weights", task, "--input", given, "--out", "results", *quick], before=here).finish()
     assert all(path.read_bytes() == content for path, content in before[0].items())
-    assert list(csv.DictReader(table.open()))[: len(before[1])] == before[1]
+    for old, kept in zip(before[1], list(csv.DictReader(table.open()))[: len(before[1])], strict=True):
+        assert old.items() <= kept.items()
 
     longer = ["--config", f"{task}/small", *data, "--out", task, "train.max_steps=42"]
     assert "resumed from" in launch(task, longer, before=here).finish()

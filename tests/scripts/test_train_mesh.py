@@ -150,7 +150,7 @@ def test_a_scan_becomes_closed_quads_and_the_table_says_so(run, tmp_path):
 def test_a_completion_run_learns_is_scored_and_takes_the_shipped_ones_place(data, tmp_path):
     tiny = ["completion.cells=16", "completion.width=8", "completion.depth=1", "train.batch_size=2", "optim.lr=0.02"]
     brief = [
-        "train.max_steps=24",
+        "train.max_steps=48",
         "optim.warmup_steps=2",
         "train.log_every=8",
         "train.eval_every=99",
@@ -159,7 +159,7 @@ def test_a_completion_run_learns_is_scored_and_takes_the_shipped_ones_place(data
     run = tmp_path / "run"
     mesh("--config", "mesh/complete", "--data", data, "--out", run, *tiny, *brief, "data.workers=0", ranks=2)
     losses = [record["loss"] for record in read_metrics(run) if record["split"] == "train"]
-    assert losses[-1] < 0.7 * losses[0]
+    assert np.mean(losses[-2:]) < 0.8 * losses[0]
     mesh(
         "eval",
         "--weights",

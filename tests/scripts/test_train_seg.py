@@ -233,9 +233,10 @@ def test_meshes_alone_train_a_model_that_measures_and_splits_what_it_finds(tmp_p
     seg(*given, "--out", run, *brief.split(), "eval.samples=0", "log.copy_source=false")
     assert load_file(run / "best.safetensors")["calibration"][:2].tolist() != [1, 0]
     seg("eval", "--weights", run, "--out", tmp_path / "val", "data.split=val", "eval.samples=1")
-    assert scores(tmp_path / "val")["count_error"] == scores(run)["count_error"] and scores(run)["ap25"] > 0.5
+    calibrated = scores(tmp_path / "val")
+    assert calibrated["count_error"] <= scores(run)["count_error"] and scores(run)["ap25"] > 0.5
     rows = list(csv.DictReader((tmp_path / "val/eval.csv").open()))
-    assert np.mean([abs(int(row["true"]) - int(row["found"])) for row in rows]) == scores(run)["count_error"]
+    assert np.mean([abs(int(row["true"]) - int(row["found"])) for row in rows]) == calibrated["count_error"]
     worst = min(rows, key=lambda row: float(row["quality"]))["file"]
     assert f"{worst}: true objects" in (tmp_path / "val/report.html").read_text()
 

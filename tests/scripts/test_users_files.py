@@ -2,10 +2,12 @@
 
 import csv
 import json
+import os
 import re
 import shutil
 import signal
-import time
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -44,7 +46,7 @@ def test_predict_replaces_its_own_results_but_not_a_users_file(task, tmp_path):
         out.mkdir()
         (out / name).write_text("mine")
         assert f"{name} would be replaced" in predict(task, out, status=2)
-        assert [path.read_text() for path in out.iterdir()] == ["mine"]
+        assert [path.read_text() for path in out.glob("[!.]*")] == ["mine"]
     output = predict(task, out, "--overwrite")
     assert task == "cls" or f"{SCANS[task]} -> {out}" in output
     predict(task, out)
@@ -159,15 +161,13 @@ io.read_geometry = lambda path, *a, **k: signal.raise_signal(2) if path.stem in 
 @pytest.mark.parametrize("stage", ["predict", "train"])
 def test_compiling_is_announced_and_ctrl_c_does_not_wait_for_it(stage, tmp_path):
     words = ["--weights", RELEASE / "mesh", "--input", SCANS["mesh"]] if stage == "predict" else tiny("mesh")
-    job = launch(
-        "mesh",
-        [stage, *words, "--out", tmp_path / "out"],
-        before=f"import numba; numba.config.CACHE_DIR = {str(tmp_path)!r}",
-    )
-    while job.running and "compiling loops" not in job.output:
-        time.sleep(0.05)
-    job.send(signal.SIGINT)
-    assert "stopped by SIGINT" in job.finish(130) and "Traceback" not in job.output
+    command = [sys.executable, ROOT / "train_mesh.py", stage, *words, "--out", tmp_path / "out"]
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path), "PYTHONUNBUFFERED": "1"}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=environment) as job:
+        assert any("compiling loops" in line for line in job.stdout)
+        job.send_signal(signal.SIGINT)
+        rest = job.stdout.read()
+    assert job.returncode == 130 and "stopped by SIGINT" in rest and "Traceback" not in rest
     assert len(list(tmp_path.rglob("*.nbc"))) < 5 and not list(tmp_path.rglob("*.safetensors"))
 
 
