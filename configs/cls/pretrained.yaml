@@ -2,6 +2,6 @@
 base: small
 model:
   text: {name: own}
-align: {max_steps: 1200, lr: 0.002}
+align: {start: null, epochs: 200, max_steps: 3000, lr: 0.004} # a start from pretrained/encoder ends no better
 trust: {views: 0, color: false}
 optim: {name: muon}
