@@ -261,13 +261,16 @@ class SceneMaker:
         return sorted(clusters, key=lambda cluster: cluster.foot + 0.3 * np.median(cluster.points[:, 2]))
 
     def _viewpoints(self, scene: Scene, layout: Layout, clusters: list[Cluster]) -> np.ndarray:
-        """[K, 3]: the cameras' places, in level coordinates."""
+        """[K, 3]: the cameras' places, in level coordinates.
+
+        An estimated one only turns the page's pictures. It is too rough to say which space was seen to be free.
+        """
+        places = [camera.position for camera in scene.cameras] or ([] if scene.seen_from is None else [scene.seen_from])
         if scene.seen_from is None and clusters and scene.walls is None:
             largest = max(clusters, key=lambda cluster: len(cluster.points))
             around = np.concatenate([largest.points, layout.others_near(largest)])
             place = find_viewpoint(around[around[:, 2] > largest.level - self.object_size / 4])
             scene.seen_from = None if place is None else scene.to_level.undo(place)
-        places = [camera.position for camera in scene.cameras] or ([] if scene.seen_from is None else [scene.seen_from])
         return scene.to_level(np.array(places).reshape(-1, 3))
 
     def _add_object(

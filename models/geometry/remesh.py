@@ -31,7 +31,7 @@ NOISE_COST = 600.0  # without a budget
 BUDGET_NOISE_COST = 8.0  # with one
 VERTEX_GAIN = 20.0  # what a vertex can gain by following the noise
 OVERRATED = 8  # how many times a collapse's cost exceeds the error that is left after fitting
-GUESS_COST = 0.02  # of a miss on a guessed surface, beside one on a seen surface: the guess errs about 7 times as far
+GUESS_COST = 0.008  # of a miss on a guessed surface, beside one on a seen surface: the guess errs about 11 times as far
 SPARE_FACES = 2000  # for lids, and for what is guessed
 SAME_SHAPE = 1e-3  # of the diagonal: a result this close need not have more faces than its input
 

@@ -9,7 +9,7 @@ PROBE = 0.6  # cells to each side of a disc, at which the guess is asked which s
 ANCHOR_REACH = 0.7  # cells over which the guess is bent to meet the seen surface
 # In cells. Where the guess is unsure its depths are all near zero, so that raising them would add much volume.
 MOST_RAISED = 0.15
-MOST_LOWERED = 0.5  # more would cut holes into the thin, unseen wall beside a seen one
+MOST_LOWERED = 0.5
 
 
 class Guess(NamedTuple):
@@ -57,7 +57,9 @@ class Guess(NamedTuple):
         misses = ndimage.gaussian_filter(sums / counts.clip(1), reach, truncate=3)
         weights = ndimage.gaussian_filter(counts.clip(max=1), reach, truncate=3)
         fading = 0.05 / reach  # an eighth of the weight that a wall of points has in its own plane
-        return self._replace(depths=self.depths - misses / (weights + fading))
+        # The thin, unseen wall beside a seen one must not be lowered away.
+        thickness = ndimage.maximum_filter(self.depths, 5).clip(0)
+        return self._replace(depths=self.depths - np.minimum(misses / (weights + fading), thickness / 2))
 
     def _indices(self, points: np.ndarray) -> np.ndarray:
         return ((points - self.centre) @ self.matrix + 1) * (len(self.depths) / 2) - 0.5

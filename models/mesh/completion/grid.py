@@ -67,14 +67,14 @@ def describe(points: np.ndarray, around: Surroundings, box: Box, cells: int) -> 
     grid[filled, 1] = np.tanh(counts[filled] / counts[filled].mean())
     for axis in range(3):  # where in its cell the surface lies
         grid[filled, 2 + axis] = 2 * np.bincount(index, offsets[:, axis], cells**3)[filled] / counts[filled]
-    grid[_cells_of(box.to_places(around.others), cells)[0], 5] = 1
 
     cell = 2 * box.halves / cells
     if around.support is not None:
         heights = cell_centres(cells)[:, 1] * box.halves[1] + box.centre[1] - around.support
         grid[:, 6] = np.clip(heights / (2 * cell[1]), -1, 1)
     cameras = around.cameras[:: -(-len(around.cameras) // MOST_CAMERAS) or 1]
-    if len(cameras):
+    if len(cameras):  # training shows the other points only together with their cameras
+        grid[_cells_of(box.to_places(around.others), cells)[0], 5] = 1
         grid[:, 7], grid[:, 8] = _free_and_shadowed(points, around.others, cameras, box, cells)
 
     proportions = np.log(box.halves[[1, 2]] / box.halves[0])

@@ -10,8 +10,8 @@ from .grid import Box, Surroundings, cell_centres, describe
 from .network import SOFTNESS, CompletionNetwork
 
 FINENESS = 1.5  # places asked about, along the side of a cell
-# Cells by which the solid is grown where a camera shows which space is free. Elsewhere, growing it would fill the air
-# between legs and leaves. Chosen on validation scans.
+# Cells by which an object of a camera's frame or a scene is grown, as real ones come out too lean. In a bare cloud,
+# which is mostly seen from all round, that would fill the air between legs and leaves. Chosen on validation scans.
 BOLDNESS = 0.1
 # A thin wall whose place is unsure is likely nowhere, but it leaves a ridge in the depths. So these are raised by a
 # share of what they stand above their surroundings. Likewise chosen on validation scans.
@@ -31,6 +31,6 @@ def guess_solid(network: CompletionNetwork, points: np.ndarray, around: Surround
     logits = network.logits(network.encode(grid, facts), places)
     depths = SOFTNESS * logits.view(side, side, side).cpu().numpy()
     depths += SHARPENING * (depths - ndimage.gaussian_filter(depths, SURROUNDINGS * FINENESS)).clip(0)
-    if len(around.cameras):
+    if len(around.cameras) or len(around.others):
         depths += BOLDNESS
     return Guess(depths, box.centre, box.matrix, cells, around.support)
