@@ -73,8 +73,10 @@ def solid_surface(surfels: Surfels, sides: Sides, voxel: float, guess: Guess | N
     field = np.maximum(field, 2 * SKIN - away)
     field = np.where(away < BAND, np.minimum(field, -heights), field)
     if guess is not None and guess.floor is not None:
-        above_floor = np.arange(voxels.shape[1]) + (voxels.origin[1] - guess.floor) / voxel
-        field = np.minimum(field, above_floor[:, None])
+        # What stands on a support is scanned from above it, so its highest point was seen.
+        layers = np.arange(voxels.shape[1])
+        above_floor = layers + (voxels.origin[1] - guess.floor) / voxel
+        field = np.minimum(field, np.minimum(above_floor, centres[:, 1].max() - layers)[:, None])
     mesh = grid_surface(with_walls(field, centres, normals, radii, thin), centres, normals)
     return Mesh(mesh.vertices * voxel + voxels.origin, mesh.faces)
 

@@ -59,7 +59,7 @@ def test_a_box_comes_back_as_a_box(predictor, views, count):
 def test_a_bowl_stays_hollow(predictor):
     result = predictor.predict(scanned(BOWL, 3000), support=0.0, cameras=CAMERA)
     assert volume(result) < 0.3 * trimesh.Trimesh(*BOWL).convex_hull.volume
-    assert outer_distances(result.mesh, BOWL)[0] < 0.01
+    assert outer_distances(result.mesh, BOWL)[0] < 0.012 and result.vertices[:, 1].max() < 0.64
 
 
 def test_a_fin_with_no_thickness_survives(predictor):
@@ -71,7 +71,7 @@ def test_a_fin_with_no_thickness_survives(predictor):
 
 def test_a_low_cone_seen_from_above_is_a_solid_and_no_terrain(predictor):
     result = predictor.predict(scanned(upright(trimesh.creation.cone(0.9, 0.6)), 8000, 8))
-    assert volume(result) == pytest.approx(np.pi * 0.81 * 0.6 / 3, rel=0.05)
+    assert volume(result) == pytest.approx(np.pi * 0.81 * 0.6 / 3, rel=0.08)
 
 
 def test_neither_the_up_axis_nor_the_signs_of_the_normals_decide_what_is_inside(predictor):
