@@ -12,6 +12,7 @@ NEIGHBOURS = 14
 PATCH_POINTS = 40
 HOLE = 2.2  # in point spacings: a triangle with a wider circle round it spans a hole
 SLENDER = 2.5  # an object with more length for its width is measured along its middle
+FEWEST_SLICES = 4  # that leave a line without the two at its ends
 
 
 class Measures(NamedTuple):
@@ -123,10 +124,13 @@ def _length_along(points: np.ndarray, spacing: float) -> float:
     if span < SLENDER * width:
         return 0.0
     line, slices = middles(int(np.clip(span / max(0.7 * width, 4 * spacing), 3, 24)))
+    # The paths end in corners, so the middles of the end slices lie off to a side, and the line stops before them.
+    skipped = int(len(line) >= FEWEST_SLICES)
+    line = line[skipped : len(line) - skipped]
     length = np.linalg.norm(np.diff(line, axis=0), axis=1).sum()
-    for end, before in ((0, 1), (len(line) - 1, len(line) - 2)):
+    for end, before, beyond in ((0, 1, slices <= skipped), (-1, -2, slices >= slices.max() - skipped)):
         heading = line[end] - line[before]
-        length += ((points[slices == end] - line[end]) @ heading).max() / max(np.linalg.norm(heading), 1e-300)
+        length += ((points[beyond] - line[end]) @ heading).max() / max(np.linalg.norm(heading), 1e-300)
     return float(length)
 
 

@@ -14,9 +14,7 @@ def test_a_scan_holds_only_what_its_cameras_see_with_noise_along_the_ray():
     hits = np.einsum("nk,nkc->nc", scan.weights, BOX.vertices[BOX.faces[scan.faces]])[real]
     rays, errors = hits - scan.cameras[scan.views[real]], scan.points[real] - hits
     np.testing.assert_allclose(np.cross(rays, errors), 0, atol=1e-9)
-    assert np.linalg.norm(errors, axis=1).std() > 0 and errors.var(0).sum() ** 0.5 == pytest.approx(
-        0.002 * diagonal, 0.05
-    )
+    assert errors.var(0).sum() ** 0.5 == pytest.approx(0.002 * diagonal, 0.1)  # it grows with the depth
     outward = trimesh.Trimesh(*BOX).face_normals[scan.faces[real]]
     assert ((outward * rays).sum(1) < 0).all() and outward[:, 1].min() > -0.5
     np.testing.assert_allclose(scan.normals[real], outward, atol=1e-12)

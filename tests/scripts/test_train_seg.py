@@ -262,5 +262,4 @@ def test_meshes_alone_train_a_model_that_measures_and_splits_what_it_finds(tmp_p
     seg("predict", *inputs, "group.min_score=1")
     assert not list(out.glob("scene-*/*.ply")) and len((out / "objects.csv").read_text().splitlines()) == 1
     (out / "scene-0/0.ply").write_text("mine")
-    with pytest.raises(UserError, match="0.ply"):
-        seg("predict", *inputs)
+    assert seg("predict", *inputs, "group.min_score=0") == 2 and (out / "scene-0/0.ply").read_text() == "mine"

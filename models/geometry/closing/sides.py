@@ -21,6 +21,7 @@ SURE_SLOPE = 0.3  # cells by which the guess must fall across a disc to be sure 
 # less than this share of them unmatched, and a single view mostly over half.
 BALANCED = 0.13
 BACKED = 0.3  # a disc has another behind it if its back is seen less than this share as often as its front
+FEW_BACKED = 0.1  # share of the area: a single view leaves less than this backed
 AGREEMENT = 0.9  # given normals are trusted, for discs that nothing sees, if this share of the others bears them out
 
 
@@ -75,16 +76,16 @@ def find_sides(surfels: Surfels, thickness: float, guess: Guess | None) -> Sides
     trusted = inward or (surfels.signed and turned_share < 1 - AGREEMENT)
     turned[hidden] = inward
     normals = np.where(turned[:, None], -surfels.normals, surfels.normals)
-    all_round = _is_all_round(normals, surfels.spacings**2, solid & (least < BACKED * most))
+    all_round = _is_all_round(normals, surfels.spacings**2, solid, solid & (least < BACKED * most))
     return Sides(normals, thin, hidden, trusted, inward, all_round)
 
 
-def _is_all_round(normals: np.ndarray, areas: np.ndarray, is_backed: np.ndarray) -> bool:
+def _is_all_round(normals: np.ndarray, areas: np.ndarray, is_solid: np.ndarray, is_backed: np.ndarray) -> bool:
     """One view of a bowl is balanced too, but few of its discs are backed by others."""
     sideways = normals[:, [0, 2]] * areas[:, None]
     lengths = np.linalg.norm(sideways, axis=1)
-    is_balanced = np.linalg.norm(sideways[is_backed].sum(0)) < BALANCED * lengths[is_backed].sum()
-    return bool(is_balanced and lengths[is_backed].sum() > lengths.sum() / 2)
+    is_balanced = np.linalg.norm(sideways[is_solid].sum(0)) < BALANCED * lengths.sum()
+    return bool(is_balanced and lengths[is_backed].sum() > FEW_BACKED * lengths.sum())
 
 
 def _views(surfels: Surfels, thickness: float) -> np.ndarray:

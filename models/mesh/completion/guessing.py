@@ -10,11 +10,11 @@ from .grid import Box, Surroundings, cell_centres, describe
 from .network import SOFTNESS, CompletionNetwork
 
 FINENESS = 1.5  # places asked about, along the side of a cell
-# Cells by which an object of a camera's frame or a scene is grown, as real ones come out too lean. In a bare cloud,
-# which is mostly seen from all round, that would fill the air between legs and leaves. Chosen on validation scans.
-BOLDNESS = 0.1
+# Both of these are for an object in a camera's frame or a scene, and were chosen on validation scans. In a bare cloud,
+# which is mostly seen from all round, they would fill the air between legs and leaves.
+BOLDNESS = 0.1  # cells by which the object is grown, as real ones come out too lean
 # A thin wall whose place is unsure is likely nowhere, but it leaves a ridge in the depths. So these are raised by a
-# share of what they stand above their surroundings. Likewise chosen on validation scans.
+# share of what they stand above their surroundings.
 SHARPENING = 0.3
 SURROUNDINGS = 2.0  # cells
 
@@ -30,7 +30,7 @@ def guess_solid(network: CompletionNetwork, points: np.ndarray, around: Surround
     places = torch.from_numpy(cell_centres(side).astype(np.float32)).to(device)[None]
     logits = network.logits(network.encode(grid, facts), places)
     depths = SOFTNESS * logits.view(side, side, side).cpu().numpy()
-    depths += SHARPENING * (depths - ndimage.gaussian_filter(depths, SURROUNDINGS * FINENESS)).clip(0)
     if len(around.cameras) or len(around.others):
-        depths += BOLDNESS
+        ridges = (depths - ndimage.gaussian_filter(depths, SURROUNDINGS * FINENESS)).clip(0)
+        depths += SHARPENING * ridges + BOLDNESS
     return Guess(depths, box.centre, box.matrix, cells, around.support)

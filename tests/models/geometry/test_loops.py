@@ -67,8 +67,10 @@ def test_a_symmetric_shape_is_mirrored_exactly_wherever_it_stands_and_finer_at_i
 def test_creases_become_edges_and_a_sheet_stays_open():
     can = trimesh.creation.cylinder(1, 2, sections=300)
     result = predictor(faces=1000).predict(can.vertices, faces=can.faces)
-    slopes = np.abs(trimesh.Trimesh(*result.mesh).face_normals[:, 2])
-    assert result.route == "loops" and is_sound(result.mesh) and np.mean((slopes < 0.1) | (slopes > 0.99)) > 0.9
+    made = trimesh.Trimesh(*result.mesh)
+    slopes = np.abs(made.face_normals[:, 2])
+    assert result.route == "loops" and is_sound(result.mesh)
+    assert np.average((slopes < 0.1) | (slopes > 0.99), weights=made.area_faces) > 0.95
 
     ball = trimesh.creation.icosphere(4)
     cap = predictor(faces=600, closed=False).predict(ball.vertices, faces=ball.faces[ball.triangles_center[:, 1] > 0.3])

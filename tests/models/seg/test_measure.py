@@ -54,7 +54,7 @@ def test_a_solid_is_measured_within_five_percent(name, tilt, count):
 def test_a_bent_leaf_is_measured_along_itself(angle, width, gap):
     points = scanned(arched_strip(0.2, angle, width), 1500)
     found = measure(points[np.abs(points[:, 0]) > 0.02] if gap else points)
-    assert found.length == pytest.approx(0.2 * angle, rel=0.05)
+    assert found.length == pytest.approx(0.2 * angle, rel=0.03)
     assert found.area == pytest.approx((0.2 * angle - 0.04 * gap) * width, rel=0.05)
 
 

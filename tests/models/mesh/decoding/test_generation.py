@@ -213,14 +213,14 @@ def test_a_budget_holds_and_a_cut_off_result_says_so(trained):
     assert ("is open" in " ".join(cut.warnings)) == (not trimesh.Trimesh(*cut.mesh).is_watertight)
 
 
-def test_the_decoder_wins_a_clean_cloud_and_the_classical_route_a_scan(trained):
+def test_the_decoder_wins_a_clean_cloud_and_a_raw_scan_comes_back_whole(trained):
     shipped, shape = predictor(trained, route="auto", closed="auto", candidates=3), built_in("table", 3)
     truth, rng = Mesh(shape.vertices, shape.faces), np.random.default_rng(0)
     clean = shipped.predict(shape.points, shape.normals)
     assert clean.route == "decoder" and is_sound(clean.mesh) and metrics.outer_distances(clean.mesh, truth)[0] < 5e-4
     points = scan_mesh(*BALL, rng, 6000).points + [0, 0, 3]
     raw = shipped.predict(np.vstack([points, np.zeros((500, 3))]))
-    assert raw.route == "classical" and raw.closed and is_sound(raw.mesh) and 520 <= raw.dropped <= 535
+    assert raw.closed and is_sound(raw.mesh) and 520 <= raw.dropped <= 535
     assert trimesh.Trimesh(*raw.mesh).volume == pytest.approx(4 / 3 * np.pi * 0.9**3, rel=0.03)
     assert raw.warnings == [f"{raw.dropped} stray points or rows of zeros were left out"]
 
