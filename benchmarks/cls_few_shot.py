@@ -2,7 +2,7 @@
 
     python -m benchmarks.cls_few_shot MESHES runs/few [SHOTS ...]
 
-Every method sees the same draws. Finished runs are reused. Prompts alone run at the middle number of shots only.
+Every method sees the same draws. Finished runs are reused.
 """
 
 import json
@@ -30,8 +30,8 @@ DRAWS = 3
 ENCODER = ROOT / "pretrained/encoder.safetensors"
 METHODS = {
     "linear probe": ["--config", "cls/probe"],
-    "prompts with a linear term": ["--config", "cls/fewshot"],
-    "prompts alone": ["--config", "cls/fewshot", "prompt.linear=0"],
+    "prompts": ["--config", "cls/fewshot"],
+    "prompts with a linear term": ["--config", "cls/fewshot", "prompt.linear=5"],
 }
 
 
@@ -68,7 +68,7 @@ def main(folder: Path, out: Path, counts: list[int]) -> None:
     show("logistic regression", [logistic_regression(folder, shots) for shots in counts])
     for number, (name, words) in enumerate(METHODS.items()):
         results = []
-        for shots in counts[len(counts) // 2 :][:1] if name == "prompts alone" else counts:  # it is slow
+        for shots in counts:
             run = out / f"method-{number}-shots-{shots}"
             if not (run / "eval.json").exists():
                 settings = ["--data", str(folder), "--out", str(run), f"data.shots={shots}", f"data.draws={DRAWS}"]

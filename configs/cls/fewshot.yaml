@@ -1,7 +1,7 @@
 # Prompts for new classes from a few objects each, on the shipped encoder or on --weights.
 label_smoothing: 0.0
 align: {start: pretrained/encoder, epochs: 0}
-prompt: {init: a 3d model of a, per_class: true, anchor: 50, scale: 50, linear: 5, cached_views: 16}
+prompt: {init: a 3d model of a, per_class: true, anchor: 50, scale: 50, cached_views: 16}
 data: {shots: 4}
 train: {max_steps: 20, batch_size: 256, precision: auto, log_every: 2}
 optim:

@@ -32,6 +32,7 @@ BUDGET_NOISE_COST = 8.0  # with one
 VERTEX_GAIN = 20.0  # what a vertex can gain by following the noise
 OVERRATED = 8  # how many times a collapse's cost exceeds the error that is left after fitting
 GUESS_COST = 0.008  # of a miss on a guessed surface, beside one on a seen surface: the guess errs about 11 times as far
+BUDGET_GUESS_COST = 0.03  # the same where a budget has faces to spare; chosen on validation scans
 SPARE_FACES = 2000  # for lids, and for what is guessed
 SAME_SHAPE = 1e-3  # of the diagonal: a result this close need not have more faces than its input
 
@@ -155,7 +156,7 @@ class Remesher:
         flat_cost = max(BUDGET_NOISE_COST * self._point_cost, FLAT_COST)
         is_rippled = isinstance(self.given, Surfels) and self.given.rippled
         if self.faces and not is_rippled:
-            mesh = simplify(mesh, self._target(flat_cost), self.faces, flat_cost, tick)
+            mesh = simplify(mesh, self._target(flat_cost, BUDGET_GUESS_COST), self.faces, flat_cost, tick)
             if not self._may_be_simple(mesh, spare_cost):
                 return mesh
         target = self._target(spare_cost)
@@ -174,7 +175,7 @@ class Remesher:
         fewest = collapse_edges(mesh, 4, cost, weights=self._target(cost).face_weights(mesh))
         return len(fewest.faces) < min(0.4 * len(mesh.faces), SIMPLE_FACES)
 
-    def _target(self, free_cost: float) -> Target:
+    def _target(self, free_cost: float, guess_cost: float = GUESS_COST) -> Target:
         """With the weights for collapses of which those under `free_cost` are free."""
         target = self._draft.target
         if isinstance(self.given, Mesh):
@@ -185,7 +186,7 @@ class Remesher:
             surface = self._draft.mesh
             weights = size_weights(surface)[nearest(build_tree(surface), target.points).faces]
             weights = weights.clip(max=free_cost / noise_cost)
-        return target.weighted(np.where(target.guessed, GUESS_COST, weights))
+        return target.weighted(np.where(target.guessed, guess_cost, weights))
 
     @cached_property
     def _shown_points(self) -> np.ndarray:

@@ -3,6 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import cg
 
 from tercet.models.geometry.bvh import build_tree, nearest
 from tercet.models.geometry.components import components
@@ -20,6 +22,9 @@ from .surfels import Surfels, onto_discs
 GOLDEN_RATIO = (5**0.5 - 1) / 2
 MOST_VOXELS = 6e6
 GUESS_WEIGHT = 0.3  # of a surface that closes an unseen part, beside one that was seen
+# The gaps in a scan from all round are a few of the guess's cells wide, so its surface there is lumpy. It is drawn
+# this share of the way to a tight film. Chosen on validation scans.
+TIGHTNESS = 0.6
 FEWEST_GUESSED = 2000  # points that may stand for the unseen parts, however few the seen ones are
 
 
@@ -49,6 +54,8 @@ def solid_draft(surfels: Surfels, voxel: float, guess: Guess | None, exact: Mesh
     places, discs = onto_discs(surfels, mesh.vertices, 0.2)
     on_input = np.linalg.norm(places - mesh.vertices, axis=1) < 1.6 * voxel + 0.6 * surfels.spacings[discs]
     reference = Mesh(np.where(on_input[:, None], places, mesh.vertices), mesh.faces)
+    if sides.all_round:
+        reference = _tightened(reference, ~on_input)
     guessed = ~on_input[mesh.faces].any(1)
     areas = np.linalg.norm(face_normals(reference), axis=1)
     lids = Mesh(reference.vertices, mesh.faces[guessed])
@@ -77,6 +84,21 @@ def open_draft(surfels: Surfels, voxel: float, axis: np.ndarray | None, guess: G
     no_lids = Mesh(places, mesh.faces[:0])
     target = _target(surfels, sides, keep_faces(Mesh(places, mesh.faces), kept), no_lids, voxel, False)
     return Draft(keep_faces(mesh, kept), target, 0.0, float(np.average(sides.hidden, weights=surfels.spacings**2)))
+
+
+def _tightened(mesh: Mesh, free: np.ndarray) -> Mesh:
+    """The `free` vertices move towards where each would lie at the mean of its neighbours."""
+    if free.all() or not free.any():
+        return mesh
+    edges = mesh.faces.ravel(), np.roll(mesh.faces, 1, 1).ravel()
+    links = sparse.csr_matrix((np.ones(mesh.faces.size), edges))[free]  # [free, all]
+    degrees = np.asarray(links.sum(1)).ravel()
+    laplacian = (sparse.diags(degrees + 1e-6) - links[:, free]).tocsr()
+    pulls = links @ mesh.vertices - degrees[:, None] * mesh.vertices[free]
+    moves = [cg(laplacian, pull, maxiter=200, atol=1e-3 * np.linalg.norm(pull))[0] for pull in pulls.T]
+    vertices = mesh.vertices.copy()
+    vertices[free] += TIGHTNESS * np.stack(moves, 1)
+    return Mesh(vertices, mesh.faces)
 
 
 def _layer(surfels: Surfels, voxel: float) -> float:

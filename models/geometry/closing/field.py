@@ -1,7 +1,8 @@
 """Inside and outside on a grid, and the surface between them, which is closed and crosses nowhere by construction.
 
 Near the input, its planes decide. Elsewhere the guess does, unless the input shuts a voxel in on nearly all sides.
-Without a guess, a voxel is inside if most of 26 lines from it first meet the back of the input.
+Without a guess, a voxel is inside if most of 26 lines from it first meet the back of the input. In a scan from all
+round, those lines count as much as the guess, which alone would fill the air between slim legs.
 What would be thinner than a voxel is thickened.
 """
 
@@ -28,10 +29,6 @@ FEWEST_POINTS = 12  # that vouch for a piece of its own
 # What a line meets first. The values add up to counts of both sides in one number.
 NOTHING, UNKNOWN, BACK, FRONT = -1, 0, 1, 32
 SHUT_IN = 21  # lines of 26 that meet one kind of side, from which on they begin to overrule the guess
-# In a scan from all round, the guess is lowered for each open line beyond a few. The network alone fills the air
-# between slim legs; docs/completion.md has what this adds.
-FEW_OPEN = 1
-OPEN_DOUBT = 0.15  # cells
 CLEAR_LEAD = 5  # lines by which one side of a hidden disc must be more shut in by backs than the other
 INNER_LAYERS = 3  # such as the wall of a cavity, a part in it, and that part's bore
 FEW_HIDDEN = 0.005  # a smaller share of hidden discs lies in creases, and is not worth the search
@@ -61,13 +58,12 @@ def solid_surface(surfels: Surfels, sides: Sides, voxel: float, guess: Guess | N
 
     heights, away = near_field(voxels.shape, centres, normals, radii, thin)
     votes = _count_votes(_sides_met(heights, away))
-    fronts, backs, open_lines = (ndimage.uniform_filter(count, 3, np.float32) for count in votes)
-    if guess is None:
-        field = (backs - 13.2) / 3  # positive inside, in voxels
-    else:
-        field = guess.through(surfels.centres[seen & ~sides.thin]).on_grid(voxels.origin, voxel, voxels.shape) / voxel
-        if sides.all_round:  # what lay open to the cameras would have been seen
-            field -= OPEN_DOUBT * guess.cell / voxel * (open_lines - FEW_OPEN).clip(0)
+    fronts, backs = (ndimage.uniform_filter(count, 3, np.float32) for count in votes)
+    field = (backs - 13.2) / 3  # positive inside, in voxels
+    if guess is not None:
+        bent = guess.through(surfels.centres[seen & ~sides.thin])
+        guessed = bent.on_grid(voxels.origin, voxel, voxels.shape) / voxel
+        field = (field + guessed) / 2 if sides.all_round else guessed
         field = np.where(backs > SHUT_IN, np.maximum(field, backs - SHUT_IN), field)
         field = np.minimum(field, SHUT_IN + 2 - fronts)
     field = np.maximum(field, 2 * SKIN - away)
@@ -93,7 +89,7 @@ def with_inner_surfaces(surfels: Surfels, sides: Sides, voxel: float) -> Sides:
         met = _sides_met(*near_field(voxels.shape, *voxels.discs(surfels, sides, ~sides.hidden)))
         centres, normals, radii, thin = voxels.discs(surfels, sides, sides.hidden)
         met[near_field(voxels.shape, centres, normals, radii, thin)[1] < 0.9] = UNKNOWN  # they block the lines
-        fronts, backs, _ = _count_votes(met)
+        fronts, backs = _count_votes(met)
         probes = [tuple(np.rint(centres + way * 1.8 * normals).astype(int).T) for way in (1, -1)]
         ahead, behind = (backs[probe] - fronts[probe] for probe in probes)
         found = (np.abs(behind - ahead) >= CLEAR_LEAD) & (np.minimum(ahead, behind) < CLEAR_LEAD)
@@ -112,15 +108,13 @@ def _sides_met(heights: np.ndarray, away: np.ndarray) -> np.ndarray:
     return np.where(away < BAND, np.where(heights < 0, np.int16(BACK), np.int16(FRONT)), np.int16(NOTHING))
 
 
-def _count_votes(sides_met: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each voxel: how many of 26 lines first meet a front, how many a back, and how many of the 17 that do not
-    lead down meet nothing."""
-    upper, lower = np.zeros((2, *sides_met.shape), np.int16)
+def _count_votes(sides_met: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each voxel: how many of 26 lines first meet a front, and how many a back."""
+    votes = np.zeros(sides_met.shape, np.int16)
     for step in product((-1, 0, 1), repeat=3):
         if any(step):
-            _vote(sides_met, *step, np.zeros_like(upper), upper if step[1] >= 0 else lower)
-    fronts, backs = np.divmod(upper + lower, FRONT)
-    return fronts, backs, 17 - upper // FRONT - upper % FRONT
+            _vote(sides_met, *step, np.zeros_like(votes), votes)
+    return np.divmod(votes, FRONT)
 
 
 def with_walls(

@@ -1,4 +1,4 @@
-"""Which side of each disc is outside. Neither the sign of a given normal nor the up axis decides it."""
+"""Which side of each disc is outside. The sign of a given normal does not decide it."""
 
 from typing import NamedTuple
 
@@ -19,9 +19,10 @@ GUESS_EVIDENCE = 3.0  # so the guess decides wherever both sides lie open
 SURE_SLOPE = 0.3  # cells by which the guess must fall across a disc to be sure of its outside
 # The areas of a whole surface face each way as much as the opposite way. A scan from all round leaves
 # less than this share of them unmatched, and a single view mostly over half.
-BALANCED = 0.13
+BALANCED = 0.17
 BACKED = 0.3  # a disc has another behind it if its back is seen less than this share as often as its front
 FEW_BACKED = 0.1  # share of the area: a single view leaves less than this backed
+BELOW = 0.15  # the worth of a view from below, where a scan from all round lies open and shows its inside
 AGREEMENT = 0.9  # given normals are trusted, for discs that nothing sees, if this share of the others bears them out
 
 
@@ -53,17 +54,27 @@ def find_sides(surfels: Surfels, thickness: float, guess: Guess | None) -> Sides
             (alike * np.where(same, back[around], front[around])).sum(1),
         )
 
-    front, back = evened(*_views(surfels, thickness).T)
-    hidden = front + back < GLIMPSE
-    evidence = np.log((front + GLIMPSE) / (back + GLIMPSE))
-    least, most = np.minimum(front, back), np.maximum(front, back)
+    def patches(is_thin: np.ndarray) -> np.ndarray:
+        """A sharp edge is thin too, but only along a line."""
+        return is_thin & (is_thin[around].mean(1) > 0.85)[around].any(1)
+
+    above, below = (np.array(evened(*views.T)) for views in _views(surfels, thickness))  # [front or back, N]
+    views = above + below
+    hidden = views.sum(0) < GLIMPSE
+    evidence = _evidence(views)
+    least, most = views.min(0), views.max(0)
+    all_round = False
     if guess is None:
-        thin = least > np.maximum(1.0, 0.6 * most)
+        thin = patches(least > np.maximum(1.0, 0.6 * most))
     else:
         ahead, behind = evened(*guess.beside(surfels.centres, surfels.normals))
         evidence += GUESS_EVIDENCE * np.tanh((behind - ahead) / SURE_SLOPE)
-        thin = (least > np.maximum(1.0, 0.15 * most)) & (np.maximum(ahead, behind) < 0)
-    thin &= (thin[around].mean(1) > 0.85)[around].any(1)  # a sharp edge is thin too, but only along a line
+        thin = patches((least > np.maximum(1.0, 0.15 * most)) & (np.maximum(ahead, behind) < 0))
+        outward = surfels.normals * np.sign(evidence)[:, None]
+        all_round = _is_all_round(outward, surfels.spacings**2, ~hidden & ~thin, least < BACKED * most)
+    if all_round:  # the cameras have seen what lies open to them, which tells more than the guess
+        evidence = _evidence(above + BELOW * below)
+        thin = patches(above.min(0) > np.maximum(0.8, 0.15 * above.max(0)))
     if surfels.signed:  # normals of both signs in one plane are those of a face and its back
         backs = ((cosines < -0.99) & (np.abs(heights) < 0.01 * thickness)).mean(1)
         thin |= (backs[around].mean(1) > 0.15) & (least > 0.5)
@@ -76,32 +87,38 @@ def find_sides(surfels: Surfels, thickness: float, guess: Guess | None) -> Sides
     trusted = inward or (surfels.signed and turned_share < 1 - AGREEMENT)
     turned[hidden] = inward
     normals = np.where(turned[:, None], -surfels.normals, surfels.normals)
-    all_round = _is_all_round(normals, surfels.spacings**2, solid, solid & (least < BACKED * most))
     return Sides(normals, thin, hidden, trusted, inward, all_round)
+
+
+def _evidence(views: np.ndarray) -> np.ndarray:
+    return np.log((views[0] + GLIMPSE) / (views[1] + GLIMPSE))
 
 
 def _is_all_round(normals: np.ndarray, areas: np.ndarray, is_solid: np.ndarray, is_backed: np.ndarray) -> bool:
     """One view of a bowl is balanced too, but few of its discs are backed by others."""
     sideways = normals[:, [0, 2]] * areas[:, None]
     lengths = np.linalg.norm(sideways, axis=1)
+    is_backed = is_backed & is_solid
+    backed = lengths[is_backed].sum()
     is_balanced = np.linalg.norm(sideways[is_solid].sum(0)) < BALANCED * lengths.sum()
-    return bool(is_balanced and lengths[is_backed].sum() > FEW_BACKED * lengths.sum())
+    is_balanced |= np.linalg.norm(sideways[is_backed].sum(0)) < BALANCED * backed  # the guess may mislead the others
+    return bool(is_balanced and backed > FEW_BACKED * lengths.sum())
 
 
 def _views(surfels: Surfels, thickness: float) -> np.ndarray:
-    """[N, 2]: from how many directions the front is seen, and the back."""
+    """[above or below, N, front or back]: from how many directions each side is seen."""
     centres = surfels.centres - (surfels.centres.min(0) + surfels.centres.max(0)) / 2
     radius = np.linalg.norm(centres, axis=1).max()
     pixel = max(0.9 * surfels.spacing, radius / 400)
     radii = np.maximum(1.7 * surfels.spacings / pixel, 1.0)
     size = 2 * int(radius / pixel + radii.max() + 2)
-    views = np.zeros((len(centres), 2), np.float32)
+    views = np.zeros((2, len(centres), 2), np.float32)
     for direction in sphere_directions(DIRECTIONS):
         right = np.cross(direction, [0, 1, 0]) / np.hypot(direction[0], direction[2])
         camera = np.stack([right, np.cross(direction, right), direction], 1)
         depths = np.full((size, size), -np.inf)
         places = centres @ (camera / pixel) + size / 2
-        _look(places, surfels.normals @ camera, radii, thickness / pixel, depths, views)
+        _look(places, surfels.normals @ camera, radii, thickness / pixel, depths, views[int(direction[1] < 0)])
     return views
 
 
