@@ -9,7 +9,7 @@ import torch
 from tercet.common.distributed import World
 from tercet.common.errors import UserError
 from tercet.common.evaluation import EvaluationBatches
-from tercet.common.shipped import resolve_name
+from tercet.common.shipped import FOLDER
 from tercet.common.warm_start import warm_start
 from tercet.common.weights import read_weights
 from tercet.datasets.mesh import MeshDataset
@@ -28,8 +28,8 @@ def initialize(model: Network, start_from: Path | None, train_set: MeshDataset, 
     missing = list(model.state_dict())
     sees_points = False
     if start_from:
-        if config.task == "complete":
-            start_from = resolve_name(start_from, "complete")
+        if config.task == "complete" and start_from == FOLDER / "mesh.safetensors":  # --weights pretrained
+            start_from = FOLDER / "complete.safetensors"
         weights = read_weights(start_from, None if config.warm_start.remap else "mesh", foreign=True)
         missing = warm_start(model, weights, config.warm_start)["missing"]
         sees_points = weights.metadata.get("config", {}).get("model", {}).get("local")

@@ -11,6 +11,7 @@ from solids import BOX
 import tercet
 from benchmarks.launch import ROOT, launch
 from tercet.common.logs import read_metrics
+from tercet.common.shipped import FOLDER
 from tercet.datasets.io import write_cloud, write_mesh
 from tercet.datasets.render import render_mesh
 from tercet.datasets.scanner import scan_mesh
@@ -182,6 +183,13 @@ def test_a_completion_run_learns_is_scored_and_takes_the_shipped_ones_place(data
     assert np.array_equal(own, named) and not np.array_equal(own, shipped)
     with pytest.raises(ValueError, match="holds a decoder"):
         tercet.load("pretrained/mesh", predict={"completion": "pretrained/mesh"})
+
+
+def test_the_shipped_completion_network_is_a_warm_start(data, tmp_path):
+    brief = ["train.max_steps=1", "train.batch_size=2", "data.workers=0", "eval.mode=none", "eval.pictures=0"]
+    mesh("--config", "mesh/complete", "--weights", "pretrained", "--data", data, "--out", tmp_path, *brief)
+    started = load_file(tmp_path / "model.safetensors")["positions"]
+    assert (started - load_file(FOLDER / "complete.safetensors")["positions"]).abs().max() < 0.01
 
 
 def test_inspect_reports_and_writes_the_round_trip(tmp_path):
