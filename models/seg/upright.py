@@ -53,7 +53,8 @@ def find_level(
     A camera is above that plane, and is likelier to have been held upright than not. Without one, the up axis
     that such scans usually have, `habit` [3], has some say.
     """
-    sides = [side for plane in find_planes(points) for side in (plane, plane.flipped())]
+    planes = find_planes(points)
+    sides = [side for plane in planes for side in (plane, plane.flipped())]
     up = np.zeros(3)
     if model.config.finds_up:
         rows = thin(points, 0.6 * model.config.lengths[0])[0]
@@ -69,6 +70,8 @@ def find_level(
         up += CAMERA_SAY * viewer.up
     elif habit is not None:
         up += HABIT_SAY * habit
+    else:
+        sides = planes  # each faces the side on which things stand close to it
     return max(sides, key=lambda side: side.normal @ up, default=None)
 
 
