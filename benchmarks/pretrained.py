@@ -91,7 +91,7 @@ def train(task: str, data: Path, runs: Path) -> None:
         run("cls", "--config", "cls/pretrained", "--data", runs / "objects")
     elif task == "rooms":  # it starts from the table tops' second stage, and benchmarks/furniture.py makes its data
         words = ["--data", data / "furniture", "model.backend=torch", "--weights", runs / "table-tops"]
-        run("rooms", "--config", "seg/rooms", *words, "data.simulate.scenes=[600,12,40]", "train.max_steps=3400")
+        run("rooms", "--config", "seg/rooms", *words, "data.simulate.scenes=[600,12,40]", "train.max_steps=11500")
     else:
         words = ["--data", data / "scans", data / "meshes", "model.backend=torch"]
         run("simulated", "--config", "seg/simulated", *words)

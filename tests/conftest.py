@@ -40,3 +40,8 @@ def real_meshes(tmp_path_factory):
 @pytest.fixture(scope="session")
 def real_scenes(tmp_path_factory):
     return unpack(SHARED / "scenes" / "osd.tar.xz", tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def real_rooms(tmp_path_factory):
+    return unpack(SHARED / "rooms" / "rooms.tar.xz", tmp_path_factory)

@@ -21,10 +21,11 @@ augment:
   focus: 0.6
   on_objects: 0.92
   color_drop: 0.3
-  tumble: 0.07
+  tumble: 0.3  # with 0.15 or less, the network says that every scan is upright
 tile: {points: 200000}  # a large room
 superpoints: {source: cloud, thin: 0.75, color_weight: 0.5}
 model: {voxel_size: 0.05, object_size: 1.3, finds_up: true}
+loss: {up: 3}
 group: {turns: 4, min_points: 40}
 train: {max_steps: 8000, eval_every: 4}
 optim: {lr: 6e-3}

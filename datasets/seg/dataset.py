@@ -64,6 +64,7 @@ class TrainingScenes(WholeScenes):
         self.model = model
         self.superpoints = superpoints
         self.seed = seed
+        self.is_room = "ceiling" in source.classes.names
         self.voxel_size, self.object_size = model.lengths
         self.reading = {name: getattr(data, name) for name in READING} | source.classes._asdict()
         self.unlabelled_objects = data.unlabelled_objects
@@ -100,6 +101,9 @@ class TrainingScenes(WholeScenes):
         if self.augment.tumble and rng.random() < self.augment.tumble:
             scene, up = tumble(transform(scene, self.augment, self.object_size, rng), rng)
             scene = crop(scene, size, self.augment.on_objects, rng)  # last, or its outline would show the vertical
+            if self.is_room:  # a floor differs from a wall, and a ceiling from a table, mostly by how it lies
+                unknown = np.full_like(scene.labels, -1)
+                scene = replace(scene, labels=unknown, instances=unknown)
         elif key[1] < self.scanned:
             scene = self.augment_scan(scene, size, rng)
         else:  # a simulated scene is crowded already, and one of thousands

@@ -13,9 +13,9 @@ from .network import SSTNet
 from .superpoints import rows_of
 
 MOST_POINTS = 30_000  # round the middle of the scan
-ROOM_POINTS = 60_000  # so that they reach some furniture
+ROOM_POINTS = 200_000  # so that they reach the furniture on the floor of a tall room
 LOWEST_SHARE = 0.35  # of a room's height, in which its floor is looked for
-HABIT_SAY = 0.4  # of the usual up axis, where no camera is known
+HABIT = np.array([0, 0.15, 0.15])  # rooms are mostly saved with y or z up; votes that all agree have a length of 1
 CAMERA_SAY = 0.7  # beside the network's 1, which so prevails over a camera on its side
 
 
@@ -31,7 +31,7 @@ def find_floor(
 ) -> Plane | None:
     """A room's floor. Its walls and its ceiling are as large, so unless `up` [3] is stated, the furniture decides."""
     if not is_stated and (model.config.finds_up or viewer is not None):
-        if (side := find_level(model, points, colors, viewer, up, ROOM_POINTS)) is None:
+        if (side := find_level(model, points, colors, viewer, is_room=True)) is None:
             return None
         up = side.normal
     heights = points @ up
@@ -40,36 +40,31 @@ def find_floor(
 
 
 def find_level(
-    model: SSTNet,
-    points: np.ndarray,
-    colors: np.ndarray | None,
-    viewer: Viewer | None = None,
-    habit: np.ndarray | None = None,
-    most_points: int = MOST_POINTS,
+    model: SSTNet, points: np.ndarray, colors: np.ndarray | None, viewer: Viewer | None = None, is_room: bool = False
 ) -> Plane | None:
     """The plane that the scan's objects stand on, or None if it has no plane.
 
     The scan is levelled by each side of each of its planes in turn, and every time the objects say which way is up.
-    A camera is above that plane, and is likelier to have been held upright than not. Without one, the up axis
-    that such scans usually have, `habit` [3], has some say.
+    A camera is above that plane, and is likelier to have been held upright than not.
     """
     planes = find_planes(points)
     sides = [side for plane in planes for side in (plane, plane.flipped())]
-    up = np.zeros(3)
+    votes = np.zeros((len(sides), 3))
     if model.config.finds_up:
         rows = thin(points, 0.6 * model.config.lengths[0])[0]
+        most_points = ROOM_POINTS if is_room else MOST_POINTS
         if len(rows) > most_points:
             middle = np.median(points[:: len(points) // 10_000 + 1], axis=0)
             rows = rows[np.argpartition(np.linalg.norm(points[rows] - middle, axis=1), most_points)[:most_points]]
-        for side in sides:
+        for number, side in enumerate(sides):
             turn = levelling(side.normal)
-            up += vote_up(model, points[rows] @ turn, rows_of(colors, rows)) @ turn.T
-        up /= np.linalg.norm(up).clip(1e-30)
+            votes[number] = vote_up(model, points[rows] @ turn, rows_of(colors, rows)) @ turn.T
+    up = votes.sum(0)
     if viewer is not None:
         sides = [side for side in sides if viewer.position @ side.normal > side.offset]
-        up += CAMERA_SAY * viewer.up
-    elif habit is not None:
-        up += HABIT_SAY * habit
+        up = up / np.linalg.norm(up).clip(1e-30) + CAMERA_SAY * viewer.up
+    elif is_room:
+        up += HABIT * np.linalg.norm(votes, axis=1).sum()
     else:
         sides = planes  # each faces the side on which things stand close to it
     return max(sides, key=lambda side: side.normal @ up, default=None)
