@@ -12,12 +12,12 @@ from .closing.sheets import sheet_axis
 from .closing.soundness import is_closed, is_sound, shown_points
 from .closing.surfels import Surfels, mesh_surfels, onto_discs
 from .decimate import decimate
-from .edges import keep_faces
+from .edges import keep_faces, piece_volumes
 from .simplify.collapse import Tick, collapse_edges
 from .simplify.schedule import SPARE, polish, prune, simplify, squared_error
 from .simplify.sizes import size_weights
 from .simplify.target import Target
-from .triangles import Mesh, convex_hull, has_surface, inside_out, spread_points
+from .triangles import Mesh, convex_hull, face_normals, has_surface, inside_out, spread_points
 
 SAMPLES = 8192  # in each direction, for a distance
 SIMPLE_FACES = 250  # a cloud that this many fit to within its noise gets no more, whatever the budget
@@ -34,6 +34,7 @@ OVERRATED = 8  # how many times a collapse's cost exceeds the error that is left
 GUESS_COST = 0.008  # of a miss on a guessed surface, beside one on a seen surface: the guess errs about 11 times as far
 BUDGET_GUESS_COST = 0.03  # the same where a budget has faces to spare; chosen on validation scans
 SPARE_FACES = 2000  # for lids, and for what is guessed
+MOST_LEANER = 0.02  # volume that a mesh may lack, for its area: more than the first surface adds to a thin wall
 SAME_SHAPE = 1e-3  # of the diagonal: a result this close need not have more faces than its input
 
 
@@ -126,6 +127,15 @@ class Remesher:
         mesh = collapse_edges(mesh, 4, FLAT_COST)
         fitted = polish(mesh, self._draft.target, 3, SPARE)
         return fitted if self.distance(fitted) < self.distance(mesh) and is_sound(fitted) else mesh
+
+    def fills_the_solid(self, mesh: Mesh) -> bool:
+        """A hollow skin lies as close to a cloud as its solid does, so `distance` cannot tell them apart."""
+        if isinstance(self.given, Mesh) or not self.closed:
+            return True
+        draft = self._draft.mesh
+        own, wanted = (abs(piece_volumes(one, np.zeros(len(one.faces), int))[0]) for one in (mesh, draft))
+        area = np.linalg.norm(face_normals(draft), axis=1).sum() / 2
+        return bool(wanted - own < MOST_LEANER * area)
 
     def distance(self, mesh: Mesh) -> float:
         """The mean of the two directed mean distances, over the input's diagonal.

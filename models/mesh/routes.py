@@ -101,7 +101,7 @@ def decoder_beside(
         bar = FITTING_GAIN * (classical.distance or 0.0) + remesher.noise_margin
         usable = [result for result in usable if remesher.distance(result.mesh) < bar]
     result = _mended(usable, remesher, config, quick=classical is not None) if usable else None
-    return result and _measured(result, remesher)
+    return _measured(result, remesher) if result and remesher.fills_the_solid(result.mesh) else None
 
 
 def is_worth_decoding(classical: Result, remesher: Remesher) -> bool:

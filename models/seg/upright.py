@@ -14,6 +14,7 @@ from .superpoints import rows_of
 
 MOST_POINTS = 30_000  # round the middle of the scan
 ROOM_POINTS = 200_000  # so that they reach the furniture on the floor of a tall room
+TALLEST_STOREY = 6.0  # metres; a direction in which a scan is longer than this is no way up
 LOWEST_SHARE = 0.35  # of a room's height, in which its floor is looked for
 HABIT = np.array([0, 0.15, 0.15])  # rooms are mostly saved with y or z up; votes that all agree have a length of 1
 CAMERA_SAY = 0.7  # beside the network's 1, which so prevails over a camera on its side
@@ -48,6 +49,9 @@ def find_level(
     A camera is above that plane, and is likelier to have been held upright than not.
     """
     planes = find_planes(points)
+    if is_room:
+        heights = [np.ptp(np.quantile(points @ plane.normal, [0.01, 0.99])) for plane in planes]
+        planes = [plane for plane, height in zip(planes, heights, strict=True) if height < TALLEST_STOREY] or planes
     sides = [side for plane in planes for side in (plane, plane.flipped())]
     votes = np.zeros((len(sides), 3))
     if model.config.finds_up:

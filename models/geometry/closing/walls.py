@@ -9,7 +9,7 @@ PATCH = 36  # points to which the middle of a wall is fitted
 PROBES = 600
 # Of the heights over a patch, 27% lie within MIDDLE deviations if they are normal noise, and 20% if it is uniform.
 MIDDLE = 0.35
-HOLLOW = 0.13  # with fewer there, they are two layers
+HOLLOW = 0.17  # with fewer there, they are two layers
 THINNEST = 0.1  # of the spacing; a smaller gap is the patch's own misfit
 EVEN = 0.3  # the most by which a wall's thickness varies. Two scans out of register are as far apart only in places
 
@@ -39,7 +39,7 @@ def find_walls(points: np.ndarray, tree: cKDTree, spacing: float) -> Patches | N
     heights = fit_patches(points[tree.query(points[:PROBES], PATCH)[1]]).heights
     deviations = heights.std(1, keepdims=True)
     low, usual, high = np.quantile(deviations, [0.2, 0.5, 0.8])
-    in_the_middle = np.median((np.abs(heights) < MIDDLE * deviations).mean(1))
+    in_the_middle = np.mean(np.abs(heights) < MIDDLE * deviations)
     if in_the_middle > HOLLOW or usual < THINNEST * spacing or high - low > EVEN * usual:
         return None
     return fit_patches(points[tree.query(points, PATCH)[1]])

@@ -95,6 +95,20 @@ def test_neither_the_up_axis_nor_the_signs_of_the_normals_decide_what_is_inside(
     assert volume(predictor.predict(points, towards_one_camera)) == pytest.approx(np.pi * 0.16, rel=0.03)
 
 
+def test_the_decoder_cannot_win_with_a_hollow_skin():
+    can = upright(trimesh.creation.cylinder(0.1, 0.4, 48))
+    points, normals = cloud(can, 3500)
+    towards_one_camera = normals * np.sign(((CAMERA - points) * normals).sum(1, keepdims=True))
+    result = tercet.load("pretrained/mesh").predict(points, towards_one_camera)
+    assert volume(result) == pytest.approx(np.pi * 0.004, rel=0.03)
+
+
+def test_a_noisy_pipe_whose_wall_is_thinner_than_its_points_are_apart_keeps_its_bore(predictor):
+    pipe = trimesh.creation.annulus(0.9, 1.0, 60, 48)
+    points = cloud(as_mesh(pipe), 20_000)[0] + np.random.default_rng(0).normal(0, 0.02, (20_000, 3))
+    assert volume(predictor.predict(points)) == pytest.approx(pipe.volume, rel=0.2)
+
+
 def test_faces_may_be_floats_only_if_they_are_whole(predictor):
     assert len(predictor.predict(BOX.vertices, faces=BOX.faces.astype(float)).faces) == 12
     with pytest.raises(ValueError, match="whole numbers"):

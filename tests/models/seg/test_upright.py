@@ -28,6 +28,12 @@ def test_a_room_stands_on_its_floor(model, axis):
     assert found_up(model, box_room.scan(0.05)[0], TURNS[axis]) == pytest.approx(Z, abs=0.02)
 
 
+def test_a_whole_storey_is_not_stood_on_its_edge(model):
+    room = box_room.scan(0.06)[0]
+    storey = np.concatenate([room + (4.7 * x, 3.8 * y, 0) for x in range(3) for y in range(2)])
+    assert found_up(model, storey, TURNS["z"]) == pytest.approx(Z, abs=0.02)
+
+
 @pytest.mark.parametrize(("name", "axis"), [("hololens-apartment_kitchen", "z"), ("quest-living_room", "y")])
 def test_so_does_a_fitted_kitchen_and_a_tall_room(model, real_rooms, name, axis):
     points = read_geometry(real_rooms / f"val/{name}.ply").points
