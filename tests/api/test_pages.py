@@ -58,6 +58,7 @@ def follow(page, folder):
     return said
 
 
+@pytest.mark.slow
 def test_an_artist_gets_assets_with_the_shipped_weights(files):
     write_gate(files / "helmet.gltf")
     trimesh.creation.icosphere(4).apply_scale((1, 0.7, 0.5)).export(files / "cat.ply")
@@ -70,6 +71,7 @@ def test_an_artist_gets_assets_with_the_shipped_weights(files):
     assert len(trimesh.load(files / "props/table.glb").geometry) >= 3
 
 
+@pytest.mark.slow
 def test_a_roboticist_gets_a_simulation(files):
     camera = save_frame(files / "frame")
     follow("robotics.md", files)

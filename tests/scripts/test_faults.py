@@ -310,6 +310,7 @@ def torchrun(*words):
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=environment)
 
 
+@pytest.mark.slow
 def test_two_torchrun_agents_meet_and_carry_on_after_a_rank_dies(undisturbed, tmp_path):
     script, out = tmp_path / "faulty.py", tmp_path / "run"
     script.write_text(

@@ -57,6 +57,7 @@ def scans(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_each_level_is_closed_textured_and_within_its_budget(run, scans, tmp_path):
     words = ["predict", "--weights", run, "--input", scans, "--out", tmp_path, *CLASSICAL, "predict.texture=64"]
     words.append("predict.parts=merge")

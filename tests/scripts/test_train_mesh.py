@@ -100,6 +100,7 @@ def test_ranks_and_accumulation_equal_one_large_batch(decoder, tmp_path):
     assert losses[0] == pytest.approx(losses[1], abs=1e-4) and losses[2] == pytest.approx(losses[1], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_evaluation_is_the_same_on_two_ranks_and_depends_on_the_input(run, data, tmp_path):
     for name, ranks in (("one", 1), ("two", 2)):
         output = mesh("eval", "--weights", run, "--out", tmp_path / name, "eval.mode=generate", ranks=ranks)
