@@ -70,3 +70,7 @@ def piece_volumes(mesh: Mesh, pieces: np.ndarray) -> np.ndarray:
     """Negative for a closed piece that faces inwards."""
     a, b, c = (mesh.vertices - mesh.vertices.mean(0))[mesh.faces].transpose(1, 0, 2)
     return np.bincount(pieces, np.einsum("fc,fc->f", a, np.cross(b, c))) / 6
+
+
+def signed_volume(mesh: Mesh) -> float:
+    return float(piece_volumes(mesh, np.zeros(len(mesh.faces), int))[0])

@@ -12,7 +12,7 @@ from .closing.sheets import sheet_axis
 from .closing.soundness import is_closed, is_sound, shown_points
 from .closing.surfels import Surfels, mesh_surfels, onto_discs
 from .decimate import decimate
-from .edges import keep_faces, piece_volumes
+from .edges import keep_faces, signed_volume
 from .simplify.collapse import Tick, collapse_edges
 from .simplify.schedule import SPARE, polish, prune, simplify, squared_error
 from .simplify.sizes import size_weights
@@ -133,9 +133,9 @@ class Remesher:
         if isinstance(self.given, Mesh) or not self.closed:
             return True
         draft = self._draft.mesh
-        own, wanted = (abs(piece_volumes(one, np.zeros(len(one.faces), int))[0]) for one in (mesh, draft))
+        lacking = abs(signed_volume(draft)) - abs(signed_volume(mesh))
         area = np.linalg.norm(face_normals(draft), axis=1).sum() / 2
-        return bool(wanted - own < MOST_LEANER * area)
+        return bool(lacking < MOST_LEANER * area)
 
     def distance(self, mesh: Mesh) -> float:
         """The mean of the two directed mean distances, over the input's diagonal.

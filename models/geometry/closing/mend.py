@@ -9,7 +9,16 @@ import numpy as np
 from tercet.models.geometry.bvh import build_tree, lifted, sees_out, sphere_directions, winding_numbers
 from tercet.models.geometry.components import components
 from tercet.models.geometry.crossings import crossing_faces
-from tercet.models.geometry.edges import CROWDED, OPEN, fans_of, keep_faces, piece_volumes, pieces_of, twin_edges
+from tercet.models.geometry.edges import (
+    CROWDED,
+    OPEN,
+    fans_of,
+    keep_faces,
+    piece_volumes,
+    pieces_of,
+    signed_volume,
+    twin_edges,
+)
 from tercet.models.geometry.simplify.collapse import collapse_edges
 from tercet.models.geometry.simplify.sizes import size_weights
 from tercet.models.geometry.triangles import Mesh, face_normals, has_surface, inside_out, spread_points, weld
@@ -93,7 +102,7 @@ def _piece_by_piece(mesh: Mesh, pieces: np.ndarray, two_sided: bool, may_wrap: b
         if solid is None and len(areas) > 1 and (wrapped := wrapped + len(own.faces)) <= MOST_WRAPPED:
             solid = _wrap(own, np.zeros(len(own.faces), int), as_wall)
         if solid is not None:
-            shells.append(Shell(solid, not as_wall and _volume(_lidded(own)) < 0))
+            shells.append(Shell(solid, not as_wall and signed_volume(_lidded(own)) < 0))
         elif area > SCRAP * areas.sum():
             return None
     if len(shells) <= 1:
@@ -112,7 +121,7 @@ def is_room(mesh: Mesh) -> bool:
 
     An inward piece with nothing in it has only been turned inside out.
     """
-    if _volume(mesh) > 0 and is_closed(mesh.faces):
+    if signed_volume(mesh) > 0 and is_closed(mesh.faces):
         return False
     mesh, pieces = wind_alike(mesh)
     if not pieces.any():
@@ -120,7 +129,7 @@ def is_room(mesh: Mesh) -> bool:
     largest = np.bincount(pieces, np.linalg.norm(face_normals(mesh), axis=1)).argmax()
     walls = _lidded(keep_faces(mesh, pieces == largest))
     others = keep_faces(mesh, pieces != largest)
-    if _volume(walls) >= 0 or not has_surface(others):
+    if signed_volume(walls) >= 0 or not has_surface(others):
         return False
     points, normals = spread_points(others, PROBES)
     within = winding_numbers(build_tree(walls), points) < 0
@@ -138,7 +147,7 @@ def _lid_would_bury(piece: Mesh, mesh: Mesh, others: np.ndarray) -> bool:
     within = others & ((corners >= piece.vertices.min(0)) & (corners <= piece.vertices.max(0))).all((1, 2))
     contents = Mesh(mesh.vertices, mesh.faces[within])
     lidded = _lidded(piece)
-    if not has_surface(contents) or _volume(lidded) <= 0:
+    if not has_surface(contents) or signed_volume(lidded) <= 0:
         return False
     points, normals = spread_points(contents, PROBES)
     enclosed = winding_numbers(build_tree(lidded), points) > 0
@@ -153,10 +162,6 @@ def _lidded(piece: Mesh) -> Mesh:
     for loop in _borders(piece.faces):
         piece = _flat_lid(piece, np.array(loop))
     return piece
-
-
-def _volume(mesh: Mesh) -> float:
-    return float(piece_volumes(mesh, np.zeros(len(mesh.faces), int))[0])
 
 
 def _closings(piece: Mesh, two_sided: bool) -> Iterator[Mesh]:
@@ -214,7 +219,7 @@ def _capped(piece: Mesh) -> Mesh:
             capped = lid(capped, np.array(loop))
         if is_closed(capped.faces) and not crossing_faces(capped).any():
             break
-    return inside_out(capped) if _volume(capped) < 0 else capped
+    return inside_out(capped) if signed_volume(capped) < 0 else capped
 
 
 def _flat_lid(mesh: Mesh, loop: np.ndarray) -> Mesh:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tercet.models.geometry.bvh import build_tree, winding_numbers
-from tercet.models.geometry.edges import piece_volumes
+from tercet.models.geometry.edges import signed_volume
 from tercet.models.geometry.triangles import Mesh, spread_points
 
 PROBES = 64
@@ -25,7 +25,7 @@ def nesting_levels(shells: list[Shell]) -> np.ndarray:
     levels = np.zeros(len(shells), np.int64)
     if all(shell.inward == shells[0].inward for shell in shells):
         return levels
-    volumes = [piece_volumes(shell.solid, np.zeros(len(shell.solid.faces), int))[0] for shell in shells]
+    volumes = [signed_volume(shell.solid) for shell in shells]
     trees = [build_tree(shell.solid) for shell in shells]
     order = np.argsort(volumes)[::-1]
     for rank, own in enumerate(order):
